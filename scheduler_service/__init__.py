@@ -1,0 +1,1 @@
+"""Decides which host each virtual machine runs on."""

@@ -1,0 +1,1 @@
+"""State in our own tables, on SQLite, MariaDB, MySQL or PostgreSQL."""

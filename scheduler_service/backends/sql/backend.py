@@ -1,0 +1,208 @@
+"""Stores records under one lock, and reads back only what has changed."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from scheduler_service.backends.base import OutOfStep
+from scheduler_service.backends.sql import schema, tables
+from scheduler_service.backends.sql.database import Database
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.decision import Decision
+from scheduler_service.model.host import Aggregate, Host, host_of
+from scheduler_service.model.state import Changes
+
+_CHUNK = 1000
+_DECISIONS_PER_ID = 20
+
+_encode = msgspec.json.Encoder().encode
+_DECODERS: dict[str, Any] = {
+    "hosts": msgspec.json.Decoder(Host).decode,
+    "aggregates": msgspec.json.Decoder(Aggregate).decode,
+    "instances": msgspec.json.Decoder(Instance).decode,
+}
+
+
+def _newer_records() -> list[sa.Select[Any]]:
+    return [
+        sa.select(sa.literal(kind), table.c.name, table.c.body).where(table.c.version > _SINCE)
+        for kind, table in tables.records.items()
+    ]
+
+
+# Each is one statement, so that it sees one moment even without the lock.
+_SINCE = sa.bindparam("since", type_=sa.BigInteger)
+_EVERYTHING = sa.union_all(
+    *(sa.select(sa.literal(kind), t.c.name, t.c.body) for kind, t in tables.records.items())
+)
+_NEWS: sa.Executable = sa.union_all(
+    *_newer_records(),
+    sa.select(tables.tombstones.c.kind, tables.tombstones.c.name, sa.null()).where(
+        tables.tombstones.c.version > _SINCE
+    ),
+    sa.select(sa.literal("purged"), sa.null(), sa.null()).where(
+        tables.fleet.c.purged_through > _SINCE
+    ),
+)
+_ADD_DECISION = tables.decisions.insert()
+_ADD_TOMBSTONE = tables.tombstones.insert()
+
+
+class SqlBackend:
+    def __init__(self, connection: str | None) -> None:
+        self._database = Database(connection)
+        self._upserts = {kind: self._database.upsert(t) for kind, t in tables.records.items()}
+        self._note_heartbeat = self._database.upsert(tables.heartbeats)
+        self._schema_checked = False
+
+    @property
+    def location(self) -> str:
+        return self._database.location
+
+    def sync(self) -> str:
+        return schema.sync(self._database)
+
+    @contextmanager
+    def _connect(self) -> Iterator[sa.Connection]:
+        if not self._schema_checked:
+            schema.require_current(self._database)
+            self._schema_checked = True
+        with self._database.connect() as connection:
+            yield connection
+
+    def load(self) -> tuple[int, Changes]:
+        with self._connect() as connection:
+            version = connection.execute(sa.select(tables.fleet.c.version)).scalar_one()
+            rows = connection.execute(_EVERYTHING, execution_options={"yield_per": _CHUNK})
+            return version, _decoded(rows)
+
+    @contextmanager
+    def locked(self, version: int) -> Iterator["_Transaction"]:
+        with self._connect() as connection:
+            latest = self._database.raise_version(connection) - 1
+            if latest < version:
+                raise OutOfStep("the database has gone back to an earlier version")
+            news = _decoded(
+                connection.execute(_NEWS, {"since": version}) if latest > version else ()
+            )
+            yield _Transaction(connection, self._upserts, latest, news)
+
+    def record_heartbeat(self, host: str, now: float) -> None:
+        with self._connect() as connection:
+            connection.execute(self._note_heartbeat, {"name": host, "seen_at": now})
+            connection.commit()
+
+    def heartbeats(self, since: float) -> dict[str, float]:
+        query = tables.heartbeats.select().where(tables.heartbeats.c.seen_at > since)
+        with self._connect() as connection:
+            return {name: seen_at for name, seen_at in connection.execute(query)}  # noqa: C416
+
+    def decisions(self, request_id: str) -> list[Decision]:
+        table = tables.decisions
+        query = (
+            sa.select(table.c.body)
+            .where(table.c.request_id == request_id)
+            .order_by(table.c.version.desc(), table.c.position.desc())
+            .limit(_DECISIONS_PER_ID)
+        )
+        with self._connect() as connection:
+            return [msgspec.json.decode(body, type=Decision) for body in connection.scalars(query)]
+
+    def purge(self, before: float) -> dict[str, int]:
+        with self._connect() as connection:
+            return {
+                "decisions": _purge(connection, tables.decisions, before),
+                "tombstones": _purge(connection, tables.tombstones, before),
+            }
+
+    def close(self) -> None:
+        self._database.close()
+
+
+@dataclass
+class _Transaction:
+    _connection: sa.Connection
+    _upserts: dict[str, sa.Insert]
+    version: int
+    news: Changes
+
+    def commit(self, changes: Changes, now: float) -> None:
+        version = self.version + 1
+        removed: list[dict[str, Any]] = []
+        for kind, table in tables.records.items():
+            records = getattr(changes, kind).items()
+            rows = (
+                {"name": name, "version": version, "body": _encode(record).decode()}
+                for name, record in records
+                if record is not None
+            )
+            self._write(self._upserts[kind], rows)
+            gone = [name for name, record in records if record is None]
+            self._delete(table, gone)
+            removed += ({"kind": kind, "name": name} for name in gone)
+        self._forget_heartbeats([key for key, host in changes.hosts.items() if host is None])
+        decisions = (
+            {"request_id": decision.request_id, "body": _encode(decision).decode()}
+            for decision in changes.decisions
+        )
+        for statement, entries in ((_ADD_TOMBSTONE, removed), (_ADD_DECISION, decisions)):
+            stamp = {"version": version, "created_at": now}
+            self._write(statement, (stamp | {"position": n} | e for n, e in enumerate(entries)))
+        self._connection.commit()
+
+    def _write(self, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
+        for chunk in _chunks(rows):
+            self._connection.execute(statement, chunk)
+
+    def _delete(self, table: sa.Table, names: Iterable[str]) -> None:
+        for chunk in _chunks(names):
+            self._connection.execute(table.delete().where(table.c.name.in_(chunk)))
+
+    def _forget_heartbeats(self, removed_nodes: list[str]) -> None:
+        """A host that is removed and added again starts afresh."""
+        if removed_nodes:
+            remaining = self._connection.scalars(sa.select(tables.records["hosts"].c.name))
+            gone = set(map(host_of, removed_nodes)) - set(map(host_of, remaining))
+            self._delete(tables.heartbeats, gone)
+
+
+def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+    items = iter(items)
+    while chunk := list(itertools.islice(items, _CHUNK)):
+        yield chunk
+
+
+def _decoded(rows: Iterable[Any]) -> Changes:
+    changes = Changes()
+    for kind, name, body in rows:
+        if kind == "purged":
+            raise OutOfStep("the removals since this process last looked have been purged")
+        if body is None:
+            getattr(changes, kind).setdefault(name, None)  # A record that exists is the newer.
+        else:
+            record = _DECODERS[kind](body)
+            # An instance's key is usually its uuid, so one string can serve as both.
+            getattr(changes, kind)[record.key if kind == "instances" else name] = record
+    return changes
+
+
+def _purge(connection: sa.Connection, table: sa.Table, before: float) -> int:
+    """Delete in short transactions, oldest first, so that placement carries on."""
+    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(_CHUNK)
+    purged = 0
+    while expired := [version for version, at in connection.execute(oldest) if at < before]:
+        if table is tables.tombstones:
+            behind = tables.fleet.c.purged_through < expired[-1]
+            connection.execute(
+                tables.fleet.update().where(behind).values(purged_through=expired[-1])
+            )
+            connection.commit()
+        due = (table.c.version <= expired[-1]) & (table.c.created_at < before)
+        purged += connection.execute(table.delete().where(due)).rowcount
+        connection.commit()
+    return purged

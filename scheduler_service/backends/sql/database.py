@@ -1,0 +1,133 @@
+"""Connections, and all that differs between SQLite, MariaDB or MySQL, and PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import sqlalchemy as sa
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+
+from scheduler_service.backends.base import Interrupted
+from scheduler_service.backends.sql import tables
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
+
+_CONNECT_SECONDS = 10
+_LOCK_WAIT_SECONDS = 50
+
+_DEFAULT_DRIVERS = {"mysql": "mysql+pymysql", "postgresql": "postgresql+psycopg"}
+_SYNONYMS = {"mariadb": "mysql", "postgres": "postgresql"}
+# A deadlock, which is also how Galera reports a rival; and PostgreSQL's serialization failure.
+_RIVALRY_CODES = (1213, "40P01", "40001")
+
+
+class Database:
+    def __init__(self, connection: str | None) -> None:
+        url = _parse(connection)
+        self.kind = url.get_backend_name()
+        self.location = url.set(query={}).render_as_string(hide_password=True)
+        try:
+            self._engine = _engine(url)
+        except (ImportError, sa.exc.NoSuchModuleError):
+            raise InvalidConfiguration(
+                f"[database] connection: the driver for {url.drivername} is not installed; "
+                f"install scheduler_service with its [{self.kind}] extra"
+            ) from None
+        except (sa.exc.ArgumentError, ValueError):
+            raise InvalidConfiguration("[database] connection: not a valid URL") from None
+        version = tables.fleet.c.version
+        if self.kind == "mysql":  # It has no RETURNING on an UPDATE, but it can answer this way.
+            self._raise = tables.fleet.update().values(version=sa.func.last_insert_id(version + 1))
+        else:
+            self._raise = tables.fleet.update().values(version=version + 1).returning(version)
+
+    @contextmanager
+    def connect(self) -> Iterator[sa.Connection]:
+        """What is not committed is rolled back. The driver's errors come out as ours."""
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            raise self._translated(error) from None
+        except sa.exc.TimeoutError:
+            raise Unavailable(f"the database {self.location} is too busy") from None
+
+    def _translated(self, error: sa.exc.DBAPIError) -> SchedulerError:
+        arguments = error.orig.args if error.orig else ()
+        reason = str(arguments[-1] if arguments else error.orig).strip().partition("\n")[0]
+        message = f"the database {self.location} failed: {reason}"
+        code = getattr(error.orig, "sqlstate", None) if self.kind == "postgresql" else None
+        if error.connection_invalidated or (code or next(iter(arguments), 0)) in _RIVALRY_CODES:
+            return Interrupted(message)
+        if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
+            return Unavailable(message)
+        return SchedulerError(message)
+
+    def raise_version(self, connection: sa.Connection) -> int:
+        """Take the fleet's lock and learn the next version, in one round trip."""
+        result = connection.execute(self._raise)
+        return result.lastrowid if self.kind == "mysql" else result.scalar_one()
+
+    def upsert(self, table: sa.Table) -> sa.Insert:
+        values = [column.name for column in table.columns if not column.primary_key]
+        if self.kind == "mysql":
+            insert = mysql.insert(table)
+            return insert.on_duplicate_key_update({name: insert.inserted[name] for name in values})
+        statement = sqlite.insert(table) if self.kind == "sqlite" else postgresql.insert(table)
+        return statement.on_conflict_do_update(
+            index_elements=list(table.primary_key),
+            set_={name: statement.excluded[name] for name in values},
+        )
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _parse(connection: str | None) -> sa.URL:
+    if not connection:
+        path = platformdirs.user_data_path("scheduler-service") / "scheduler.sqlite"
+        return sa.URL.create("sqlite", database=str(path))
+    try:
+        url = sa.make_url(connection)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InvalidConfiguration("[database] connection: not a valid URL") from None
+    if "@" in (url.host or ""):  # The rest of a password, which must not be shown as a host.
+        raise InvalidConfiguration("[database] connection: write %40 for an @ in the password")
+    kind, plus, driver = url.drivername.partition("+")
+    kind = _SYNONYMS.get(kind, kind)
+    if kind not in ("sqlite", *_DEFAULT_DRIVERS):
+        raise InvalidConfiguration(
+            f"[database] connection: use sqlite, mysql or postgresql, not {kind}"
+        )
+    if kind == "sqlite" and url.database in (None, "", ":memory:"):
+        raise InvalidConfiguration("[database] connection: name a file, as in sqlite:////path")
+    if kind == "sqlite":
+        url = url.set(database=str(Path(url.database or "").expanduser().absolute()))
+    return url.set(drivername=f"{kind}+{driver}" if plus else _DEFAULT_DRIVERS.get(kind, kind))
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    # A connection ends its own transaction, so the pool need not spend a round trip on that.
+    common: dict[str, Any] = {"hide_parameters": True, "pool_reset_on_return": None}
+    if url.get_backend_name() == "sqlite":
+        arguments = {"timeout": _LOCK_WAIT_SECONDS, "isolation_level": "IMMEDIATE"}
+        engine = sa.create_engine(url, connect_args=arguments, **common)
+        sa.event.listen(engine, "do_connect", lambda *_: _make_directory(url))
+        return engine
+    query = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
+    if url.get_backend_name() == "mysql":
+        query["charset"] = "utf8mb4"
+    return sa.create_engine(
+        url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
+    )
+
+
+def _make_directory(url: sa.URL) -> None:
+    directory = Path(url.database or "").parent
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Unavailable(
+            f"cannot make the database's directory {directory}: {error.strerror}"
+        ) from None

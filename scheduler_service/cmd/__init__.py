@@ -1,0 +1,1 @@
+"""The two executables: parse arguments, call the manager, print."""

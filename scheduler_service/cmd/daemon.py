@@ -1,0 +1,37 @@
+"""``scheduler-service``."""
+
+from collections.abc import Sequence
+
+from oslo_log import log
+
+from scheduler_service import service
+from scheduler_service.backends.sql.backend import SqlBackend
+from scheduler_service.cmd import exits
+from scheduler_service.conf import loading
+from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.manager import Manager
+
+LOG = log.getLogger(__name__)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = exits.Parser(prog="scheduler-service", description="Serve scheduling calls over RPC.")
+    parser.add_argument(
+        "--config-file", action="append", default=[], metavar="FILE", help="may be repeated"
+    )
+    files = parser.parse_args(argv).config_file
+    return exits.guarded(parser.prog, lambda: _serve(files))
+
+
+def _serve(files: Sequence[str]) -> int:
+    conf = loading.load(files)
+    settings = loading.settings_from(conf)
+    manager = Manager(settings, SqlBackend(settings.connection))
+    try:
+        log.setup(conf, loading.PROJECT)
+    except (OSError, log.LogConfigError) as error:
+        raise InvalidConfiguration(f"cannot set up the log: {error}") from None
+    if unused := loading.unused_options(conf):
+        LOG.warning("These options are not ours, and have no effect: %s", ", ".join(unused))
+    service.run(conf, manager)
+    return exits.DONE

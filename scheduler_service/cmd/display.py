@@ -1,0 +1,126 @@
+"""Results as lines of text. Nothing is cut short or wrapped, so that ids can be copied."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from scheduler_service.exceptions import printable
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
+
+View = Mapping[str, Any]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.4f}".rstrip("0").rstrip(".")
+    if isinstance(value, Mapping):
+        if value.keys() == {"capacity", "used"}:
+            return f"{value['used']}/{value['capacity']}"
+        value = [f"{key}={_text(item)}" for key, item in value.items()]
+    if isinstance(value, list):
+        return ", ".join(map(_text, value)) or "-"
+    return "-" if value is None else printable(str(value))
+
+
+def _aligned(rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    cells = [[_text(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
+    return _aligned([heading, *rows])
+
+
+def fields(view: View) -> Iterator[str]:
+    return _aligned(
+        (f"{key.replace('_', ' ').capitalize()}:", value) for key, value in view.items()
+    )
+
+
+def counts(numbers: Mapping[str, int]) -> str:
+    return ", ".join(
+        f"{n} {kind.removesuffix('s') if n == 1 else kind}" for kind, n in numbers.items()
+    )
+
+
+def status(report: View) -> Iterator[str]:
+    yield from fields({key: value for key, value in report.items() if key != "resources"})
+    if resources := report["resources"].items():
+        yield ""
+        rows = [(name, use["used"], use["capacity"]) for name, use in resources]
+        yield from table(["RESOURCE", "USED", "CAPACITY"], rows)
+
+
+def selection(report: View) -> Iterator[str]:
+    yield printable(report["message"])
+    if report["placements"]:
+        yield ""
+        keys = ("instance_uuid", "host", "nodename", "alternates")
+        rows = [[placement[key] for key in keys] for placement in report["placements"]]
+        yield from table(["INSTANCE", "HOST", "NODE", "ALTERNATES"], rows)
+    yield ""
+    yield from fields(
+        {key: report[key] for key in ("request_id", "solver", "ignored_hints") if report[key]}
+    )
+
+
+def explanation(report: View) -> Iterator[str]:
+    yield from selection(report)
+    yield ""
+    asked = {key: value for key, value in report["request"].items() if key != "instance_uuids"}
+    yield from fields({key: report[key] for key in ("decided_at", "driver", "hosts")} | asked)
+    yield from reasons(report)
+
+
+def reasons(report: View) -> Iterator[str]:
+    if report["causes"]:
+        yield ""
+        yield from table(["CAUSE", "HOSTS LOST"], report["causes"].items())
+    if miss := report["nearest_miss"]:
+        yield ""
+        rows = [(miss["host"], cause, lack) for cause, lack in miss["lacks"].items()]
+        yield from table(["NEAREST MISS", "CAUSE", "WHY"], rows)
+    if finalists := report["finalists"]:
+        yield ""
+        weighers = [name.removesuffix("Weigher") for name in finalists[0]["scores"]]
+        scores = [(f["host"], f["score"], *f["scores"].values()) for f in finalists]
+        yield from table(["FINALIST", "SCORE", *weighers], scores)
+
+
+def hosts(views: Sequence[View]) -> Iterator[str]:
+    classes = (VCPU, MEMORY_MB, DISK_GB)
+    rows = (
+        [
+            *(view[key] for key in ("host", "node", "enabled", "up", "availability_zone", "racks")),
+            view["instances"],
+            *(view["resources"].get(name) for name in classes),
+        ]
+        for view in views
+    )
+    return table(["HOST", "NODE", "ENABLED", "UP", "ZONE", "RACKS", "INSTANCES", *classes], rows)
+
+
+def host(nodes: Sequence[View], held: Sequence[View]) -> Iterator[str]:
+    for node in nodes:
+        yield from fields(node)
+        yield ""
+    yield from claims(held)
+
+
+def claims(views: Sequence[View]) -> Iterator[str]:
+    rows = (
+        [
+            view["instance_uuid"],
+            view["host"],
+            view["state"] + " (unreported)" * view["unreported"],
+            view["expires_at"],
+            view["project_id"],
+            view["group"] and view["group"]["id"],
+            view["resources"],
+        ]
+        for view in views
+    )
+    return table(["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES"], rows)

@@ -1,0 +1,40 @@
+"""Exit statuses, and the one line that an error prints."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from scheduler_service.exceptions import (
+    InvalidConfiguration,
+    InvalidRequest,
+    SchedulerError,
+    printable,
+)
+
+DONE = 0
+FAILED = 1
+BAD_INPUT = 2
+UNPLACED = 3
+_INTERRUPTED = 130
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"{self.prog}: {printable(message)} (see --help)\n")
+
+
+def guarded(program: str, command: Callable[[], int]) -> int:
+    try:
+        status = command()
+        sys.stdout.flush()
+        return status
+    except SchedulerError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InvalidRequest | InvalidConfiguration) else FAILED
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,0 +1,1 @@
+"""oslo.config options, read once into typed settings."""

@@ -1,0 +1,147 @@
+"""Reads the configuration files, and says what is wrong with them."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oslo_config import cfg, iniparser
+from oslo_log import log
+from oslo_messaging import opts as messaging_options
+
+from scheduler_service.conf import options
+from scheduler_service.conf.settings import Settings
+from scheduler_service.exceptions import InvalidConfiguration
+
+PROJECT = "scheduler-service"
+
+# Other programs keep options in these groups too, when a file is shared with them.
+_SHARED_GROUPS = ("DEFAULT", "database")
+
+
+def defaults() -> cfg.ConfigOpts:
+    """Every option, with no file read."""
+    conf = cfg.ConfigOpts()
+    options.set_library_defaults()
+    log.register_options(conf)
+    for group, members in [*options.list_opts(), *messaging_options.list_opts()]:
+        conf.register_opts(members, group=None if group == "DEFAULT" else group)
+    return conf
+
+
+def load(files: Sequence[str] = ()) -> cfg.ConfigOpts:
+    """Read these files or, given none, the one in the standard place if it is there."""
+    conf = defaults()
+    files = list(files) or cfg.find_config_files(PROJECT, PROJECT)
+    for path in files:
+        _check_names(conf, path)
+    try:
+        conf([], project=PROJECT, default_config_files=files, default_config_dirs=[])
+    except cfg.Error as error:
+        raise InvalidConfiguration(str(error)) from None
+    for group, name in _registered(conf):
+        _check_value(conf, group, name)
+    return conf
+
+
+def settings_from(conf: cfg.ConfigOpts) -> Settings:
+    values: dict[str, Any] = {"multipliers": {}}
+    for group, members in options.list_opts():
+        for option in members:
+            value = _section(conf, group)[option.dest]
+            if option.dest.endswith(options.MULTIPLIER_SUFFIX):
+                values["multipliers"][option.dest.removesuffix(options.MULTIPLIER_SUFFIX)] = value
+            else:
+                values[option.dest] = value
+    driver = values["driver"].lower()
+    values["driver"] = options.DRIVER_ALIASES.get(driver, driver)
+    return Settings(**values)
+
+
+def unused_options(conf: cfg.ConfigOpts) -> list[str]:
+    """The options that the files set, but that are taken to be another program's."""
+    known = set(_registered(conf))
+    return [
+        f"[{group}] {name}"
+        for path in conf.config_file
+        for group, name in _entries(path)
+        if (group, name) not in known
+    ]
+
+
+def _section(conf: cfg.ConfigOpts, group: str) -> Any:
+    return conf if group == "DEFAULT" else conf[group]
+
+
+def _registered(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str]]:
+    groups = {group for group, _ in [*options.list_opts(), *messaging_options.list_opts()]}
+    for group in sorted(filter(None, groups)):
+        yield from ((group, name) for name in _section(conf, group) if name not in groups)
+
+
+def _entries(path: str) -> list[tuple[str, str]]:
+    sections: dict[str, Any] = {}
+    try:
+        cfg.ConfigParser(path, sections).parse()
+    except OSError as error:
+        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidConfiguration(f"{path}: not UTF-8 text") from None
+    except iniparser.ParseError as error:
+        # The line itself is left out, as it may hold a password.
+        marked = (error.line or "").startswith("\ufeff")
+        reason = "a byte-order mark: save the file without one" if marked else error.msg
+        raise InvalidConfiguration(f"{path}, line {error.lineno}: {reason}") from None
+    return [
+        (group if group == "DEFAULT" else group.lower(), name)
+        for group, names in sections.items()
+        for name in names
+    ]
+
+
+def _check_names(conf: cfg.ConfigOpts, path: str) -> None:
+    """oslo.config passes over what it does not know, which would hide a misspelling."""
+    known = {f"[{group}] {name}": (group, name) for group, name in _registered(conf)}
+    ours = {option.dest: group for group, members in options.list_opts() for option in members}
+    for group, name in _entries(path):
+        entry = f"[{group}] {name}"
+        if entry in known:
+            continue
+        meant = _likely_meaning(group, name.lower(), ours, list(known.values()))
+        if meant or (group in options.GROUPS and group not in _SHARED_GROUPS):
+            advice = f"; did you mean {meant}?" if meant else ""
+            raise InvalidConfiguration(f"{path}: unknown option {entry}{advice}")
+
+
+def _likely_meaning(
+    group: str, name: str, ours: dict[str, str], known: list[tuple[str, str]]
+) -> str | None:
+    close_groups = difflib.get_close_matches(group.lower(), [*options.GROUPS, "default"], 1, 0.85)
+    if not close_groups:
+        return None
+    group = "DEFAULT" if close_groups[0] == "default" else close_groups[0]
+    if name in ours:
+        return f"[{ours[name]}] {name}"
+    neighbours = [option for section, option in known if section == group]
+    close = difflib.get_close_matches(name, neighbours, 1, 0.9 if group in _SHARED_GROUPS else 0.7)
+    return f"[{group}] {close[0]}" if close else None
+
+
+def _check_value(conf: cfg.ConfigOpts, group: str, name: str) -> None:
+    place = f"[{group}] {name}"
+    try:
+        value = _section(conf, group)[name]
+    except cfg.NoSuchOptError:
+        raise InvalidConfiguration(f"{place}: write $$ for a dollar sign") from None
+    except (cfg.Error, ValueError) as error:
+        secret = name in ("connection", "transport_url")
+        reason = (
+            "not a valid URL"
+            if secret
+            else re.sub(r"^Value for option .*? valid: ", "", str(error))
+        )
+        raise InvalidConfiguration(f"{place}: {reason}") from None
+    if value is None and any(
+        o.dest == name and o.default is not None for o in options.GROUPS.get(group, ())
+    ):
+        raise InvalidConfiguration(f"{place}: it needs a value")

@@ -1,0 +1,1 @@
+"""The ways of choosing among the hosts that the rules allow."""

@@ -1,0 +1,127 @@
+"""What the drivers have in common: their contract, and placing a batch one instance at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.drivers.filling import Filling
+from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.values import Bools
+from scheduler_service.rules.problem import Demand, Problem, Tally
+
+Finalists = dict[int, dict[str, float]]  # By row, best first: what each weigher gave.
+
+
+@dataclass(frozen=True)
+class Placed:
+    # For each instance in request order: the rows of its choice, then of its alternates.
+    choices: Sequence[Sequence[int]]
+    causes: dict[str, int]
+    finalists: Finalists = field(default_factory=dict)
+    solver: SolverStatus | None = None
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """No host can take the next instance of ``demand``, after ``placed`` others made ``tally``."""
+
+    demand: Demand
+    tally: Tally
+    placed: int
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a search found on an earlier snapshot."""
+
+    nodes: Sequence[str] = ()  # A node's key for each instance, in request order; or none.
+    solver: SolverStatus | None = None
+    out_of_time: bool = False
+
+
+# Slow work, to be run outside the lock. Its argument tells the seconds that are left.
+Search = Callable[[Callable[[], float]], Proposal]
+
+
+class Driver(Protocol):
+    def __call__(
+        self, problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None
+    ) -> Placed | Stuck | Search:
+        """Place the whole batch, or none of it.
+
+        A driver that returns a search is called again, on a fresh problem, with what that found.
+        """
+
+
+class Picker(Protocol):
+    """Chooses among a filling's open hosts."""
+
+    def pick(self) -> int | None:
+        """The host for the next instance, or ``None`` if none is open."""
+
+    def follow(self, row: int) -> None:
+        """Catch up with the filling, which has just taken ``row``."""
+
+    def runners_up(self, number: int, among: Bools) -> list[int]: ...
+
+    def finalists(self, choice: int) -> Finalists: ...
+
+
+PickerFactory = Callable[[Filling], Picker]
+
+
+def place_in_turn(
+    problem: Problem, settings: Settings, picker_for: PickerFactory
+) -> Placed | Stuck:
+    tally: Tally = {}
+    rows: list[list[int]] = []
+    first_view = None
+    for demand in problem.demands:
+        filling = Filling(demand, tally)
+        picker = picker_for(filling)
+        for _ in range(demand.count):
+            if filling.rows:
+                picker.follow(filling.rows[-1])
+            row = picker.pick()
+            if row is None:
+                placed = sum(map(len, rows)) + len(filling.rows)
+                return Stuck(demand, demand.charged(tally, filling.rows), placed)
+            first_view = first_view or (filling.causes, picker.finalists(row))
+            filling.take(row)
+        rows.append(filling.rows)
+        # A lone instance's alternates stand in for it, so they are ranked without it.
+        if problem.count > 1:
+            tally = demand.charged(tally, filling.rows)
+    assert first_view  # A batch is never empty.
+
+    def ranked(demand: Demand) -> Picker:
+        return picker_for(Filling(demand, tally)) if tally else picker
+
+    return Placed(with_alternates(problem, rows, settings, ranked), *first_view)
+
+
+def with_alternates(
+    problem: Problem,
+    rows: Sequence[Sequence[int]],
+    settings: Settings,
+    ranked: Callable[[Demand], Picker],
+) -> list[list[int]]:
+    """Follow each choice with the next best hosts of its cell that the batch did not take."""
+    untaken = ~problem.fleet.mask(row for taken in rows for row in taken)
+    cells = problem.fleet["cell"].codes
+    choices: list[list[int]] = [[] for _ in range(problem.count)]
+    for demand, taken in zip(problem.demands, rows, strict=True):
+        picker = ranked(demand)
+        cell_of = cells[np.asarray(taken)].tolist()
+        spare = {
+            cell: picker.runners_up(settings.max_attempts - 1, untaken & (cells == cell))
+            for cell in dict.fromkeys(cell_of)
+        }
+        for position, row, cell in zip(demand.positions, taken, cell_of, strict=True):
+            choices[position] = [row, *spare[cell]]
+    return choices

@@ -1,0 +1,47 @@
+"""The chance driver: draw among the hosts with room, without replacement while any are left."""
+
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.drivers.base import Finalists, Placed, Proposal, Stuck, place_in_turn
+from scheduler_service.drivers.filling import Filling
+from scheduler_service.model.values import Bools
+from scheduler_service.rules.problem import Problem
+
+
+class _Draw:
+    def __init__(self, rng: Generator, undrawn: Bools, filling: Filling) -> None:
+        self._rng = rng
+        self._undrawn = undrawn  # Shared by all the demands of the batch.
+        self._filling = filling
+
+    def pick(self) -> int | None:
+        hat = np.flatnonzero(self._filling.open & self._undrawn)
+        if not len(hat):
+            self._undrawn |= self._filling.open
+            hat = np.flatnonzero(self._filling.open)
+        if not len(hat):
+            return None
+        row = int(hat[self._rng.integers(len(hat))])
+        self._undrawn[row] = False
+        return row
+
+    def follow(self, row: int) -> None:
+        """Nothing is kept but the filling's own flags."""
+
+    def runners_up(self, number: int, among: Bools) -> list[int]:
+        hat = np.flatnonzero(self._filling.open & among)
+        return self._rng.choice(hat, min(number, len(hat)), replace=False).tolist()
+
+    def finalists(self, choice: int) -> Finalists:
+        return {}
+
+
+def place(
+    problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None = None
+) -> Placed | Stuck:
+    undrawn = np.ones(len(problem.fleet), np.bool_)
+    return place_in_turn(problem, settings, partial(_Draw, rng, undrawn))

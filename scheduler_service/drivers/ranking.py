@@ -1,0 +1,129 @@
+"""Nova's arithmetic: normalise each weigher over the candidates, multiply, and add up."""
+
+import numpy as np
+
+from scheduler_service.drivers.filling import Filling
+from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.rules.constraints import Load
+from scheduler_service.rules.scores import Score, at
+
+_FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
+
+
+class _Term:
+    """One weigher's share of each host's score."""
+
+    def __init__(self, score: Score, load: Load) -> None:
+        self.score = score
+        self.raw = score.measure.raw(load)
+        self.weights: Floats | None = None  # ``None`` while all the candidates are equal.
+        self._floor = -np.inf if score.measure.floor is None else score.measure.floor
+        self._bounds = (0.0, 0.0)
+        self.bound_rows: tuple[int, ...] = ()  # The bounds hold until one of these rows changes.
+
+    def fit(self, candidates: Ints, again: bool = False) -> bool:
+        """Find the bounds, and rescore every host if they moved. Say whether they did."""
+        values = self.raw[candidates]
+        top = int(candidates[values.argmax()])
+        if self.score.measure.floor is None:
+            bottom = int(candidates[values.argmin()])
+            self.bound_rows, low = (top, bottom), self.raw[bottom]
+        else:
+            self.bound_rows, low = (top,), self._floor
+        high = max(self.raw[top], low)
+        if (low, high) == self._bounds and not again:
+            return False
+        self._bounds = (low, high)
+        self.weights = None
+        if high > low:
+            self.weights = np.maximum(self.raw, self._floor)
+            if low:
+                self.weights -= low
+            self.weights /= high - low
+            self.weights *= self.score.multiplier
+        return True
+
+    def step(self, row: int) -> bool:
+        """Count one more instance on a host. Say whether it may have moved the bounds."""
+        step = at(self.score.measure.step, row)
+        if not step:
+            return False
+        self.raw[row] = raw = self.raw[row] + step
+        value, (low, high) = max(raw, self._floor), self._bounds
+        if self.weights is not None:
+            self.weights[row] = (value - low) / (high - low) * at(self.score.multiplier, row)
+        return row in self.bound_rows or not low <= value <= high
+
+
+class Ranking:
+    """The scores of the open hosts. In a batch, only what an instance changed is rescored."""
+
+    def __init__(self, filling: Filling) -> None:
+        self._filling = filling
+        self._terms = [_Term(s, filling.tally.get(s.key)) for s in filling.demand.scores]
+        self._candidates: Ints | None = None
+        for term in self._terms if filling.weighed.any() else ():
+            term.fit(self._weighed())
+        self._add_up()
+
+    def _weighed(self) -> Ints:
+        if self._candidates is None:
+            # Last first: ties go to the first host, so the last one holds a bound the longest.
+            self._candidates = np.flatnonzero(self._filling.weighed)[::-1]
+        return self._candidates
+
+    def _add_up(self) -> None:
+        self.totals = np.where(self._filling.open, 0.0, -np.inf)
+        for term in self._terms:
+            if term.weights is not None:
+                self.totals += term.weights
+
+    def follow(self, row: int) -> None:
+        """Catch up with the filling, which has just taken ``row``."""
+        filling = self._filling
+        narrowed = not (filling.is_local and filling.weighed[row])
+        if narrowed:
+            self._candidates = None
+            if not filling.weighed.any():
+                self._add_up()
+                return
+        moved = not filling.is_local
+        for term in self._terms:
+            measure = term.score.measure
+            if not measure.domains.per_row:
+                term.raw += measure.domains.total(measure.charged(None, [row]))
+                moved |= term.fit(self._weighed(), again=True)
+            elif term.step(row) or (
+                narrowed and not all(filling.weighed[r] for r in term.bound_rows)
+            ):
+                moved |= term.fit(self._weighed())
+        if moved:
+            self._add_up()
+        else:
+            total = 0.0 if filling.open[row] else -np.inf
+            for term in self._terms:
+                if term.weights is not None:
+                    total += term.weights[row]
+            self.totals[row] = total
+
+    def best(self, number: int, among: Bools | None = None) -> list[int]:
+        """The best open hosts, in order. Rows are in name order, and ties go to the first."""
+        totals = self.totals if among is None else np.where(among, self.totals, -np.inf)
+        if number > _FEW:
+            order = np.argsort(-totals, kind="stable")[:number]
+            return order[totals[order] > -np.inf].tolist()
+        found: dict[int, float] = {}
+        while len(found) < min(number, len(totals)):
+            row = int(totals.argmax())
+            if totals[row] == -np.inf:
+                break
+            found[row], totals[row] = totals[row], -np.inf
+        for row, total in found.items():
+            totals[row] = total
+        return list(found)
+
+    def breakdown(self, row: int) -> dict[str, float]:
+        return {
+            term.score.name: 0.0 if term.weights is None else float(term.weights[row]) + 0.0
+            for term in self._terms
+        }

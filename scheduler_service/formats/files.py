@@ -1,0 +1,96 @@
+"""Reads the JSON and YAML files that users write."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from scheduler_service.exceptions import InvalidRequest
+
+MIB = 2**20
+MAX_YAML_BYTES = 32 * MIB  # YAML is read about a hundred times more slowly than JSON.
+MAX_YAML_VALUES = 10_000_000  # With its aliases written out.
+MAX_YAML_DEPTH = 32
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read(path: str, max_bytes: int) -> Any:
+    """The document in a file, or on standard input for ``-``. YAML is known by its extension."""
+    is_yaml = path.lower().endswith((".yaml", ".yml"))
+    max_bytes = min(max_bytes, MAX_YAML_BYTES) if is_yaml else max_bytes
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            content = file.read(max_bytes + 1)
+        if len(content) > max_bytes:
+            raise ValueError(f"larger than the limit of {max_bytes // MIB} MiB")
+        if is_yaml:
+            _check_yaml(content)
+            return yaml.load(content, _Loader)
+        return json.loads(content, object_pairs_hook=_object)
+    except OSError as error:
+        problem = str(error.strerror)
+    except json.JSONDecodeError as error:
+        cut_short = error.pos >= len(error.doc.rstrip()) or "Unterminated" in error.msg
+        reason = "it ends too soon" if cut_short else error.msg
+        problem = f"line {error.lineno}, column {error.colno}: not valid JSON: {reason}"
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = f"line {line}: not valid YAML: {error.problem}"
+    except (UnicodeDecodeError, yaml.YAMLError):
+        problem = "not UTF-8 text"
+    except RecursionError:
+        problem = "nested too deeply"
+    except ValueError as error:
+        problem = str(error)
+    raise InvalidRequest(f"{path}: {problem}")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key} is given twice in one object")
+    return members
+
+
+@dataclass
+class _Collection:
+    anchor: str | None
+    is_mapping: bool
+    values_before: int
+    children: int = 0
+    keys: set[Hashable] = field(default_factory=set)
+
+
+def _check_yaml(content: bytes) -> None:
+    """The loader keeps the last of two equal keys, and recurses without bound. Look first."""
+    stack = [_Collection(None, False, 0)]
+    sizes: dict[str | None, int] = {}
+    values = 0
+    for event in yaml.parse(content, _Loader):
+        parent = stack[-1]
+        if isinstance(event, yaml.CollectionEndEvent):
+            sizes[parent.anchor] = values - stack.pop().values_before
+        if not isinstance(event, yaml.NodeEvent):
+            continue
+        line = f"line {event.start_mark.line + 1 if event.start_mark else 1}"
+        if isinstance(event, yaml.ScalarEvent) and parent.is_mapping and parent.children % 2 == 0:
+            if event.value in parent.keys:
+                raise ValueError(f"{line}: the key {event.value} is given twice in one mapping")
+            parent.keys.add(event.value)
+        parent.children += 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            stack.append(
+                _Collection(event.anchor, isinstance(event, yaml.MappingStartEvent), values)
+            )
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(stack) > MAX_YAML_DEPTH:
+            raise ValueError(f"{line}: nested more than {MAX_YAML_DEPTH} deep")
+        if values > MAX_YAML_VALUES:
+            raise ValueError(f"{line}: more than {MAX_YAML_VALUES} values")

@@ -1,0 +1,234 @@
+"""Fleet files, and the single entries of one that hosts report."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType, field
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import request, schema
+from scheduler_service.formats.files import MIB
+from scheduler_service.formats.request import GroupDocument, RequirementsDocument
+from scheduler_service.formats.schema import Amount, Document, Name, Positive, Table, convert
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.edits import (
+    MAX_RACKS_PER_HOST,
+    AggregateEntry,
+    FleetListing,
+    HostEntry,
+    ListedInstance,
+)
+from scheduler_service.model.host import Aggregate, Host, Inventory
+from scheduler_service.model.request import Requirements
+from scheduler_service.model.values import by_class, shared
+
+MAX_FILE_BYTES = 1024 * MIB
+MAX_HOSTS = 500_000
+
+_Ratio = Annotated[float, Meta(gt=0, le=1e6)]
+_Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_COUNTERS = ("io_workload", "failed_builds")
+
+
+class _InventoryDocument(Document):
+    total: Amount
+    reserved: Amount = 0
+    allocation_ratio: _Ratio = 1.0
+    min_unit: Positive = 1
+    max_unit: Amount | None = None
+    step_size: Positive = 1
+
+
+class _InstanceDocument(Document):
+    uuid: Name
+    resources: schema.ClassTable = field(default_factory=dict)
+    project_id: Name | None = None
+    group: GroupDocument | None = None
+    secondary: Name | None = None
+    state: Literal["confirmed", "pending"] = "confirmed"
+    movable: bool = True
+    request: RequirementsDocument | None = None
+
+
+class _HostDocument(Document):
+    host: Name
+    inventory: schema.ClassTable
+    node: Name | None = None
+    instances: Annotated[list[_InstanceDocument], Meta(max_length=schema.MAX_INSTANCES)] = field(
+        default_factory=list
+    )
+    uuid: Name | UnsetType = UNSET
+    cell_uuid: Name | UnsetType | None = UNSET
+    availability_zone: Name | UnsetType | None = UNSET
+    racks: Annotated[list[Name | int], Meta(max_length=MAX_RACKS_PER_HOST)] | UnsetType = UNSET
+    traits: schema.Names | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    forced_down: bool | UnsetType = UNSET
+    stats: Table | UnsetType = UNSET
+    hypervisor_type: Name | UnsetType | None = UNSET
+    hypervisor_version: Amount | UnsetType | None = UNSET
+    host_ip: Name | UnsetType | None = UNSET
+    supported_instances: (
+        Annotated[tuple[tuple[Name, Name, Name], ...], Meta(max_length=1000)] | UnsetType
+    ) = UNSET
+    cpu_info: Table | UnsetType = UNSET
+    metrics: Table | UnsetType = UNSET
+    pci_devices_free: Amount | UnsetType = UNSET
+
+
+class _AggregateDocument(Document):
+    name: Name
+    uuid: Name | UnsetType = UNSET
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=MAX_HOSTS)] | UnsetType = UNSET
+    metadata: Table | UnsetType = UNSET
+
+
+class _FleetDocument(Document):
+    hosts: Annotated[list[Any], Meta(max_length=MAX_HOSTS)] = field(default_factory=list)
+    aggregates: Annotated[list[_AggregateDocument], Meta(max_length=MAX_HOSTS)] = field(
+        default_factory=list
+    )
+
+
+def decode(document: Any) -> FleetListing:
+    given = convert(document, _FleetDocument, "fleet")
+    hosts = [decode_host(entry, f"hosts[{index}]") for index, entry in enumerate(given.hosts)]
+    aggregates = []
+    for aggregate in given.aggregates:
+        fields = _given(aggregate, {"metadata": schema.metadata}, f"aggregate {aggregate.name}")
+        aggregates.append(AggregateEntry(fields.pop("name"), fields))
+    return FleetListing(hosts, aggregates)
+
+
+def decode_host(document: Any, place: str = "host") -> HostEntry:
+    if isinstance(document, dict) and isinstance(name := document.get("host"), str):
+        place = f"{place} ({name[:255]})"
+    fields = _given(convert(document, _HostDocument, place), _HOST_READERS, place)
+    if "stats" in fields:
+        stats = dict(fields["stats"])
+        for counter in stats.keys() & _COUNTERS:
+            fields[counter] = convert(stats.pop(counter), Amount, f"{place}.stats.{counter}")
+        fields["stats"] = tuple(stats.items())
+    return HostEntry(fields.pop("host"), fields.pop("node"), fields, fields.pop("instances"))
+
+
+def _given(
+    document: Document, readers: Mapping[str, Callable[[Any, str], Any]], place: str
+) -> dict[str, Any]:
+    return {
+        key: readers[key](value, f"{place}.{key}") if key in readers else value
+        for key, value in msgspec.structs.asdict(document).items()
+        if value is not UNSET
+    }
+
+
+def _inventories(table: Mapping[str, Any], place: str) -> tuple[tuple[str, Inventory], ...]:
+    named = schema.classes(table, place)
+    return shared(by_class({name: _inventory(v, f"{place}.{name}") for name, v in named.items()}))
+
+
+def _inventory(value: Any, place: str) -> Inventory:
+    given = convert(value, Amount | _InventoryDocument, place)
+    if isinstance(given, int):
+        return Inventory(total=given, max_unit=given)
+    if given.reserved > given.total:
+        raise InvalidRequest(f"{place}: reserved is more than the total")
+    if given.max_unit is None:
+        given.max_unit = given.total
+    if given.total and given.min_unit > given.max_unit:
+        raise InvalidRequest(f"{place}: min_unit is more than max_unit")
+    return Inventory(**msgspec.structs.asdict(given))
+
+
+def _instances(documents: Iterable[_InstanceDocument], place: str) -> list[ListedInstance]:
+    return [_instance(given, f"{place}[{index}]") for index, given in enumerate(documents)]
+
+
+def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
+    if given.secondary:
+        raise InvalidRequest(f"{place}: unsupported:secondary")
+    claim = Claim(
+        node="",
+        resources=schema.resources(given.resources, f"{place}.resources"),
+        project_id=given.project_id,
+        group=request.decode_group(given.group, f"{place}.group"),
+        requirements=(
+            request.decode_requirements(given.request, f"{place}.request")
+            if given.request
+            else Requirements()
+        ),
+        movable=given.movable,
+    )
+    return ListedInstance(given.uuid, claim, pending=given.state == "pending")
+
+
+def _cpu_info(table: Mapping[str, Any], place: str) -> str:
+    schema.check_extent(table, place, max_depth=8, max_values=schema.MAX_ITEMS)
+    try:
+        return shared(json.dumps(table, allow_nan=False))
+    except (TypeError, ValueError):
+        raise InvalidRequest(f"{place}: it holds a value that JSON does not have") from None
+
+
+def _metrics(table: Mapping[str, Any], place: str) -> tuple[tuple[str, float], ...]:
+    return tuple((name, convert(table[name], _Metric, f"{place}.{name}")) for name in sorted(table))
+
+
+_HOST_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "inventory": _inventories,
+    "instances": _instances,
+    "racks": lambda racks, _: tuple(sorted(set(map(str, racks)))),
+    "traits": lambda names, place: shared(schema.traits(names, place)),
+    "stats": schema.metadata,
+    "cpu_info": _cpu_info,
+    "metrics": _metrics,
+}
+
+
+def encode(
+    hosts: Iterable[Host], aggregates: Iterable[Aggregate], instances: Iterable[Instance]
+) -> dict[str, Any]:
+    residents: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for instance in sorted(instances, key=lambda instance: instance.key):
+        for claim in instance.claims:
+            residents[claim.node].append(encode_claim(instance.uuid, claim))
+    return {
+        "hosts": [
+            encode_host(host) | {"instances": residents[host.key]}
+            for host in sorted(hosts, key=lambda host: host.key)
+        ],
+        "aggregates": [
+            msgspec.structs.asdict(a) | {"hosts": list(a.hosts), "metadata": dict(a.metadata)}
+            for a in sorted(aggregates, key=lambda aggregate: aggregate.name)
+        ],
+    }
+
+
+def encode_host(host: Host) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(host)
+    del fields["failed_at"]
+    counters = {counter: fields.pop(counter) for counter in _COUNTERS}
+    return fields | {
+        "inventory": {name: msgspec.structs.asdict(stock) for name, stock in host.inventory},
+        "stats": counters | dict(host.stats),
+        "cpu_info": json.loads(host.cpu_info),
+        "metrics": dict(host.metrics),
+    }
+
+
+def encode_claim(uuid: str, claim: Claim) -> dict[str, Any]:
+    optional = {
+        "project_id": claim.project_id,
+        "group": msgspec.to_builtins(claim.group),
+        "request": request.encode_requirements(claim.requirements),
+    }
+    return {
+        "uuid": uuid,
+        "resources": dict(claim.resources),
+        "state": "confirmed" if claim.expires_at is None else "pending",
+        "movable": claim.movable,
+        **{key: value for key, value in optional.items() if value},
+    }

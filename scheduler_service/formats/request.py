@@ -1,0 +1,194 @@
+"""Plain requests."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import field
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import schema
+from scheduler_service.formats.files import MIB
+from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
+from scheduler_service.model.request import Group, Part, Request, Requirements, Scope
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_FILE_BYTES = 16 * MIB
+
+_HINTS = ("same_host", "different_host", "same_rack", "different_rack")
+_UNSUPPORTED_HINTS = (
+    "query",
+    "build_near_host_ip",
+    "cidr",
+    "soft_same_host",
+    "soft_different_host",
+)
+_UNSUPPORTED_POLICIES = ("spread", "partition")
+
+
+class GroupDocument(Document):
+    id: Name | int
+    policy: Literal[
+        "affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity", "spread", "partition"
+    ]
+    scope: Scope = "host"
+    max_per_domain: Positive | None = None
+    max_skew: Positive | None = None
+    partition: Name | schema.Amount | None = None
+
+
+class RequirementsDocument(Document):
+    availability_zone: Name | None = None
+    flavor_name: Name | None = None
+    required_traits: Names | None = None
+    forbidden_traits: Names | None = None
+    extra_specs: Table | None = None
+    image_properties: Table | None = None
+
+
+class _RequestDocument(RequirementsDocument):
+    resources: schema.ClassTable = field(default_factory=dict)
+    num_instances: Positive | None = None
+    instance_uuids: Uuids | None = None
+    project_id: Name | None = None
+    ignore_hosts: Names | None = None
+    force_hosts: Names | None = None
+    force_nodes: Names | None = None
+    scheduler_hints: Table | None = None
+    group: GroupDocument | None = None
+    parts: list[Any] | None = None
+    objective: Literal["weights", "fewest_hosts"] | None = None
+    mirrored: bool = False
+
+
+def decode(
+    document: Any, instance_uuids: Any, max_instances: int, dry_run: bool = False
+) -> Request:
+    """``instance_uuids`` is the call's own argument, which may name the instances instead."""
+    place = "request"
+    given = convert(document, _RequestDocument, place)
+    uuids = _uuids(given, convert(instance_uuids, Uuids | None, "instance_uuids"))
+    count = len(uuids) or given.num_instances or 1
+    if count > max_instances:
+        raise InvalidRequest(
+            f"{place}: {count} instances are more than max_instances_per_request, {max_instances}"
+        )
+    hints = given.scheduler_hints or {}
+    unsupported = _unsupported(given)
+    resources = schema.resources(given.resources, f"{place}.resources")
+    if not resources and not given.parts:
+        raise InvalidRequest(f"{place}.resources: ask for more than 0 of something")
+    later_policy = given.group and given.group.policy in _UNSUPPORTED_POLICIES
+    part = Part(
+        resources=resources,
+        count=count,
+        instance_uuids=tuple(uuids),
+        project_id=given.project_id,
+        requirements=decode_requirements(given, place),
+        group=None if later_policy else decode_group(given.group, f"{place}.group"),
+        ignore_hosts=tuple(given.ignore_hosts or ()),
+        force_hosts=tuple(given.force_hosts or ()),
+        force_nodes=tuple(given.force_nodes or ()),
+        hints=_hints(hints, f"{place}.scheduler_hints"),
+        unsupported=unsupported,
+    )
+    return Request((part,), dry_run)
+
+
+def _uuids(given: _RequestDocument, of_call: Sequence[str] | None) -> Sequence[str]:
+    if given.instance_uuids and of_call and given.instance_uuids != of_call:
+        raise InvalidRequest("request.instance_uuids: they differ from the call's instance_uuids")
+    uuids = of_call or given.instance_uuids or ()
+    schema.refuse_twins(uuids, "instance", "instance_uuids")
+    if uuids and given.num_instances not in (None, len(uuids)):
+        raise InvalidRequest(
+            f"request.num_instances: it is {given.num_instances}, "
+            f"but instance_uuids names {len(uuids)}"
+        )
+    return uuids
+
+
+def _unsupported(given: _RequestDocument) -> tuple[str, ...]:
+    names = [
+        key
+        for key in ("parts", "mirrored", "extra_specs", "image_properties")
+        if getattr(given, key)
+    ]
+    if given.objective == "fewest_hosts":
+        names.append("objective")
+    if given.group and given.group.policy in _UNSUPPORTED_POLICIES:
+        names.append(given.group.policy)
+    return (*names, *(hint for hint in given.scheduler_hints or () if hint in _UNSUPPORTED_HINTS))
+
+
+def _hints(table: Mapping[str, Any], place: str) -> dict[str, tuple[str, ...]]:
+    hints = {}
+    for name, value in table.items():
+        if name in _HINTS:
+            values = convert(value, Name | Uuids, f"{place}.{name}")
+            hints[name] = (values,) if isinstance(values, str) else tuple(values)
+        elif name not in _UNSUPPORTED_HINTS:
+            raise InvalidRequest(f"{place}: unknown hint `{name}`")
+    return hints
+
+
+def decode_group(given: GroupDocument | None, place: str) -> Group | None:
+    if given is None:
+        return None
+    if given.policy == "spread" or given.policy == "partition":
+        raise InvalidRequest(f"{place}: unsupported:{given.policy}")
+    owners = {"max_per_domain": "anti-affinity", "max_skew": "spread", "partition": "partition"}
+    for key, policy in owners.items():
+        if getattr(given, key) is not None and given.policy != policy:
+            raise InvalidRequest(f"{place}.{key}: it applies only to the policy {policy}")
+    return Group(str(given.id), given.policy, given.scope, given.max_per_domain or 1)
+
+
+def decode_requirements(given: RequirementsDocument, place: str) -> Requirements:
+    def optional(key: str, read: Callable[[T, str], R]) -> R | None:
+        value = getattr(given, key)
+        return None if value is None else read(value, f"{place}.{key}")
+
+    requirements = Requirements(
+        availability_zone=given.availability_zone,
+        flavor_name=given.flavor_name,
+        required_traits=optional("required_traits", schema.traits),
+        forbidden_traits=optional("forbidden_traits", schema.traits),
+        extra_specs=optional("extra_specs", schema.metadata),
+        image_properties=optional("image_properties", schema.metadata),
+    )
+    if both := set(requirements.required_traits or ()) & set(requirements.forbidden_traits or ()):
+        raise InvalidRequest(f"{place}: trait {min(both)} is both required and forbidden")
+    return requirements
+
+
+def encode_requirements(requirements: Requirements) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for key, value in msgspec.structs.asdict(requirements).items():
+        if key in ("extra_specs", "image_properties") and value is not None:
+            document[key] = dict(value)
+        elif value is not None:
+            document[key] = list(value) if isinstance(value, tuple) else value
+    return document
+
+
+def encode(request: Request) -> dict[str, Any]:
+    """A stored request as a caller would write it."""
+    [part] = request.parts
+    optional = {
+        "instance_uuids": list(part.instance_uuids),
+        "project_id": part.project_id,
+        "group": msgspec.to_builtins(part.group),
+        "ignore_hosts": list(part.ignore_hosts),
+        "force_hosts": list(part.force_hosts),
+        "force_nodes": list(part.force_nodes),
+        "scheduler_hints": {name: list(values) for name, values in part.hints.items()},
+    }
+    return {
+        "resources": dict(part.resources),
+        "num_instances": part.count,
+        **encode_requirements(part.requirements),
+        **{key: value for key, value in optional.items() if value},
+    }

@@ -1,0 +1,109 @@
+"""The types that all plain input is built from, and errors that name the place."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import os_resource_classes
+import os_traits
+from msgspec import Meta, Struct
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.values import Metadata, Resources, by_class, fold
+
+T = TypeVar("T")
+
+MAX_AMOUNT = 2**31 - 1  # As in Placement.
+MAX_CLASSES = 64
+MAX_ITEMS = 10_000
+MAX_INSTANCES = 100_000
+
+_UNSEEN = r"\x00-\x1f\x7f-\x9f\ud800-\udfff"
+Name = Annotated[str, Meta(max_length=255, pattern=rf"\A(?!\s)[^{_UNSEEN}]+(?<!\s)\Z")]
+Text = Annotated[str, Meta(max_length=4096, pattern=r"\A[^\ud800-\udfff]*\Z")]
+Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
+Positive = Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
+Names = Annotated[list[Name], Meta(max_length=MAX_ITEMS)]
+Uuids = Annotated[list[Name], Meta(max_length=MAX_INSTANCES)]
+# Values are checked one by one, since msgspec would not say which key held the bad one.
+Table = Annotated[dict[Name, Any], Meta(max_length=1000)]
+ClassTable = Annotated[dict[Name, Any], Meta(max_length=MAX_CLASSES)]
+
+_CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
+_STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
+_STANDARD_TRAITS = frozenset(os_traits.get_traits())
+
+
+class Document(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A JSON object in which an unknown key is an error."""
+
+
+def convert(value: Any, kind: Any, place: str) -> Any:
+    """``value`` as ``kind``. Numbers and booleans may be quoted."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        problem, _, path = str(error).partition(" - at ")
+    if "matching regex" in problem:
+        problem = "text is empty, has a space at either end, or holds a control character"
+    problem = problem.replace("Object contains unknown field", "unknown key")
+    problem = problem.replace("Object missing required field", "missing key")
+    path = path.replace("`key` in ", "").strip("`$")
+    raise InvalidRequest(f"{place}{path}: {problem[0].lower()}{problem[1:]}")
+
+
+def _placement_name(name: str, standard: Collection[str], kind: str, place: str) -> str:
+    name = name.upper()
+    if name not in standard and not _CUSTOM_NAME.fullmatch(name):
+        raise InvalidRequest(f"{place}: unknown {kind} {name}; one of your own starts with CUSTOM_")
+    return name
+
+
+def classes(table: Mapping[str, T], place: str) -> dict[str, T]:
+    names = [_placement_name(name, _STANDARD_CLASSES, "resource class", place) for name in table]
+    refuse_twins(names, "resource class", place)
+    return dict(zip(names, table.values(), strict=True))
+
+
+def resources(table: Mapping[str, Any], place: str) -> Resources:
+    amounts = {
+        name: convert(amount, Amount, f"{place}.{name}")
+        for name, amount in classes(table, place).items()
+    }
+    return by_class({name: amount for name, amount in amounts.items() if amount})
+
+
+def traits(names: Iterable[str], place: str) -> tuple[str, ...]:
+    return tuple(sorted({_placement_name(n, _STANDARD_TRAITS, "trait", place) for n in names}))
+
+
+def metadata(table: Mapping[str, Any], place: str) -> Metadata:
+    """Values are text. A number or a boolean is taken as it is written in JSON."""
+    pairs = []
+    for key, value in sorted(table.items()):
+        value = convert(value, Text | bool | int | float, f"{place}.{key}")
+        pairs.append((key, str(value).lower() if isinstance(value, bool) else str(value)))
+    return tuple(pairs)
+
+
+def refuse_twins(names: Iterable[str], kind: str, place: str) -> None:
+    seen = set()
+    for name in names:
+        if fold(name) in seen:
+            raise InvalidRequest(f"{place}: {kind} {name} is listed twice")
+        seen.add(fold(name))
+
+
+def check_extent(value: Any, place: str, max_depth: int, max_values: int) -> None:
+    """Bound free-form JSON, before anything recurses into it."""
+    level, count = [value], 1
+    for _ in range(max_depth + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        count += sum(map(len, containers))
+        if count > max_values:
+            raise InvalidRequest(f"{place}: more than {max_values} values")
+        if not containers:
+            return
+        level = [item for c in containers for item in (c.values() if isinstance(c, dict) else c)]
+    raise InvalidRequest(f"{place}: nested more than {max_depth} deep")

@@ -1,0 +1,89 @@
+"""The state as operators see it, in plain JSON."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.fleet import NEVER_SEEN, Fleet
+from scheduler_service.model.host import Host
+from scheduler_service.model.state import State
+from scheduler_service.model.values import by_class
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
+    fleet = state.fleet
+    up = int(np.count_nonzero(fleet.up(now, settings.service_down_time)))
+    disabled = len(fleet) - int(np.count_nonzero(fleet["enabled"].where(bool)))
+    resources = {
+        name: {
+            "capacity": int(fleet.stock(name).capacity.sum()),
+            "used": int(fleet.used(name).sum()),
+        }
+        for name in fleet.resource_classes()
+    }
+    return {
+        "hosts": {"total": len(fleet), "up": up, "down": len(fleet) - up, "disabled": disabled},
+        "claims": {"confirmed": state.confirmed_claims, "pending": int(fleet.pending.sum())},
+        "resources": dict(by_class(resources)),
+    }
+
+
+def hosts(
+    records: Iterable[Host], fleet: Fleet, settings: Settings, now: float
+) -> list[dict[str, Any]]:
+    up = fleet.up(now, settings.service_down_time)
+    used = {name: fleet.used(name) for name in fleet.resource_classes()}
+    views = []
+    for host in sorted(records, key=lambda host: host.key):
+        row = fleet.row_of[host.key]
+        last_seen = fleet.last_seen[row]
+        views.append(
+            {
+                "host": host.host,
+                "node": host.node,
+                "enabled": host.enabled,
+                "up": bool(up[row]),
+                "last_heartbeat": None if last_seen == NEVER_SEEN else timestamp(last_seen),
+                "availability_zone": fleet["zone"][row],
+                "racks": list(fleet["racks"][row]),
+                "aggregates": [aggregate.name for aggregate in fleet["aggregates"][row]],
+                "traits": list(host.traits),
+                "instances": int(fleet.instances[row]),
+                "failed_builds": host.failures(now, settings.build_failure_ttl),
+                "resources": {
+                    name: {"capacity": inventory.capacity, "used": int(used[name][row])}
+                    for name, inventory in host.inventory
+                },
+            }
+        )
+    return views
+
+
+def claims(instances: Iterable[Instance], records: Mapping[str, Host]) -> list[dict[str, Any]]:
+    """The claims that are on these hosts."""
+    views = [
+        {
+            "instance_uuid": instance.uuid,
+            "host": records[claim.node].host,
+            "nodename": records[claim.node].node,
+            "state": "confirmed" if claim.expires_at is None else "pending",
+            "expires_at": None if claim.expires_at is None else timestamp(claim.expires_at),
+            "resources": dict(claim.resources),
+            "project_id": claim.project_id,
+            "group": msgspec.to_builtins(claim.group),
+            "unreported": claim.unreported,
+        }
+        for instance in instances
+        for claim in instance.claims
+        if claim.node in records
+    ]
+    return sorted(views, key=lambda view: (view["host"].lower(), view["instance_uuid"]))

@@ -1,0 +1,159 @@
+"""Keeps the state in step with the backend. Every read and write of the fleet goes through here."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from scheduler_service.backends.base import Backend, Interrupted, OutOfStep
+from scheduler_service.exceptions import Unavailable
+from scheduler_service.model import lifecycle
+from scheduler_service.model.state import Changes, State
+from scheduler_service.model.values import fold
+
+R = TypeVar("R")
+
+# Given the state and the time, a job returns its result and the changes to make. It must not
+# touch the state itself, and it may be run more than once.
+Job = Callable[[State, float], tuple[R, Changes]]
+_Entry = tuple[Job[Any], Future[Any]]
+
+_ATTEMPTS = 5
+_HEARTBEAT_POLL_SECONDS = 1.0
+_CLOCK_SKEW_SECONDS = 5.0
+
+
+class HostManager:
+    """Runs jobs one at a time, in transactions that hold the fleet's lock.
+
+    Whichever caller finds no transaction in hand runs one, for every job that is waiting. A
+    thread set aside for that would do the same, but cost a lone caller two handovers.
+    """
+
+    def __init__(self, backend: Backend, default_zone: str, clock: Callable[[], float]) -> None:
+        self._backend = backend
+        self._default_zone = default_zone
+        self._clock = clock
+        self._state: State | None = None
+        self._version = 0
+        self._polled_at = 0.0
+        self._heard: dict[str, float] = {}
+        self._waiting: list[_Entry] = []
+        self._busy = False
+        self._turn = threading.Condition()
+
+    def run(self, job: Job[R]) -> R:
+        """Run a job on the latest state, and return once its changes are stored."""
+        outcome: Future[R] = Future()
+        with self._turn:
+            self._waiting.append((job, outcome))
+            self._turn.wait_for(lambda: outcome.done() or not self._busy)
+            if outcome.done():
+                return outcome.result()
+            self._busy = True
+            group, self._waiting = self._waiting, []
+        try:
+            self._settle(group)
+        finally:
+            with self._turn:
+                self._busy = False
+                self._turn.notify_all()
+        return outcome.result()
+
+    def read(self, view: Callable[[State, float], R]) -> R:
+        return self.run(lambda state, now: (view(state, now), Changes()))
+
+    def write(self, edit: Callable[[State, float], Changes]) -> Changes:
+        def job(state: State, now: float) -> tuple[Changes, Changes]:
+            changes = edit(state, now)
+            return changes, changes
+
+        return self.run(job)
+
+    def knows(self, host: str) -> bool:
+        """Whether the last snapshot has this host. That needs no turn, and no lock."""
+        state = self._state
+        return state is not None and bool(state.fleet.rows_of_host(host))
+
+    def heartbeat(self, host: str) -> None:
+        now = self._clock()
+        self._backend.record_heartbeat(fold(host), now)
+        with self._turn:
+            self._heard[fold(host)] = now
+
+    def _settle(self, group: list[_Entry]) -> None:
+        try:
+            results = self._transact_with_retries([job for job, _ in group])
+        except Exception as error:
+            if len(group) > 1 and not isinstance(error, Unavailable):
+                for entry in group:  # Find out whose changes the backend would not take.
+                    self._settle([entry])
+                return
+            results = [error] * len(group)
+        for (_, outcome), result in zip(group, results, strict=True):
+            if isinstance(result, Exception):
+                outcome.set_exception(result)
+            else:
+                outcome.set_result(result)
+
+    def _transact_with_retries(self, jobs: list[Job[Any]]) -> list[Any]:
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._transact(jobs)
+            except Interrupted as error:
+                reason = str(error)
+                if isinstance(error, OutOfStep):
+                    self._state = None
+        raise Unavailable(reason)
+
+    def _transact(self, jobs: list[Job[Any]]) -> list[Any]:
+        state = self._state or self._load()
+        self._poll_heartbeats()
+        undo: list[Changes] = []
+        try:
+            with self._backend.locked(self._version) as transaction:
+                state.apply(transaction.news)
+                self._version = transaction.version
+                with self._turn:
+                    heard, self._heard = self._heard, {}
+                state.hear(heard)
+
+                now = self._clock()
+                written = lifecycle.lapse(state.take_overdue(now))
+                undo.append(state.apply(written))
+                results = []
+                for job in jobs:
+                    try:
+                        result, changes = job(state, now)
+                    except Exception as error:
+                        result, changes = error, Changes()
+                    results.append(result)
+                    undo.append(state.apply(changes))
+                    written.update(changes)
+                if written:
+                    transaction.commit(written, now)
+                    self._version += 1
+                    undo.clear()
+                return results
+        except BaseException:
+            # If the commit did go through, the next transaction reads it back as news.
+            for changes in reversed(undo):
+                state.apply(changes)
+            raise
+
+    def _load(self) -> State:
+        """Read everything before taking the lock, so that a start holds up no other process."""
+        state = State(self._default_zone)
+        self._version, records = self._backend.load()
+        state.apply(records)
+        self._state, self._polled_at = state, 0.0
+        return state
+
+    def _poll_heartbeats(self) -> None:
+        now = self._clock()
+        if abs(now - self._polled_at) >= _HEARTBEAT_POLL_SECONDS:
+            polled = self._backend.heartbeats(min(now, self._polled_at) - _CLOCK_SKEW_SECONDS)
+            self._polled_at = now
+            with self._turn:
+                for host, moment in polled.items():
+                    self._heard[host] = max(moment, self._heard.get(host, moment))

@@ -1,0 +1,147 @@
+"""The service's operations. RPC, the command line and tests all come through here."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_service.backends.base import Backend
+from scheduler_service.conf.settings import Settings
+from scheduler_service.drivers import selection
+from scheduler_service.drivers.base import Proposal, Search
+from scheduler_service.drivers.selection import Call
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import fleet_file, views
+from scheduler_service.host_manager import HostManager
+from scheduler_service.model import edits, lifecycle
+from scheduler_service.model.decision import Decision
+from scheduler_service.model.edits import FleetListing, HostEntry
+from scheduler_service.model.request import Request
+from scheduler_service.model.state import Changes, State
+from scheduler_service.rules.rulebook import Rulebook
+
+
+class Manager:
+    def __init__(
+        self,
+        settings: Settings,
+        backend: Backend,
+        clock: Callable[[], float] = time.time,
+        seed: int | None = None,
+    ) -> None:
+        self.settings = settings
+        self.backend = backend
+        self._rulebook = Rulebook(settings)
+        self._clock = clock
+        self._rng = np.random.default_rng(seed)
+        self._hosts = HostManager(backend, settings.default_availability_zone, clock)
+
+    def select(self, request_id: str, request: Request) -> Decision:
+        """Decide and claim. A refusal is a decision too."""
+        call = Call(request_id, request)
+        deadline = time.monotonic() + self.settings.pulp_solver_timeout_seconds
+        proposal = None
+        while True:
+            result, is_repeat = self._hosts.run(partial(self._decide, call, proposal))
+            if isinstance(result, Decision):
+                return self._first_answer(result) if is_repeat else result
+            proposal = result(lambda: deadline - time.monotonic())
+
+    def _decide(
+        self, call: Call, proposal: Proposal | None, state: State, now: float
+    ) -> tuple[tuple[Decision | Search, bool], Changes]:
+        if repeat := selection.repeated(state, call, self.settings.driver, now):
+            return (repeat, True), Changes()
+        result, changes = selection.select(state, call, self._rulebook, now, self._rng, proposal)
+        return (result, False), changes
+
+    def _first_answer(self, repeat: Decision) -> Decision:
+        """The stored decision has the alternates too, unless it has been purged."""
+        stored = self.backend.decisions(repeat.request_id)
+        return next((d for d in stored if d.call == repeat.call and d.choices), repeat)
+
+    def explain(self, request_id: str) -> Decision:
+        for decision in self.backend.decisions(request_id):
+            return decision
+        raise InvalidRequest(f"no decision is stored for request {request_id}")
+
+    def confirm(self, uuids: Sequence[str]) -> None:
+        self._hosts.write(lambda state, _: lifecycle.confirm(state, uuids))
+
+    def revert(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
+        self._hosts.write(lambda state, _: lifecycle.revert(state, uuids, missing_ok))
+
+    def release(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
+        self._hosts.write(lambda state, _: lifecycle.release(state, uuids, missing_ok))
+
+    def report_build(self, uuid: str, succeeded: bool) -> None:
+        ttl = self.settings.build_failure_ttl
+        self._hosts.write(
+            lambda state, now: lifecycle.report_build(state, uuid, succeeded, now, ttl)
+        )
+
+    def report_host(self, entry: HostEntry, complete: bool = False) -> None:
+        self._hosts.write(lambda state, now: edits.report_host(state, entry, complete, now))
+
+    def heartbeat(self, host: str) -> None:
+        if not self._hosts.knows(host):
+            self._hosts.read(lambda state, _: edits.require_host(state, host))
+        self._hosts.heartbeat(host)
+
+    def set_enabled(self, hosts: Sequence[str], enabled: bool) -> None:
+        self._hosts.write(lambda state, _: edits.set_enabled(state, hosts, enabled))
+
+    def remove_hosts(self, hosts: Sequence[str], force: bool = False) -> None:
+        self._hosts.write(lambda state, _: edits.remove_hosts(state, hosts, force))
+
+    def import_fleet(self, listing: FleetListing, prune: bool = False) -> Changes:
+        ttl = self.settings.claim_ttl
+        return self._hosts.write(
+            lambda state, now: edits.import_fleet(state, listing, now, ttl, prune)
+        )
+
+    # The views below copy what they need under the lock, and do the slow part outside it.
+
+    def export_fleet(self) -> dict[str, Any]:
+        hosts, aggregates, instances = self._hosts.read(
+            lambda s, _: (
+                list(s.hosts.values()),
+                list(s.aggregates.values()),
+                list(s.instances.values()),
+            )
+        )
+        now, ttl = self._clock(), self.settings.build_failure_ttl
+        hosts = [structs.replace(host, failed_builds=host.failures(now, ttl)) for host in hosts]
+        return fleet_file.encode(hosts, aggregates, instances)
+
+    def hosts(self, name: str | None = None) -> list[dict[str, Any]]:
+        records, fleet = self._hosts.read(
+            lambda s, _: (edits.require_host(s, name) if name else list(s.hosts.values()), s.fleet)
+        )
+        return views.hosts(records, fleet, self.settings, self._clock())
+
+    def claims(self, host: str | None = None) -> list[dict[str, Any]]:
+        def copy(state: State, _: float) -> tuple[Any, Any]:
+            nodes = edits.require_host(state, host) if host else state.hosts.values()
+            return list(state.instances.values()), {node.key: node for node in nodes}
+
+        return views.claims(*self._hosts.read(copy))
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "version": metadata.version("scheduler_service"),
+            "driver": self.settings.driver,
+            "database": self.backend.location,
+            **self._hosts.read(lambda state, now: views.totals(state, self.settings, now)),
+        }
+
+    def refresh(self) -> None:
+        """Catch up with other processes and with heartbeats, and let overdue claims lapse."""
+        self._hosts.read(lambda state, now: None)
+
+    def purge(self) -> dict[str, int]:
+        return self.backend.purge(self._clock() - self.settings.decision_ttl)

@@ -1,0 +1,1 @@
+"""What the scheduler reasons about: hosts, requests, claims and decisions."""

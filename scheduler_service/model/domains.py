@@ -1,0 +1,95 @@
+"""Ways of grouping the fleet's rows: by node, host, rack or zone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_service.model.column import Column
+from scheduler_service.model.values import Bools, Ints
+
+Rows = Sequence[int] | Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Domains:
+    """Says which domains each row is in. A row is in one at least; only racks can overlap."""
+
+    size: int
+    # Column ``row`` lists that row's domains, padded by repeating the first.
+    # ``None`` stands for the commonest case, in which each row is a domain of its own.
+    ids: Ints | None = None
+
+    @property
+    def per_row(self) -> bool:
+        return self.ids is None
+
+    def of(self, row: int) -> list[int]:
+        return [row] if self.ids is None else sorted(set(self.ids[:, row].tolist()))
+
+    def table(self, rows: Ints) -> Ints:
+        """The padded lists of domains of these rows, one column for each."""
+        return rows[None] if self.ids is None else self.ids[:, rows]
+
+    def count(self, rows: Rows, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+        """How many of ``rows``, repeats included, lie in each domain; or their weights' sum."""
+        table = self.table(np.asarray(rows, np.int64))
+        if len(table) == 1:
+            return np.bincount(table[0], weights, self.size)
+        real = _unpadded(table)
+        if weights is not None:
+            weights = np.broadcast_to(weights, table.shape)[real]
+        return np.bincount(table[real], weights, self.size)
+
+    def any(self, flags: Bools) -> Bools:
+        """For each row, whether one of its domains is flagged."""
+        return self._reduce(np.logical_or, flags)
+
+    def all(self, flags: Bools) -> Bools:
+        return self._reduce(np.logical_and, flags)
+
+    def least(self, values: Ints) -> Ints:
+        return self._reduce(np.minimum, values)
+
+    def total(self, values: NDArray[Any]) -> NDArray[Any]:
+        if self.ids is None:
+            return values
+        if len(self.ids) == 1:
+            return values[self.ids[0]]
+        return (values[self.ids] * _unpadded(self.ids)).sum(axis=0)
+
+    def _reduce(self, operation: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        if self.ids is None:
+            return values
+        return values[self.ids[0]] if len(self.ids) == 1 else operation.reduce(values[self.ids])
+
+
+def _unpadded(table: Ints) -> Bools:
+    real = table != table[0]
+    real[0] = True
+    return real
+
+
+def by_value(column: Column[Any]) -> Domains:
+    """Rows with equal values share a domain."""
+    in_use, ids = np.unique(column.codes, return_inverse=True)
+    return Domains(len(in_use), None if len(in_use) == len(ids) else ids[None])
+
+
+def by_rack(racks: Column[tuple[str, ...]], hosts: Domains) -> Domains:
+    """A host is in each of its racks. A host with none is its own rack."""
+    in_use, codes = np.unique(racks.codes, return_inverse=True)
+    numbers: dict[str, int] = {}
+    lists = [
+        [numbers.setdefault(rack, len(numbers)) for rack in racks.values[code]] or [-1]
+        for code in in_use
+    ]
+    width = max(map(len, lists), default=1)
+    padded = [ids + ids[:1] * (width - len(ids)) for ids in lists]
+    ids = np.array(padded, np.int64).reshape(-1, width)[codes].T.copy()
+    rackless = np.flatnonzero(ids[0] < 0)
+    own_racks, own_ids = np.unique(hosts.table(rackless)[0], return_inverse=True)
+    ids[:, rackless] = len(numbers) + own_ids
+    return Domains(len(numbers) + len(own_racks), ids)

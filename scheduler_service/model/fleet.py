@@ -1,0 +1,205 @@
+"""The fleet as columns: an immutable snapshot with one row for each node, in name order."""
+
+import bisect
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scheduler_service.model import domains
+from scheduler_service.model.column import Column, relaid
+from scheduler_service.model.domains import Domains
+from scheduler_service.model.host import Aggregate, Host, Inventory
+from scheduler_service.model.request import Scope
+from scheduler_service.model.values import Bools, Floats, Ints, Resources, fold, read_only
+
+NEVER_SEEN = float("inf")  # So that a host that sends no heartbeats is never overdue.
+
+# How many instances came (or, if negative, went), by node, size and whether they are pending.
+Usage = Mapping[tuple[str, Resources, bool], int]
+
+
+class Node(NamedTuple):
+    """A host's record, with what its aggregates add to it."""
+
+    host: Host
+    aggregates: tuple[Aggregate, ...]  # Without their lists of hosts.
+    zone: str
+    racks: tuple[str, ...]
+
+
+_COLUMNS: dict[str, Callable[[Node], Hashable]] = {
+    "folded_name": lambda node: fold(node.host.host),
+    "folded_nodename": lambda node: fold(node.host.node),
+    "cell": lambda node: node.host.cell_uuid,
+    "zone": lambda node: node.zone,
+    "racks": lambda node: node.racks,
+    "aggregates": lambda node: node.aggregates,
+    "traits": lambda node: node.host.traits,
+    "inventory": lambda node: node.host.inventory,
+    "enabled": lambda node: node.host.enabled,
+    "forced_down": lambda node: node.host.forced_down,
+    "io_workload": lambda node: node.host.io_workload,
+    "failed_builds": lambda node: node.host.failed_builds,
+    "failed_at": lambda node: node.host.failed_at,
+}
+
+
+class Stock(NamedTuple):
+    """The inventories of one resource class, as arrays. A host that has none has zeros."""
+
+    capacity: Ints
+    total: Ints
+    unreserved: Ints
+    allocation_ratio: Floats
+    min_unit: Ints
+    max_unit: Ints
+    step_size: Ints
+
+
+_NO_INVENTORY = Inventory(total=0, max_unit=0)
+
+
+def _inventory_field(inventory: tuple[tuple[str, Inventory], ...], name: str, part: str) -> float:
+    return getattr(dict(inventory).get(name, _NO_INVENTORY), part)
+
+
+def stock_of(inventory: Column[Any], name: str) -> Stock:
+    def integers(part: str) -> Ints:
+        return inventory.integers(_inventory_field, name, part)
+
+    return Stock(
+        capacity=integers("capacity"),
+        total=integers("total"),
+        unreserved=read_only(integers("total") - integers("reserved")),
+        allocation_ratio=inventory.numbers(_inventory_field, name, "allocation_ratio"),
+        min_unit=integers("min_unit"),
+        max_unit=integers("max_unit"),
+        step_size=integers("step_size"),
+    )
+
+
+def _classes(inventory: Column[Any]) -> frozenset[str]:
+    in_use = np.unique(inventory.codes).tolist()
+    return frozenset(name for code in in_use for name, _ in inventory.values[code])
+
+
+def _no_rows() -> Ints:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    """Each ``with_…`` method returns a new snapshot that shares the columns that did not change."""
+
+    keys: list[str] = field(default_factory=list)
+    row_of: Mapping[str, int] = field(default_factory=dict)
+    columns: Mapping[str, Column[Any]] = field(
+        default_factory=lambda: {name: Column() for name in _COLUMNS}
+    )
+    usage: Mapping[str, Ints] = field(default_factory=dict)  # By resource class.
+    instances: Ints = field(default_factory=_no_rows)
+    pending: Ints = field(default_factory=_no_rows)
+    last_seen: Floats = field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, column: str) -> Column[Any]:
+        return self.columns[column]
+
+    def rows_of_host(self, name: str) -> range:
+        first = bisect.bisect_left(self.keys, f"{fold(name)}\t")
+        return range(first, bisect.bisect_left(self.keys, f"{fold(name)}\n", first))
+
+    def mask(self, rows: Iterable[int]) -> Bools:
+        flags = np.zeros(len(self), np.bool_)
+        flags[list(rows)] = True
+        return flags
+
+    def stock(self, resource_class: str) -> Stock:
+        return self["inventory"].derive(stock_of, resource_class)
+
+    def resource_classes(self) -> frozenset[str]:
+        return self["inventory"].derive(_classes)
+
+    def used(self, resource_class: str) -> Ints:
+        used = self.usage.get(resource_class)
+        return np.zeros(len(self), np.int64) if used is None else used
+
+    def up(self, now: float, service_down_time: float) -> Bools:
+        return (self.last_seen >= now - service_down_time) & ~self["forced_down"].where(bool)
+
+    @property
+    def nodes(self) -> Domains:
+        return Domains(len(self))
+
+    def domains(self, scope: Scope) -> Domains:
+        if scope == "zone":
+            return self["zone"].derive(domains.by_value)
+        hosts = self["folded_name"].derive(domains.by_value)
+        return hosts if scope == "host" else self["racks"].derive(domains.by_rack, hosts)
+
+    def with_nodes(self, nodes: Mapping[str, Node | None]) -> "Fleet":
+        """Add, replace or (with ``None``) remove nodes."""
+        present = {key: node for key, node in nodes.items() if node}
+        added = [key for key in present if key not in self.row_of]
+        removed = {key for key in nodes if key not in present and key in self.row_of}
+        fleet, source = self._relaid(added, removed) if added or removed else (self, None)
+        rows = np.array([fleet.row_of[key] for key in present], np.int64)
+        columns = {
+            name: self[name].updated(source, rows, [read(node) for node in present.values()])
+            for name, read in _COLUMNS.items()
+        }
+        return dataclasses.replace(fleet, columns=columns)
+
+    def _relaid(self, added: list[str], removed: set[str]) -> tuple["Fleet", Ints]:
+        keys = sorted([key for key in self.keys if key not in removed] + added)
+        source = np.array([self.row_of.get(key, -1) for key in keys], np.int64)
+        fleet = Fleet(
+            keys=keys,
+            row_of=dict(zip(keys, range(len(keys)), strict=True)),
+            usage={name: read_only(relaid(used, source, 0)) for name, used in self.usage.items()},
+            instances=read_only(relaid(self.instances, source, 0)),
+            pending=read_only(relaid(self.pending, source, 0)),
+            last_seen=read_only(relaid(self.last_seen, source, NEVER_SEEN)),
+        )
+        return fleet, source
+
+    def with_usage(self, changes: Usage) -> "Fleet":
+        usage: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        instances: dict[int, int] = defaultdict(int)
+        pending: dict[int, int] = defaultdict(int)
+        for (key, resources, is_pending), number in changes.items():
+            row = self.row_of.get(key)
+            if row is None or not number:
+                continue  # A node that has been removed took its usage with it.
+            instances[row] += number
+            pending[row] += number * is_pending
+            for name, amount in resources:
+                usage[name][row] += number * amount
+        if not instances:
+            return self
+        return dataclasses.replace(
+            self,
+            usage={**self.usage, **{name: _plus(self.used(name), usage[name]) for name in usage}},
+            instances=_plus(self.instances, instances),
+            pending=_plus(self.pending, pending),
+        )
+
+    def with_heartbeats(self, seen: Mapping[str, float]) -> "Fleet":
+        last_seen = self.last_seen.copy()
+        for name, moment in seen.items():
+            rows = self.rows_of_host(name)
+            last_seen[rows.start : rows.stop] = moment
+        return dataclasses.replace(self, last_seen=read_only(last_seen))
+
+
+def _plus(array: Ints, additions: Mapping[int, int]) -> Ints:
+    result = array.copy()
+    for row, addition in additions.items():
+        result[row] += addition
+    return read_only(result)

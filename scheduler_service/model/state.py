@@ -1,0 +1,195 @@
+"""Everything that is known about the fleet: its records, their indexes, and its columns."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec import structs
+
+from scheduler_service.model.claim import GroupKey, Instance
+from scheduler_service.model.decision import Decision
+from scheduler_service.model.fleet import Fleet, Node
+from scheduler_service.model.host import (
+    RACK_KEY,
+    ZONE_KEY,
+    Aggregate,
+    Host,
+    host_of,
+    metadata_values,
+)
+from scheduler_service.model.values import fold, shared
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+
+@dataclass
+class Changes:
+    """Records to store, by key. ``None`` removes one."""
+
+    hosts: dict[str, Host | None] = field(default_factory=dict)
+    aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
+    instances: dict[str, Instance | None] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)  # Stored, but not kept in memory.
+
+    def __bool__(self) -> bool:
+        return bool(self.hosts or self.aggregates or self.instances or self.decisions)
+
+    def update(self, later: "Changes") -> None:
+        self.hosts.update(later.hosts)
+        self.aggregates.update(later.aggregates)
+        self.instances.update(later.instances)
+        self.decisions += later.decisions
+
+
+class State:
+    """Changes in place, so only the thread whose turn it is may touch it.
+
+    ``fleet`` is the exception: it is replaced rather than changed, and may be kept.
+    """
+
+    def __init__(self, default_zone: str) -> None:
+        self.default_zone = default_zone
+        self.fleet = Fleet()
+        self.hosts: dict[str, Host] = {}
+        self.aggregates: dict[str, Aggregate] = {}
+        self.instances: dict[str, Instance] = {}
+        self.confirmed_claims = 0
+        # Dicts serve as sets here: they are smaller, and they keep their order.
+        self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
+        self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
+        self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
+        self._heartbeats: dict[str, float] = {}
+        self._expiries: list[tuple[float, str]] = []
+
+    def nodes_of(self, host: str) -> list[Host]:
+        return [self.hosts[self.fleet.keys[row]] for row in self.fleet.rows_of_host(host)]
+
+    def aggregates_of(self, host: str) -> tuple[Aggregate, ...]:
+        """The aggregates that a host is in, without their lists of hosts."""
+        found = self._aggregates_of.get(fold(host), {})
+        return tuple(found[name] for name in sorted(found))
+
+    def instances_on(self, node: str) -> list[Instance]:
+        return [self.instances[key] for key in self._on_node.get(node, ())]
+
+    def members_of(self, group: GroupKey) -> list[Instance]:
+        return [self.instances[key] for key in self._in_group.get(group, ())]
+
+    def take_overdue(self, now: float) -> list[Instance]:
+        """The instances whose pending claims have run out. Each is given once."""
+        overdue = {}
+        while self._expiries and self._expiries[0][0] <= now:
+            expiry, key = heapq.heappop(self._expiries)
+            instance = self.instances.get(key)
+            if instance and instance.pending and instance.pending.expires_at == expiry:
+                overdue[key] = instance
+        return list(overdue.values())
+
+    def hear(self, heartbeats: Mapping[str, float]) -> None:
+        news = {
+            name: moment
+            for name, moment in heartbeats.items()
+            if moment > self._heartbeats.get(name, 0) and self.fleet.rows_of_host(name)
+        }
+        if news:
+            self._heartbeats.update(news)
+            self.fleet = self.fleet.with_heartbeats(news)
+
+    def apply(self, changes: Changes) -> Changes:
+        """Make the changes, and return the ones that undo them."""
+        undo = Changes(
+            _swap(self.hosts, changes.hosts),
+            _swap(self.aggregates, changes.aggregates),
+            _swap(self.instances, changes.instances),
+        )
+        if changes.hosts or changes.aggregates:
+            self._follow_hosts(changes, undo)
+        if changes.instances:
+            self._follow_instances(changes, undo)
+        return undo
+
+    def _follow_hosts(self, changes: Changes, undo: Changes) -> None:
+        stale = set(changes.hosts)
+        for name, aggregate in changes.aggregates.items():
+            for host in self._follow_aggregate(name, undo.aggregates[name], aggregate):
+                stale.update(self.fleet.keys[row] for row in self.fleet.rows_of_host(host))
+        self.fleet = self.fleet.with_nodes({key: self._node(key) for key in stale})
+
+        came_or_went = {
+            host_of(key) for key, host in changes.hosts.items() if not (host and undo.hosts[key])
+        }
+        heard = {
+            name: self._heartbeats.pop(name) for name in came_or_went & self._heartbeats.keys()
+        }
+        self.hear(heard)
+
+    def _follow_aggregate(
+        self, name: str, old: Aggregate | None, new: Aggregate | None
+    ) -> set[str]:
+        """Re-index an aggregate, and return the hosts for which that changed something."""
+        before = set(map(fold, old.hosts)) if old else set()
+        after = set(map(fold, new.hosts)) if new else set()
+        for host in before - after:
+            _discard(self._aggregates_of, host, name)
+        affected = before - after
+        if new:
+            summary = structs.replace(new, hosts=())
+            for host in after:
+                if self._aggregates_of[host].get(name) != summary:
+                    self._aggregates_of[host][name] = summary
+                    affected.add(host)
+        return affected
+
+    def _node(self, key: str) -> Node | None:
+        host = self.hosts.get(key)
+        if host is None:
+            return None
+        aggregates = shared(self.aggregates_of(host.host))
+        zone = host.availability_zone or min(
+            metadata_values(aggregates, ZONE_KEY), default=self.default_zone
+        )
+        racks = tuple(sorted({*host.racks, *metadata_values(aggregates, RACK_KEY)}))
+        return Node(host, aggregates, zone, racks)
+
+    def _follow_instances(self, changes: Changes, undo: Changes) -> None:
+        usage: dict[tuple[str, tuple[tuple[str, int], ...], bool], int] = defaultdict(int)
+        for key, new in changes.instances.items():
+            if old := undo.instances[key]:
+                self.confirmed_claims -= old.confirmed is not None
+                for held in old.footprint():
+                    usage[held] -= 1
+                    _discard(self._on_node, held[0], key)
+                for claim in old.claims:
+                    if group := claim.group_key:
+                        _discard(self._in_group, group, key)
+            if new:
+                self.confirmed_claims += new.confirmed is not None
+                for held in new.footprint():
+                    usage[held] += 1
+                    self._on_node[held[0]][key] = None
+                for claim in new.claims:
+                    if group := claim.group_key:
+                        self._in_group[group][key] = None
+                if new.pending and new.pending.expires_at is not None:
+                    heapq.heappush(self._expiries, (new.pending.expires_at, key))
+        self.fleet = self.fleet.with_usage(usage)
+
+
+def _swap(records: dict[str, V], changes: Mapping[str, V | None]) -> dict[str, V | None]:
+    previous = {key: records.get(key) for key in changes}
+    for key, record in changes.items():
+        if record is None:
+            records.pop(key, None)
+        else:
+            records[key] = record
+    return previous
+
+
+def _discard(index: dict[K, dict[str, V]], bucket: K, key: str) -> None:
+    members = index[bucket]
+    members.pop(key, None)
+    if not members:
+        del index[bucket]

@@ -1,0 +1,53 @@
+"""Small immutable values that the rest of the model is made of."""
+
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+# Mappings are kept as pairs, so that they can be hashed and shared.
+Resources = tuple[tuple[str, int], ...]
+Metadata = tuple[tuple[str, str], ...]
+
+VCPU = "VCPU"
+PCPU = "PCPU"
+MEMORY_MB = "MEMORY_MB"
+DISK_GB = "DISK_GB"
+_LEADING_CLASSES = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+A = TypeVar("A", bound=NDArray[Any])
+
+
+def by_class(values: Mapping[str, T]) -> tuple[tuple[str, T], ...]:
+    """Pairs keyed by resource class, in the order in which shortages are named."""
+    names = sorted(values, key=lambda name: (_LEADING_CLASSES.get(name, 3), name))
+    return tuple((name, values[name]) for name in names)
+
+
+def fold(name: str) -> str:
+    """The form in which host names and instance uuids are compared."""
+    folded = name.lower()
+    return name if folded == name else folded  # Most names need no second copy.
+
+
+@functools.lru_cache(maxsize=16384)
+def _first_seen(value: Any) -> Any:
+    return value
+
+
+def shared(value: H) -> H:
+    """An equal value already in memory, if there is one: a fleet repeats a few sizes endlessly."""
+    return _first_seen(value)
+
+
+def read_only(array: A) -> A:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,1 @@
+"""Filters and weighers, each written once for every driver."""

@@ -1,0 +1,54 @@
+"""The hard policies of server groups. They always apply."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from scheduler_service.model.domains import Domains
+from scheduler_service.model.request import Group
+from scheduler_service.model.values import Ints
+from scheduler_service.rules.constraints import Constraint, Limit, Mask, Together
+from scheduler_service.rules.scene import Member, Scene
+
+
+def policy(scene: Scene) -> Iterator[Constraint]:
+    group = scene.part.group
+    if group and group.policy in _POLICIES:
+        yield from _POLICIES[group.policy](scene, group, scene.fleet.domains(group.scope))
+
+
+def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
+    """How many members each domain has. One that is moving counts at both ends, once in each."""
+    counts = domains.count([member.rows[0] for member in members])
+    for member in members:
+        if len(member.rows) > 1:
+            source, target = (set(domains.of(row)) for row in member.rows)
+            counts[list(target - source)] += 1
+    return counts
+
+
+def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+    room = group.max_per_domain - headcount(domains, scene.members())
+    complaint = f"is in a {group.scope} with no room for another member of group {group.id}"
+    home_rows = scene.home_rows if scene.home and scene.home.group_key == scene.group_key else ()
+    home = tuple(domain for row in home_rows for domain in domains.of(row))
+    yield Limit(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
+    if (room[list(home)] < 0).any():
+        # Where the policy is broken already, a member may stay put but not shift about.
+        yield Mask(group.policy, domains.all(room >= 0) | scene.fleet.mask(home_rows), complaint)
+
+
+def _affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+    members = scene.settled_members()
+    complaint = f"is outside the {group.scope} of group {group.id}"
+    if members and domains.count([member.rows[0] for member in members]).max() < len(members):
+        # The group is split already. As in Nova, a newcomer may join any piece of it.
+        yield Mask(group.policy, domains.any(headcount(domains, members) > 0), complaint)
+        return
+    # A move can still go either way, so the domain must hold both of its ends.
+    ends = [row for member in members for row in member.rows]
+    choices = np.equal(domains.count(ends), len(ends))
+    yield Together(group.policy, scene.group_key, domains, complaint, choices)
+
+
+_POLICIES = {"anti-affinity": _anti_affinity, "affinity": _affinity}

@@ -1,0 +1,104 @@
+"""What a rule looks at: the fleet, one part of a request, and where related instances are."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.model.claim import Claim, GroupKey
+from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.request import Part
+from scheduler_service.model.state import State
+from scheduler_service.model.values import fold
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A group's member, with the rows that it is on: two while it moves, the old one first."""
+
+    key: str
+    rows: tuple[int, ...]
+
+
+class Situation:
+    """The state as one batch sees it: without the pending claims that the batch would replace."""
+
+    def __init__(self, state: State, settings: Settings, now: float, uuids: Sequence[str]) -> None:
+        self.state = state
+        self.settings = settings
+        self.now = now
+        self.batch = dict.fromkeys(map(fold, uuids))
+        self.fleet = self._without_replaced_claims()
+        self._answers: dict[Hashable, Any] = {}
+
+    def _without_replaced_claims(self) -> Fleet:
+        usage: Counter[Any] = Counter()
+        for key in self.batch:
+            instance = self.state.instances.get(key)
+            if instance and instance.pending:
+                usage.subtract(instance.footprint())
+                if old := instance.confirmed:
+                    usage[old.node, old.resources, False] += 1
+        return self.state.fleet.with_usage(usage) if usage else self.state.fleet
+
+    def once(self, question: Callable[..., R], *args: Hashable) -> R:
+        """``question(self, *args)``, worked out once for all the parts of the batch."""
+        key = (question, args)
+        if key not in self._answers:
+            self._answers[key] = question(self, *args)
+        return self._answers[key]
+
+    def claims_of(self, key: str) -> list[Claim]:
+        instance = self.state.instances.get(key)
+        if instance and key in self.batch:
+            return [instance.confirmed] if instance.confirmed else []
+        return instance.claims if instance else []
+
+    def locate(self, uuids: Iterable[str]) -> list[int]:
+        """The rows that these instances are on. Unknown instances are on none."""
+        row_of = self.fleet.row_of
+        return [row_of[claim.node] for uuid in uuids for claim in self.claims_of(fold(uuid))]
+
+    def members(self, group: GroupKey) -> list[Member]:
+        row_of = self.fleet.row_of
+        members = []
+        for instance in self.state.members_of(group):
+            claims = self.claims_of(instance.key)
+            if rows := tuple(row_of[claim.node] for claim in claims if claim.group_key == group):
+                members.append(Member(instance.key, rows))
+        return members
+
+
+@dataclass(frozen=True)
+class Scene:
+    situation: Situation
+    part: Part
+    # The confirmed claim of a moving instance, which is always alone in its part.
+    home: Claim | None = None
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.situation.fleet
+
+    @property
+    def settings(self) -> Settings:
+        return self.situation.settings
+
+    @property
+    def home_rows(self) -> tuple[int, ...]:
+        return (self.fleet.row_of[self.home.node],) if self.home else ()
+
+    @property
+    def group_key(self) -> GroupKey | None:
+        return (self.part.project_id, self.part.group.id) if self.part.group else None
+
+    def members(self) -> list[Member]:
+        """The members of this part's group, including any that the batch would move."""
+        return self.situation.once(Situation.members, self.group_key) if self.group_key else []
+
+    def settled_members(self) -> list[Member]:
+        """The members that stay where they are, whatever becomes of the batch."""
+        return [member for member in self.members() if member.key not in self.situation.batch]

@@ -1,0 +1,49 @@
+"""The form in which a weigher answers."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_service.model.domains import Domains, Rows
+from scheduler_service.model.values import Floats
+from scheduler_service.rules.constraints import Load
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """Each host's raw value, which moves by ``step`` for each instance put in its domain."""
+
+    base: NDArray[Any]
+    domains: Domains
+    step: float | Floats = 0.0  # Or one for each domain.
+    floor: float | None = None  # Nova's ``minval``: lower values count as this, which scores 0.
+    subject: Hashable = None  # Tells apart one weigher's measures of, say, two groups.
+
+    def raw(self, load: Load) -> Floats:
+        raw = self.base.astype(np.float64)
+        return raw if load is None else raw + self.domains.total(load)
+
+    def charged(self, load: Load, rows: Rows) -> Floats:
+        added = self.domains.count(rows) * np.float64(self.step)
+        return added if load is None else load + added
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """A measure, with the weight that the configuration gives it."""
+
+    name: str
+    measure: Measure
+    multiplier: float | Floats  # Or one for each host.
+
+    @property
+    def key(self) -> Hashable:
+        return (self.name, self.measure.subject)
+
+
+def at(values: float | Floats, rows: Any) -> Any:
+    """Pick from something that is either one number for all, or one for each."""
+    return values[rows] if isinstance(values, np.ndarray) else values

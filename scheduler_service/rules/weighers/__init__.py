@@ -1,0 +1,1 @@
+"""Rules that say where instances had better go."""
