@@ -1,12 +1,14 @@
 """The types that all plain input is built from, and errors that name the place."""
 
 import re
+import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 import os_resource_classes
 import os_traits
+from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
 
 from scheduler_service.exceptions import InvalidRequest
@@ -66,6 +68,8 @@ def classes(table: Mapping[str, T], place: str) -> dict[str, T]:
     return dict(zip(names, table.values(), strict=True))
 
 
+# A fleet file repeats a few sizes endlessly. Equal tables may differ in type, but not in repr.
+@cached(LRUCache(4096), key=lambda table, place: repr(table), lock=threading.Lock())
 def resources(table: Mapping[str, Any], place: str) -> Resources:
     amounts = {
         name: convert(amount, Amount, f"{place}.{name}")

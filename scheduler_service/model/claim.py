@@ -25,7 +25,8 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def __post_init__(self) -> None:
         for name in ("node", "resources", "project_id", "group", "requirements"):
-            structs.force_setattr(self, name, shared(getattr(self, name)))
+            if value := getattr(self, name):
+                structs.force_setattr(self, name, shared(value))
 
     @property
     def group_key(self) -> GroupKey | None:

@@ -1,7 +1,7 @@
 """Small immutable values that the rest of the model is made of."""
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +22,6 @@ DISK_GB = "DISK_GB"
 _LEADING_CLASSES = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 
 T = TypeVar("T")
-H = TypeVar("H", bound=Hashable)
 A = TypeVar("A", bound=NDArray[Any])
 
 
@@ -39,13 +38,9 @@ def fold(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=16384)
-def _first_seen(value: Any) -> Any:
+def shared(value: Any) -> Any:
+    """An equal value already in memory, if there is one: a fleet repeats itself a great deal."""
     return value
-
-
-def shared(value: H) -> H:
-    """An equal value already in memory, if there is one: a fleet repeats a few sizes endlessly."""
-    return _first_seen(value)
 
 
 def read_only(array: A) -> A:

@@ -1,0 +1,95 @@
+"""Small random fleets and requests, from a seed."""
+
+import random
+
+POLICIES = ["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+HINTS = ["same_host", "different_host", "same_rack", "different_rack"]
+MULTIPLIERS = ["ram", "cpu", "disk", "io_ops"]
+
+
+def scenario(seed, moves=True):
+    """A fleet, a request and some options."""
+    rng = random.Random(seed)
+    group = {
+        "id": "g",
+        "policy": rng.choice(POLICIES),
+        "scope": rng.choice(["host", "rack", "zone"]),
+    }
+    if group["policy"] == "anti-affinity":
+        group["max_per_domain"] = rng.choice([1, 1, 2, 3])
+    hosts = [_host(rng, f"h{number}", group) for number in range(rng.randint(2, 5))]
+    guests = [guest for host in hosts for guest in host["instances"]]
+    for guest in guests:
+        if rng.random() < 0.15:
+            guest["state"] = "pending"
+        elif rng.random() < 0.1:
+            rng.choice(hosts)["instances"].append({**guest, "state": "pending"})
+
+    request = _request(rng, hosts, guests, group)
+    request["instance_uuids"] = [f"new{number}" for number in range(rng.randint(1, 4))]
+    # Instances that would bring a project or a group of their own are left alone.
+    movers = [
+        guest["uuid"]
+        for guest in guests
+        if guest["project_id"] == "p" and ("group" in request or "group" not in guest)
+    ]
+    if moves and movers and rng.random() < 0.3:
+        moved = rng.sample(movers, min(len(movers), rng.randint(1, 2)))
+        request["instance_uuids"] = moved + request["instance_uuids"][2:]
+    options = {
+        f"{stem}_weight_multiplier": rng.choice([-2.0, -1.0, 0.0, 1.0, 1.5])
+        for stem in rng.sample(MULTIPLIERS, rng.randint(0, 3))
+    }
+    return {"hosts": hosts}, request, options
+
+
+def _size(rng):
+    return {"VCPU": rng.choice([1, 2, 4]), "MEMORY_MB": rng.choice([1, 2, 3, 4]) * 1024}
+
+
+def _host(rng, name, group):
+    guests = [
+        {"uuid": f"{name}-{n}", "resources": _size(rng), "project_id": rng.choice("pppq")}
+        for n in range(rng.randint(0, 2))
+    ]
+    for guest in guests:
+        if rng.random() < 0.3:
+            guest["group"] = group
+    return {
+        "host": name,
+        "inventory": {
+            "VCPU": {
+                "total": rng.choice([4, 8, 12]),
+                "allocation_ratio": rng.choice([1.0, 1.5, 4.0]),
+                "step_size": rng.choice([1, 1, 1, 1, 2]),
+            },
+            "MEMORY_MB": {
+                "total": rng.randint(4, 16) * 1024,
+                "reserved": rng.choice([0, 512]),
+                "allocation_ratio": rng.choice([1.0, 1.0, 1.5]),
+            },
+            "DISK_GB": rng.choice([50, 100]),
+        },
+        "racks": rng.sample(["r1", "r2", "r3"], rng.choice([0, 1, 1, 1, 2])),
+        "availability_zone": rng.choice(["east", "east", "west", None]),
+        "traits": rng.sample(["CUSTOM_A", "CUSTOM_B"], rng.randint(0, 2)),
+        "enabled": rng.random() > 0.08,
+        "forced_down": rng.random() < 0.05,
+        "stats": {"io_workload": rng.randint(0, 3), "failed_builds": int(rng.random() < 0.1)},
+        "instances": guests,
+    }
+
+
+def _request(rng, hosts, guests, group):
+    names = [host["host"] for host in hosts]
+    uuids = [guest["uuid"] for guest in guests] + ["unknown"]
+    options = {
+        "group": (0.7, group),
+        "availability_zone": (0.1, rng.choice(["east", "nova"])),
+        rng.choice(["required_traits", "forbidden_traits"]): (0.15, ["CUSTOM_A"]),
+        "ignore_hosts": (0.15, rng.sample(names, 1)),
+        "force_hosts": (0.08, rng.sample(names, 2)),
+        "scheduler_hints": (0.3, {rng.choice(HINTS): rng.sample(uuids, min(2, len(uuids)))}),
+    }
+    chosen = {key: value for key, (chance, value) in options.items() if rng.random() < chance}
+    return {"resources": _size(rng), "project_id": "p", **chosen}

@@ -1,0 +1,69 @@
+"""What is in etc/ and docs/ is current, and works."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from docutils.core import publish_doctree
+
+from scheduler_service.conf import loading, options
+from scheduler_service.rules import catalogue
+from scheduler_service.rules.rulebook import Rulebook
+from tests.support.servers import BIN
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))]
+
+
+def test_the_sample_configuration_is_not_stale(tmp_path):
+    generator = [BIN / "oslo-config-generator", "--config-file", ROOT / "etc/sample-generator.conf"]
+    subprocess.run([*generator, "--output-file", tmp_path / "sample"], check=True)
+
+    def ours(path):  # The libraries' sections vary with the versions installed.
+        return re.findall(r"(?s)# From scheduler_service\n.*?(?=# From |\n\[|\Z)", path.read_text())
+
+    assert len(ours(tmp_path / "sample")) == len(options.GROUPS)
+    shipped = ROOT / "etc/scheduler-service.conf.sample"
+    assert ours(shipped) == ours(tmp_path / "sample"), "run: tox -e sample"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("etc/scheduler-service*.conf*")), ids=lambda p: p.name
+)
+def test_the_configurations_load(path):
+    conf = loading.load([str(path)])
+    assert Rulebook(loading.settings_from(conf)).weighers
+    assert loading.unused_options(conf) == []
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "systemd-analyze is not installed"
+        )
+    unit = tmp_path / "scheduler-service.service"
+    # It checks that the programs exist, so point it at the ones being tested.
+    unit.write_text(
+        (ROOT / "etc" / unit.name).read_text().replace("/opt/scheduler-service/bin", str(BIN))
+    )
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert unit.name not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_valid_and_its_links_lead_somewhere(page):
+    publish_doctree(page.read_text(), settings_overrides={"halt_level": 2})
+    for target in re.findall(r"<([\w./-]+)>`_", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+def test_every_option_and_rule_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = [option.dest for _, members in options.list_opts() for option in members]
+    assert [
+        n for n in [*names, *catalogue.FILTERS, *catalogue.WEIGHERS] if f"``{n}``" not in text
+    ] == []
