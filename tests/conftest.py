@@ -6,8 +6,6 @@ import pytest
 from scheduler_service.backends.sql.backend import SqlBackend
 from tests.support import servers
 
-pytest.register_assert_rewrite("tests.support")
-
 
 def _server(stack, resource):
     try:
