@@ -15,10 +15,12 @@ from scheduler_service.backends.base import Interrupted
 from scheduler_service.exceptions import (
     InvalidRequest,
     NoValidHost,
+    RuleFailed,
     SchedulerError,
     Unavailable,
 )
 from scheduler_service.formats import decisions, fleet_file, request
+from scheduler_service.formats.nova import casts, objects, replies, spec
 from scheduler_service.formats.schema import Name, Uuids, convert
 from scheduler_service.manager import Manager
 
@@ -40,8 +42,9 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
                 raise InvalidRequest(f"{function.__name__}: {error}") from None
             return function(self, request_id, **arguments)
         except SchedulerError as error:
-            if not isinstance(error, NoValidHost):
-                LOG.warning("%s: %s", function.__name__, error)
+            if not isinstance(error, NoValidHost | replies.NoValidHost):
+                cause = error.__cause__ if isinstance(error, RuleFailed) else None
+                LOG.warning("%s: %s", function.__name__, error, exc_info=cause)
             public = Unavailable if isinstance(error, Interrupted) else type(error)
             bare = public(*error.args, **error.kwargs)
             expected = ExpectedException()
@@ -69,21 +72,55 @@ class SchedulerEndpoint:
     def select_destinations(
         self,
         request_id: str,
-        spec_obj: Any,
+        spec_obj: Any = None,
         instance_uuids: Any = None,
         return_objects: Any = False,
         return_alternates: Any = False,
         dry_run: Any = False,
+        request_spec: Any = None,
+        filter_properties: Any = None,
     ) -> list[Any]:
         return_objects = convert(return_objects, bool, "return_objects")
         return_alternates = convert(return_alternates, bool, "return_alternates")
-        limit = self._manager.settings.max_instances_per_request
-        asked = request.decode(spec_obj, instance_uuids, limit, convert(dry_run, bool, "dry_run"))
-        decision = self._manager.select(request_id, asked)
+        dry_run = convert(dry_run, bool, "dry_run")
+        manager, sizing = self._manager, None
+        if request_spec is not None or objects.is_object(spec_obj):
+            fields = spec_obj or spec.from_legacy(request_spec, filter_properties)
+            asked, sizing = spec.decode(fields, instance_uuids, manager.settings, dry_run)
+        else:
+            asked = request.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
+        decision = manager.select(request_id, asked)
         LOG.info("%s", decisions.summary(decision))
+        if sizing and decision.outcome == "refused":
+            raise replies.refusal(decision)
         if decision.outcome != "placed":
             raise decisions.error(decision)
+        if sizing and return_objects:
+            return replies.selections(decision, sizing, return_alternates)
         return decisions.reply(decision, return_objects, return_alternates)
+
+    @_method
+    def update_aggregates(self, _: str, aggregates: Any) -> None:
+        self._manager.update_aggregates(casts.aggregates(aggregates))
+
+    @_method
+    def delete_aggregate(self, _: str, aggregate: Any) -> None:
+        self._manager.delete_aggregate(casts.aggregate(aggregate))
+
+    @_method
+    def update_instance_info(self, _: str, host_name: Any, instance_info: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instances_seen(host, casts.instances(instance_info), complete=False)
+
+    @_method
+    def sync_instance_info(self, _: str, host_name: Any, instance_uuids: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instances_seen(host, casts.uuids(instance_uuids), complete=True)
+
+    @_method
+    def delete_instance_info(self, _: str, host_name: Any, instance_uuid: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instance_gone(host, convert(instance_uuid, Name, "instance_uuid"))
 
 
 class FleetEndpoint:

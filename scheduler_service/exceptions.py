@@ -46,6 +46,10 @@ class SolverTimeout(SchedulerError):
     """The solver ran out of time with neither a placement nor a proof that there is none."""
 
 
+class RuleFailed(SchedulerError):
+    """A rule could not be applied: a plug-in raised, or a host lacks a required metric."""
+
+
 class Unavailable(SchedulerError):
     """The broker, the database or the service did not answer. The call may be repeated."""
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from scheduler_service import plugins
 from scheduler_service.backends.base import Backend
 from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers import selection
@@ -17,11 +18,12 @@ from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file, views
 from scheduler_service.host_manager import HostManager
-from scheduler_service.model import edits, lifecycle
+from scheduler_service.model import edits, lifecycle, updates
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.edits import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes, State
+from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.rules.rulebook import Rulebook
 
 
@@ -35,7 +37,7 @@ class Manager:
     ) -> None:
         self.settings = settings
         self.backend = backend
-        self._rulebook = Rulebook(settings)
+        self.rulebook = Rulebook(settings, plugins.installed())
         self._clock = clock
         self._rng = np.random.default_rng(seed)
         self._hosts = HostManager(backend, settings.default_availability_zone, clock)
@@ -56,7 +58,7 @@ class Manager:
     ) -> tuple[tuple[Decision | Search, bool], Changes]:
         if repeat := selection.repeated(state, call, self.settings.driver, now):
             return (repeat, True), Changes()
-        result, changes = selection.select(state, call, self._rulebook, now, self._rng, proposal)
+        result, changes = selection.select(state, call, self.rulebook, now, self._rng, proposal)
         return (result, False), changes
 
     def _first_answer(self, repeat: Decision) -> Decision:
@@ -86,6 +88,18 @@ class Manager:
 
     def report_host(self, entry: HostEntry, complete: bool = False) -> None:
         self._hosts.write(lambda state, now: edits.report_host(state, entry, complete, now))
+
+    def instances_seen(self, host: str, sightings: Sequence[Sighting], complete: bool) -> None:
+        self._hosts.write(lambda state, _: updates.instances_seen(state, host, sightings, complete))
+
+    def instance_gone(self, host: str, uuid: str) -> None:
+        self._hosts.write(lambda state, _: updates.instance_gone(state, host, uuid))
+
+    def update_aggregates(self, aggregates: Sequence[AggregateUpdate]) -> None:
+        self._hosts.write(lambda state, _: updates.update_aggregates(state, aggregates))
+
+    def delete_aggregate(self, aggregate: AggregateUpdate) -> None:
+        self._hosts.write(lambda state, _: updates.delete_aggregate(state, aggregate))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):

@@ -24,7 +24,7 @@ TOPIC_OPTION = cfg.StrOpt(
 
 _MOST_MADE_UP_UUIDS = 100_000  # No service accepts more.
 _DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
-_BROKER_ERRORS = (
+BROKER_ERRORS = (
     oslo_messaging.MessageDeliveryFailure,
     kombu.exceptions.OperationalError,
     amqp.exceptions.AMQPError,
@@ -149,7 +149,7 @@ class SchedulerAPI:
             raise exceptions.Unavailable(
                 f"no scheduler answered in time on topic {self._target.topic} at {self._broker()}"
             ) from error
-        except _BROKER_ERRORS as error:
+        except BROKER_ERRORS as error:
             raise exceptions.Unavailable(
                 f"the broker at {self._broker()} failed: {error}"
             ) from error

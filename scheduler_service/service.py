@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from concurrent.futures import Future
+from typing import Any
 
 import oslo_messaging
 from oslo_config import cfg
@@ -28,22 +29,29 @@ class Service:
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
         self._manager = manager
         self._transport = rpcapi.open_transport(conf)
-        self._server = oslo_messaging.get_rpc_server(
-            self._transport,
-            oslo_messaging.Target(topic=manager.settings.topic, server=manager.settings.host),
-            endpoints(manager),
-            access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
-        )
+        self._server: Any = None
 
     def start(self) -> None:
-        """Load the fleet and start listening. Waits for as long as either server is down."""
+        """Load the fleet and start listening. Waits for as long as either server fails."""
         while True:
             try:
                 self._manager.refresh()
-                break
+                self._listen()
+                return
             except Unavailable as error:
                 LOG.error("%s; trying again", error)
-                time.sleep(_RETRY_SECONDS)
+            except rpcapi.BROKER_ERRORS as error:
+                LOG.error("the broker failed: %s; trying again", error)
+            time.sleep(_RETRY_SECONDS)
+
+    def _listen(self) -> None:
+        settings = self._manager.settings
+        self._server = oslo_messaging.get_rpc_server(
+            self._transport,
+            oslo_messaging.Target(topic=settings.topic, server=settings.host),
+            endpoints(self._manager),
+            access_policy=oslo_messaging.ExplicitRPCAccessPolicy,
+        )
         self._server.start()
 
     def stop(self) -> None:

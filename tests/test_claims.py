@@ -119,6 +119,22 @@ def test_a_good_build_confirms_a_first_placement_but_not_a_move(cloud):
     ]
 
 
+def test_an_import_that_gives_no_size_does_not_settle_a_resize(cloud):
+    cloud.place(["old"], force_hosts=["a"], resources=ram(1))
+    cloud.load({"hosts": [host("a", 8, instances=[{"uuid": "old"}])]})
+    cloud.call("revert", instance_uuids=["old"])
+    assert cloud.used()["a"] == 4 * GIB
+
+
+def test_an_affinity_group_moves_together_but_not_with_a_newcomer(driver):
+    group = {"id": "db", "policy": "affinity"}
+    cloud = Cloud(
+        [host("a", 8, instances=[guest(n, group=group) for n in "xy"]), host("b")], driver=driver
+    )
+    assert "affinity" in cloud.refusal(["x", "y", "new"], group=group, ignore_hosts=["a"]).causes
+    assert cloud.place(["x", "y"], ignore_hosts=["a"]) == ["b", "b"]
+
+
 class TestReports:
     def test_a_first_placement_is_confirmed_on_the_host_that_reports_it(self, cloud):
         cloud.place(["x"], force_hosts=["b"], group=APART)
@@ -162,8 +178,22 @@ class TestReports:
         assert (view["racks"], view["availability_zone"]) == (["r1"], "east")
         assert view["resources"]["MEMORY_MB"]["capacity"] == 128 * GIB
 
+    def test_a_size_reported_during_a_move_is_held(self, cloud):
+        cloud.place(["old"], force_hosts=["b"])
+        for name, gib in (("a", 7), ("b", 6)):
+            cloud.call("report_host", host=host(name, 8, instances=[guest("old", gib)]))
+        assert cloud.used() == {"a": 7 * GIB, "b": 6 * GIB, "c": 0}
+
+    def test_naming_a_hosts_only_node_does_not_make_a_second(self, cloud):
+        cloud.call("report_host", host=host("a", 8, node="a.example"))
+        assert [view["instances"] for view in cloud.manager.hosts("a")] == [1]
+        with pytest.raises(InvalidRequest, match="would be a second node"):
+            cloud.load({"hosts": [host("a", node="a.example")]})
+
     def test_a_new_node_of_a_disabled_host_is_disabled(self):
-        cloud = Cloud([host("a", node="a1", enabled=False)])
+        cloud = Cloud([host("a", node="a1", enabled=False, racks=["r1"])])
         cloud.call("report_host", host=host("a", node="a2"))
+        cloud.load({"hosts": [host("a", node="a3")]})
         cloud.call("report_host", host=host("new"))
+        assert [view["racks"] for view in cloud.manager.hosts("a")] == [["r1"]] * 3
         assert cloud.allowed() == ["new"]

@@ -189,6 +189,9 @@ def test_bad_usage_or_input_exits_2(manage, arguments, message):
         ("[DEFAULT]\ntransport_url = rabbit://u:s3cret@h:port/", "transport_url"),
         ("[DEFAULT]\nrpc_response_timeout = soon", "[DEFAULT] rpc_response_timeout:"),
         ("[database]\n\ns3cret", "line 3"),
+        ("[database]\nconnection = mysql://u:a@b/s3cret@h/d", "write %40 for an @"),
+        ("[DEFAULT]\ndebug = ture", "[DEFAULT] debug: "),
+        ("[DEFAULT]\nhost = a\n transport_url = rabbit://u:s3cret@h/", "transport_url is indented"),
         ("\ufeff[scheduler]", "byte-order mark"),
     ],
 )
@@ -219,6 +222,15 @@ def test_a_file_that_is_no_database_exits_1(manage, file_of, tmp_path):
         tmp_path / "c.conf", database={"connection": f"sqlite:///{file_of([0] * 999)}"}
     )
     assert_fails(manage("--config-file", config, "status"), 1, "file is not a database")
+
+
+def test_a_full_disk_exits_1():
+    with open("/dev/full", "w") as full:
+        command = [BIN / "scheduler-manage", "fleet", "export", "--fleet", FLEET]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert_fails(
+        SimpleNamespace(status=done.returncode, out="", err=done.stderr), 1, "No space left"
+    )
 
 
 def test_a_broker_that_is_down_exits_1(file_of, tmp_path, refusing_port):

@@ -153,6 +153,15 @@ def test_the_daemon_waits_for_a_server_that_is_down_and_can_be_stopped(
     assert "Traceback" not in daemon.log
 
 
+def test_the_daemon_keeps_trying_a_broker_that_turns_it_away(broker, tmp_path):
+    with Daemon(
+        Deployment(tmp_path, f"{broker}-absent", f"sqlite:///{tmp_path}/db").config
+    ) as daemon:
+        wait_until(lambda: daemon.log.count("the broker failed") >= 2)
+        assert daemon.stop() == 0
+    assert "Traceback" not in daemon.log
+
+
 def test_a_bad_configuration_stops_start_up(tmp_path):
     config = write_config(
         tmp_path / "bad.conf", filter_scheduler={"enabled_filters": "SameRakFilter"}

@@ -56,10 +56,21 @@ def test_a_bad_request_is_named(request_, message):
         ({"resources": {}, "parts": [{"resources": VM}]}, "parts"),
         ({"mirrored": True}, "mirrored"),
         ({"objective": "fewest_hosts"}, "objective"),
-        ({"extra_specs": {"ssd": "true"}}, "extra_specs"),
-        ({"image_properties": {"hw_architecture": "x86_64"}}, "image_properties"),
+        ({"extra_specs": {"hw:numa_nodes": 2}}, "numa_topology"),
+        ({"image_properties": {"hw_cpu_policy": "dedicated"}}, "numa_topology"),
+        ({"extra_specs": {"pci_passthrough:alias": "nic:1"}}, "pci_requests"),
+        (
+            {
+                "extra_specs": {
+                    "resources1:VGPU": 1,
+                    "resources2:VGPU": 1,
+                    "group_policy": "isolate",
+                }
+            },
+            "request_groups",
+        ),
         ({"group": {"id": "g", "policy": "spread"}}, "spread"),
-        ({"scheduler_hints": {"query": "[]"}}, "query"),
+        ({"scheduler_hints": {"soft_same_host": "x"}}, "soft_same_host"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(driver, request_, name):
@@ -148,6 +159,8 @@ def test_an_import_adds_and_updates_but_removes_only_when_asked():
     assert cloud.allowed() == ["b", "c"]
     assert cloud.claims() == [("old", "a", "confirmed"), ("old", "b", "pending")]
     assert not cloud.load(update)
+    with pytest.raises(InvalidRequest, match="would remove the whole fleet"):
+        cloud.load({}, prune=True)
     cloud.load(update, prune=True)
     assert cloud.used() == {"a": 4 * GIB, "c": 0}
     assert cloud.export()["aggregates"] == []
@@ -215,6 +228,16 @@ def test_files_as_editors_save_them(tmp_path, name, encoding):
     text = as_json if name.endswith("json") else yaml.dump(DOCUMENT, allow_unicode=True)
     (tmp_path / name).write_text(f"\n{text}\n\n", encoding, newline="\r\n")
     assert files.read(str(tmp_path / name), files.MIB) == DOCUMENT
+
+
+def test_yaml_keeps_what_only_looks_like_a_number_or_a_boolean(tmp_path):
+    (tmp_path / "f.yaml").write_text(
+        "hosts: [{host: a, racks: [010, 8, 1.10, 1:10], availability_zone: no, enabled: no,\n"
+        "         inventory: {VCPU: {total: 8, allocation_ratio: 1.50}}, node: 2026-13-01}]"
+    )
+    [view] = Cloud(**files.read(str(tmp_path / "f.yaml"), files.MIB)).manager.hosts()
+    assert (view["racks"], view["availability_zone"]) == (["010", "1.10", "1:10", "8"], "no")
+    assert (view["enabled"], view["resources"]["VCPU"]["capacity"]) == (False, 12)
 
 
 _BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))

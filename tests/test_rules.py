@@ -183,3 +183,5 @@ def test_a_group_cannot_change_its_policy(cloud_of):
         InvalidRequest, match="group g is anti-affinity by host, not affinity by host"
     ):
         cloud.place(group={"id": "g", "policy": "affinity"})
+    with pytest.raises(InvalidRequest, match="not anti-affinity by host with max_per_domain 3"):
+        cloud.place(group={"id": "g", "policy": "anti-affinity", "max_per_domain": 3})

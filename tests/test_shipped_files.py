@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from docutils.core import publish_doctree
 
+from scheduler_service import plugins
 from scheduler_service.conf import loading, options
 from scheduler_service.rules import catalogue
 from scheduler_service.rules.rulebook import Rulebook
@@ -35,7 +36,7 @@ def test_the_sample_configuration_is_not_stale(tmp_path):
 )
 def test_the_configurations_load(path):
     conf = loading.load([str(path)])
-    assert Rulebook(loading.settings_from(conf)).weighers
+    assert Rulebook(loading.settings_from(conf), plugins.installed()).weighers
     assert loading.unused_options(conf) == []
 
 

@@ -15,7 +15,6 @@ from scheduler_service.conf import loading
 from scheduler_service.exceptions import NoValidHost, SolverTimeout, printable
 from scheduler_service.formats import decisions, fleet_file, request
 from scheduler_service.formats.schema import Name, convert
-from scheduler_service.rules.rulebook import Rulebook
 
 
 def _done(message: str, **document: Any) -> Result:
@@ -31,17 +30,21 @@ def status(session: Session, arguments: Namespace) -> Result:
 def select(session: Session, arguments: Namespace) -> Result:
     """Place the instances of a request, and claim their room."""
     request_id = generate_request_id()
-    with reading(arguments.file, request.MAX_FILE_BYTES) as document:
-        uuids = rpcapi.make_up_uuids(document)
-        limit = session.settings.max_instances_per_request
-        asked = request.decode(document, uuids, limit, arguments.dry_run)
     if arguments.rpc:
-        context = {"request_id": request_id}
-        with suppress(NoValidHost, SolverTimeout):  # The explanation says the same, and more.
-            session.api.select_destinations(context, document, uuids, dry_run=arguments.dry_run)
-        report = session.api.explain(context, request_id)
+        api, context = session.api, {"request_id": request_id}
+        # A refusal's explanation says all that the error does, and more.
+        with (
+            reading(arguments.file, request.MAX_FILE_BYTES) as document,
+            suppress(NoValidHost, SolverTimeout),
+        ):
+            api.select_destinations(context, document, dry_run=arguments.dry_run)
+        report = api.explain(context, request_id)
     else:
-        report = decisions.explanation(session.manager.select(request_id, asked))
+        manager = session.manager
+        with reading(arguments.file, request.MAX_FILE_BYTES) as document:
+            uuids = rpcapi.make_up_uuids(document)
+            asked = request.decode(document, uuids, manager.rulebook, arguments.dry_run)
+        report = decisions.explanation(manager.select(request_id, asked))
 
     if report["outcome"] == "placed":
         answer = {key: report[key] for key in ("request_id", "placements", "solver")}
@@ -82,17 +85,14 @@ def db_purge(session: Session, arguments: Namespace) -> Result:
 
 def config_check(session: Session, arguments: Namespace) -> Result:
     """Check the configuration, without connecting to anything, and show the rules in force."""
-    rulebook = Rulebook(session.settings)
+    rulebook = session.manager.rulebook
     rpcapi.open_transport(session.conf).cleanup()
     report = {
         "files": list(session.conf.config_file),
         "database": session.database.location,
         "driver": session.settings.driver,
         "filters": list(rulebook.filters),
-        "weighers": {
-            name: session.settings.multipliers[weigher.stem]
-            for name, weigher in rulebook.weighers.items()
-        },
+        "weighers": rulebook.multipliers,
         "unused_options": loading.unused_options(session.conf),
     }
     return Result(report, lambda: ["The configuration is valid.", "", *display.fields(report)])

@@ -32,6 +32,6 @@ def _serve(files: Sequence[str]) -> int:
     except (OSError, log.LogConfigError) as error:
         raise InvalidConfiguration(f"cannot set up the log: {error}") from None
     if unused := loading.unused_options(conf):
-        LOG.warning("These options are not ours, and have no effect: %s", ", ".join(unused))
+        LOG.warning("These options have no effect here: %s", ", ".join(unused))
     service.run(conf, manager)
     return exits.DONE

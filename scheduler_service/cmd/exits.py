@@ -34,7 +34,16 @@ def guarded(program: str, command: Callable[[], int]) -> int:
         print(f"{program}: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InvalidRequest | InvalidConfiguration) else FAILED
     except BrokenPipeError:  # The reader, such as head, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _abandon_output()
         return DONE
+    except OSError as error:
+        _abandon_output()
+        print(f"{program}: {printable(str(error))}", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _abandon_output() -> None:
+    """Python would try to flush it again on the way out, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

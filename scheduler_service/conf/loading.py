@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oslo_config import cfg, iniparser
+from oslo_log import _options as log_options
 from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
@@ -17,6 +18,7 @@ PROJECT = "scheduler-service"
 
 # Other programs keep options in these groups too, when a file is shared with them.
 _SHARED_GROUPS = ("DEFAULT", "database")
+_LOG_OPTIONS = {option.dest: option for _, group in log_options.list_opts() for option in group}
 
 
 def defaults() -> cfg.ConfigOpts:
@@ -24,6 +26,7 @@ def defaults() -> cfg.ConfigOpts:
     conf = cfg.ConfigOpts()
     options.set_library_defaults()
     log.register_options(conf)
+    conf.set_default("use_stderr", True)
     for group, members in [*options.list_opts(), *messaging_options.list_opts()]:
         conf.register_opts(members, group=None if group == "DEFAULT" else group)
     return conf
@@ -49,17 +52,20 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
     for group, members in options.list_opts():
         for option in members:
             value = _section(conf, group)[option.dest]
-            if option.dest.endswith(options.MULTIPLIER_SUFFIX):
-                values["multipliers"][option.dest.removesuffix(options.MULTIPLIER_SUFFIX)] = value
+            name = f"metrics_{option.dest}" if group == "metrics" else option.dest
+            if name.endswith(options.MULTIPLIER_SUFFIX):
+                values["multipliers"][name.removesuffix(options.MULTIPLIER_SUFFIX)] = value
+            elif isinstance(option.type, options.Ratios):
+                values[name] = options.Ratios.pairs(value)
             else:
-                values[option.dest] = value
+                values[name] = tuple(filter(None, value)) if isinstance(value, list) else value
     driver = values["driver"].lower()
     values["driver"] = options.DRIVER_ALIASES.get(driver, driver)
     return Settings(**values)
 
 
 def unused_options(conf: cfg.ConfigOpts) -> list[str]:
-    """The options that the files set, but that are taken to be another program's."""
+    """The options that the files set, but that have no effect here."""
     known = set(_registered(conf))
     return [
         f"[{group}] {name}"
@@ -79,7 +85,7 @@ def _registered(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str]]:
         yield from ((group, name) for name in _section(conf, group) if name not in groups)
 
 
-def _entries(path: str) -> list[tuple[str, str]]:
+def _entries(path: str) -> dict[tuple[str, str], str]:
     sections: dict[str, Any] = {}
     try:
         cfg.ConfigParser(path, sections).parse()
@@ -92,20 +98,30 @@ def _entries(path: str) -> list[tuple[str, str]]:
         marked = (error.line or "").startswith("\ufeff")
         reason = "a byte-order mark: save the file without one" if marked else error.msg
         raise InvalidConfiguration(f"{path}, line {error.lineno}: {reason}") from None
-    return [
-        (group if group == "DEFAULT" else group.lower(), name)
+    return {
+        (group if group == "DEFAULT" else group.lower(), name): texts[-1]
         for group, names in sections.items()
-        for name in names
-    ]
+        for name, texts in names.items()
+    }
 
 
 def _check_names(conf: cfg.ConfigOpts, path: str) -> None:
     """oslo.config passes over what it does not know, which would hide a misspelling."""
     known = {f"[{group}] {name}": (group, name) for group, name in _registered(conf)}
     ours = {option.dest: group for group, members in options.list_opts() for option in members}
-    for group, name in _entries(path):
+    names = {name for _, name in known.values()}
+    for (group, name), text in _entries(path).items():
         entry = f"[{group}] {name}"
-        if entry in known:
+        if indented := names.intersection(re.findall(r"\n\s*(\w+)\s*[=:]", text)):
+            raise InvalidConfiguration(
+                f"{path}: {min(indented)} is indented, and so is part of {entry}"
+            )
+        if group == "DEFAULT" and name in _LOG_OPTIONS:
+            try:  # oslo.config would end the program over these, which are also flags.
+                _LOG_OPTIONS[name].type(text)
+            except ValueError as error:
+                raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
+        if entry in known or (group, name) in options.WITHOUT_EFFECT:
             continue
         meant = _likely_meaning(group, name.lower(), ours, list(known.values()))
         if meant or (group in options.GROUPS and group not in _SHARED_GROUPS):

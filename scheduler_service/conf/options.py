@@ -31,6 +31,27 @@ def _multiplier(stem: str, default: float, meaning: str, least: float = -1e12) -
     return cfg.Opt(stem + MULTIPLIER_SUFFIX, type=kind, default=default, help=meaning)
 
 
+class Ratios(types.List):
+    """A list of name=number."""
+
+    def __call__(self, value: Any) -> Any:
+        ratios = {}
+        for item in filter(None, super().__call__(value)):
+            name, equals, number = item.partition("=")
+            if not (name and equals):
+                raise ValueError(f"write name=number, not {item}")
+            ratios[name.strip()] = _Finite(min=-1e12, max=1e12)(number)
+        return [f"{name}={ratio}" for name, ratio in ratios.items()]
+
+    @staticmethod
+    def pairs(items: list[str]) -> tuple[tuple[str, float], ...]:
+        return tuple((name, float(ratio)) for name, ratio in (item.split("=") for item in items))
+
+
+def _flag(name: str, meaning: str, default: bool = False) -> cfg.Opt:
+    return cfg.BoolOpt(name, default=default, help=meaning)
+
+
 _DEFAULT = [
     cfg.StrOpt(
         "host",
@@ -103,6 +124,30 @@ _SCHEDULER = [
         max=100000,
         help="Larger batches are invalid.",
     ),
+    _flag(
+        "limit_tenants_to_placement_aggregate",
+        "Confine a project to the aggregates whose filter_tenant_id metadata names it, if any do.",
+    ),
+    _flag(
+        "placement_aggregate_required_for_tenants",
+        "With limit_tenants_to_placement_aggregate, refuse a project that no aggregate names.",
+    ),
+    _flag(
+        "enable_isolated_aggregate_filtering",
+        "Keep an aggregate with trait:NAME=required for the requests that require that trait.",
+    ),
+    _flag(
+        "query_placement_for_image_type_support",
+        "Require the COMPUTE_IMAGE_TYPE trait of the image's disk format.",
+    ),
+    _flag(
+        "image_metadata_prefilter",
+        "Require the traits for the image's bus, video, network, architecture and IOMMU models.",
+    ),
+    _flag(
+        "query_placement_for_routed_network_aggregates",
+        "Routed networks are not supported: this refuses every request that names a network.",
+    ),
 ]
 
 _FILTER_SCHEDULER = [
@@ -110,6 +155,8 @@ _FILTER_SCHEDULER = [
         "enabled_filters",
         default=[
             "ComputeFilter",
+            "ComputeCapabilitiesFilter",
+            "ImagePropertiesFilter",
             "ServerGroupAntiAffinityFilter",
             "ServerGroupAffinityFilter",
             "SameHostFilter",
@@ -119,6 +166,11 @@ _FILTER_SCHEDULER = [
         ],
         help="The filters that every driver obeys. Capacity, host state, zones, traits and group "
         "policies bind whether or not they are listed.",
+    ),
+    cfg.MultiStrOpt(
+        "available_filters",
+        default=["nova.scheduler.filters.all_filters"],
+        help="Checked, but not needed: built-in and installed filters are always available.",
     ),
     cfg.ListOpt(
         "weight_classes",
@@ -144,6 +196,45 @@ _FILTER_SCHEDULER = [
         help="Seconds after a host's last failed build at which its failures are forgotten. "
         "With 0, only a successful build clears them.",
     ),
+    cfg.StrOpt(
+        "weigh_by",
+        default="amount",
+        choices=[
+            ("amount", "As Nova does, which fills large hosts first."),
+            ("share", "As a share of the host's capacity."),
+        ],
+        help="How free memory, CPUs and disk are weighed.",
+    ),
+    cfg.IntOpt("max_io_ops_per_host", default=8, min=0, max=2**31, help="For IoOpsFilter."),
+    cfg.IntOpt(
+        "max_instances_per_host", default=50, min=1, max=2**31, help="For NumInstancesFilter."
+    ),
+    cfg.StrOpt(
+        "image_properties_default_architecture",
+        help="For ImagePropertiesFilter: the architecture of images that name none.",
+    ),
+    cfg.ListOpt("isolated_images", default=[], help="For IsolatedHostsFilter: image ids."),
+    cfg.ListOpt("isolated_hosts", default=[], help="The only hosts for isolated_images."),
+    _flag(
+        "restrict_isolated_hosts_to_isolated_images",
+        "Keep every other image off the isolated hosts.",
+        default=True,
+    ),
+    cfg.StrOpt(
+        "aggregate_image_properties_isolation_namespace",
+        help="AggregateImagePropertiesIsolation reads only the keys with this prefix.",
+    ),
+    cfg.StrOpt(
+        "aggregate_image_properties_isolation_separator",
+        default=".",
+        help="What follows that prefix.",
+    ),
+    cfg.Opt(
+        "image_props_weight_setting",
+        type=Ratios(),
+        default=[],
+        help="For ImagePropertiesWeigher: property=weight pairs. Unset, each property weighs 1.",
+    ),
     _multiplier("ram", 1.0, "Weight of free memory. Positive spreads, and negative packs."),
     _multiplier("cpu", 1.0, "Weight of free vCPUs. Positive spreads, and negative packs."),
     _multiplier("disk", 1.0, "Weight of free disk. Positive spreads, and negative packs."),
@@ -151,6 +242,28 @@ _FILTER_SCHEDULER = [
     _multiplier("soft_affinity", 1.0, "Weight of a soft-affinity group's members.", 0),
     _multiplier("soft_anti_affinity", 1.0, "Weight of a soft-anti-affinity group's members.", 0),
     _multiplier("build_failure", 1000000.0, "Weight of the penalty for failed builds."),
+    _multiplier("num_instances", 0.0, "Weight of the number of instances. Positive packs."),
+    _multiplier("hypervisor_version", 1.0, "Weight of the hypervisor's version."),
+    _multiplier("pci", 1.0, "Weight of having few free PCI devices.", 0),
+    _multiplier("cross_cell_move", 1000000.0, "Weight of staying in the cell during a move."),
+    _multiplier("image_props", 0.0, "Weight of instances with the same image properties."),
+]
+
+_METRICS = [
+    cfg.Opt(
+        "weight_multiplier",
+        type=_Finite(min=-1e12, max=1e12),
+        default=1.0,
+        help="Weight of the metrics' sum.",
+    ),
+    cfg.Opt("weight_setting", type=Ratios(), default=[], help="metric=ratio pairs to add up."),
+    _flag("required", "Fail a request if a candidate lacks one of those metrics.", default=True),
+    cfg.Opt(
+        "weight_of_unavailable",
+        type=_Finite(),
+        default=-10000.0,
+        help="Otherwise, the sum that such a host gets.",
+    ),
 ]
 
 _SOLVER_SCHEDULER = [
@@ -167,7 +280,18 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "database": _DATABASE,
     "scheduler": _SCHEDULER,
     "filter_scheduler": _FILTER_SCHEDULER,
+    "metrics": _METRICS,
     "solver_scheduler": _SOLVER_SCHEDULER,
+}
+
+# Nova's options that have nothing to steer here. A file may keep them.
+WITHOUT_EFFECT = {
+    ("scheduler", "discover_hosts_in_cells_interval"),
+    ("scheduler", "host_manager"),
+    ("scheduler", "max_placement_results"),
+    ("scheduler", "periodic_task_interval"),
+    ("filter_scheduler", "pci_in_placement"),
+    ("filter_scheduler", "track_instance_changes"),
 }
 
 

@@ -20,12 +20,33 @@ class Settings:
     claim_ttl: int
     decision_ttl: int
     max_instances_per_request: int
+    limit_tenants_to_placement_aggregate: bool
+    placement_aggregate_required_for_tenants: bool
+    enable_isolated_aggregate_filtering: bool
+    query_placement_for_image_type_support: bool
+    image_metadata_prefilter: bool
+    query_placement_for_routed_network_aggregates: bool
 
     enabled_filters: Sequence[str]
+    available_filters: Sequence[str]
     weight_classes: Sequence[str]
     host_subset_size: int
     shuffle_best_same_weighed_hosts: bool
     build_failure_ttl: int
+    weigh_by: str
+    max_io_ops_per_host: int
+    max_instances_per_host: int
+    image_properties_default_architecture: str | None
+    isolated_images: Sequence[str]
+    isolated_hosts: Sequence[str]
+    restrict_isolated_hosts_to_isolated_images: bool
+    aggregate_image_properties_isolation_namespace: str | None
+    aggregate_image_properties_isolation_separator: str
+    image_props_weight_setting: tuple[tuple[str, float], ...]
     multipliers: Mapping[str, float]  # The ``<stem>_weight_multiplier`` options, by stem.
+
+    metrics_weight_setting: tuple[tuple[str, float], ...]
+    metrics_required: bool
+    metrics_weight_of_unavailable: float
 
     pulp_solver_timeout_seconds: float

@@ -50,7 +50,7 @@ def select(
     settings = rulebook.settings
     problem = pose(state, call.request, rulebook, now)
     result = _DRIVERS[settings.driver](problem, settings, rng, proposal)
-    heading = (call.request_id, call.fingerprint, now, settings.driver, call.request)
+    heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
     if isinstance(result, Stuck):
         reasons = diagnosis.of_refusal(state, problem, result)
         decision = Decision(*heading, "timeout" if result.timed_out else "refused", reasons)
@@ -97,7 +97,7 @@ def _claims(
     state: State, problem: Problem, placed: Placed, call: Call, expiry: float
 ) -> Iterator[tuple[str, Claim]]:
     for demand in problem.demands:
-        part = demand.part
+        part = demand.part.storable()
         for uuid, position in zip(part.instance_uuids, demand.positions, strict=True):
             known = state.instances.get(fold(uuid))
             yield (

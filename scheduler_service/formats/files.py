@@ -1,12 +1,13 @@
 """Reads the JSON and YAML files that users write."""
 
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
@@ -17,7 +18,24 @@ MAX_YAML_BYTES = 32 * MIB  # YAML is read about a hundred times more slowly than
 MAX_YAML_VALUES = 10_000_000  # With its aliases written out.
 MAX_YAML_DEPTH = 32
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Takes for a number or a boolean only what would be written back the same.
+
+    YAML 1.1 would read the rack 010 as 8, the rack 1.10 as 1.1, and the zone "no" as false.
+    """
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "0|-?[1-9][0-9]{0,30}",
+    "float": r"-?(0|[1-9][0-9]{0,8})\.(0|[0-9]{0,3}[1-9])",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def read(path: str, max_bytes: int) -> Any:

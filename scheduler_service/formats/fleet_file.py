@@ -12,7 +12,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import request, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
-from scheduler_service.formats.schema import Amount, Document, Name, Positive, Table, convert
+from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.edits import (
     MAX_RACKS_PER_HOST,
@@ -23,13 +23,14 @@ from scheduler_service.model.edits import (
 )
 from scheduler_service.model.host import Aggregate, Host, Inventory
 from scheduler_service.model.request import Requirements
-from scheduler_service.model.values import by_class, shared
+from scheduler_service.model.values import by_class, fold, shared
 
 MAX_FILE_BYTES = 1024 * MIB
 MAX_HOSTS = 500_000
 
 _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_YES = Flag(True)
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -49,7 +50,7 @@ class _InstanceDocument(Document):
     group: GroupDocument | None = None
     secondary: Name | None = None
     state: Literal["confirmed", "pending"] = "confirmed"
-    movable: bool = True
+    movable: Flag = _YES
     request: RequirementsDocument | None = None
 
 
@@ -65,8 +66,8 @@ class _HostDocument(Document):
     availability_zone: Name | UnsetType | None = UNSET
     racks: Annotated[list[Name | int], Meta(max_length=MAX_RACKS_PER_HOST)] | UnsetType = UNSET
     traits: schema.Names | UnsetType = UNSET
-    enabled: bool | UnsetType = UNSET
-    forced_down: bool | UnsetType = UNSET
+    enabled: Flag | UnsetType = UNSET
+    forced_down: Flag | UnsetType = UNSET
     stats: Table | UnsetType = UNSET
     hypervisor_type: Name | UnsetType | None = UNSET
     hypervisor_version: Amount | UnsetType | None = UNSET
@@ -156,11 +157,11 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
         project_id=given.project_id,
         group=request.decode_group(given.group, f"{place}.group"),
         requirements=(
-            request.decode_requirements(given.request, f"{place}.request")
+            request.decode_requirements(given.request, f"{place}.request").storable()
             if given.request
             else Requirements()
         ),
-        movable=given.movable,
+        movable=bool(given.movable),
     )
     return ListedInstance(given.uuid, claim, pending=given.state == "pending")
 
@@ -180,6 +181,8 @@ def _metrics(table: Mapping[str, Any], place: str) -> tuple[tuple[str, float], .
 _HOST_READERS: dict[str, Callable[[Any, str], Any]] = {
     "inventory": _inventories,
     "instances": _instances,
+    "enabled": lambda flag, _: bool(flag),
+    "forced_down": lambda flag, _: bool(flag),
     "racks": lambda racks, _: tuple(sorted(set(map(str, racks)))),
     "traits": lambda names, place: shared(schema.traits(names, place)),
     "stats": schema.metadata,
@@ -191,17 +194,20 @@ _HOST_READERS: dict[str, Callable[[Any, str], Any]] = {
 def encode(
     hosts: Iterable[Host], aggregates: Iterable[Aggregate], instances: Iterable[Instance]
 ) -> dict[str, Any]:
+    hosts = sorted(hosts, key=lambda host: host.key)
+    names = {fold(host.host) for host in hosts}
     residents: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for instance in sorted(instances, key=lambda instance: instance.key):
         for claim in instance.claims:
             residents[claim.node].append(encode_claim(instance.uuid, claim))
     return {
-        "hosts": [
-            encode_host(host) | {"instances": residents[host.key]}
-            for host in sorted(hosts, key=lambda host: host.key)
-        ],
+        "hosts": [encode_host(host) | {"instances": residents[host.key]} for host in hosts],
         "aggregates": [
-            msgspec.structs.asdict(a) | {"hosts": list(a.hosts), "metadata": dict(a.metadata)}
+            msgspec.structs.asdict(a)
+            | {
+                "hosts": [name for name in a.hosts if fold(name) in names],
+                "metadata": dict(a.metadata),
+            }
             for a in sorted(aggregates, key=lambda aggregate: aggregate.name)
         ],
     }

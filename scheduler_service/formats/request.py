@@ -1,30 +1,27 @@
 """Plain requests."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import field
 
+from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import schema
+from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
-from scheduler_service.model.request import Group, Part, Request, Requirements, Scope
+from scheduler_service.model.request import HINTS, Group, Part, Request, Requirements, Scope
+from scheduler_service.rules.filters import query
+from scheduler_service.rules.rulebook import Rulebook
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_FILE_BYTES = 16 * MIB
 
-_HINTS = ("same_host", "different_host", "same_rack", "different_rack")
-_UNSUPPORTED_HINTS = (
-    "query",
-    "build_near_host_ip",
-    "cidr",
-    "soft_same_host",
-    "soft_different_host",
-)
+_UNSUPPORTED_HINTS = ("soft_same_host", "soft_different_host")
 _UNSUPPORTED_POLICIES = ("spread", "partition")
 
 
@@ -60,41 +57,45 @@ class _RequestDocument(RequirementsDocument):
     group: GroupDocument | None = None
     parts: list[Any] | None = None
     objective: Literal["weights", "fewest_hosts"] | None = None
-    mirrored: bool = False
+    mirrored: schema.Flag | None = None
 
 
 def decode(
-    document: Any, instance_uuids: Any, max_instances: int, dry_run: bool = False
+    document: Any, instance_uuids: Any, rulebook: Rulebook, dry_run: bool = False
 ) -> Request:
     """``instance_uuids`` is the call's own argument, which may name the instances instead."""
     place = "request"
     given = convert(document, _RequestDocument, place)
     uuids = _uuids(given, convert(instance_uuids, Uuids | None, "instance_uuids"))
-    count = len(uuids) or given.num_instances or 1
-    if count > max_instances:
-        raise InvalidRequest(
-            f"{place}: {count} instances are more than max_instances_per_request, {max_instances}"
-        )
-    hints = given.scheduler_hints or {}
-    unsupported = _unsupported(given)
-    resources = schema.resources(given.resources, f"{place}.resources")
-    if not resources and not given.parts:
+    count = check_count(len(uuids) or given.num_instances or 1, rulebook.settings, place)
+    requirements = decode_requirements(given, place)
+    amounts = dict(schema.resources(given.resources, f"{place}.resources"))
+    sizing = flavors.size(amounts, requirements, f"{place}.extra_specs")
+    if not sizing.resources and not given.parts:
         raise InvalidRequest(f"{place}.resources: ask for more than 0 of something")
     later_policy = given.group and given.group.policy in _UNSUPPORTED_POLICIES
     part = Part(
-        resources=resources,
+        resources=sizing.resources,
         count=count,
         instance_uuids=tuple(uuids),
         project_id=given.project_id,
-        requirements=decode_requirements(given, place),
+        requirements=requirements,
         group=None if later_policy else decode_group(given.group, f"{place}.group"),
         ignore_hosts=tuple(given.ignore_hosts or ()),
         force_hosts=tuple(given.force_hosts or ()),
         force_nodes=tuple(given.force_nodes or ()),
-        hints=_hints(hints, f"{place}.scheduler_hints"),
-        unsupported=unsupported,
+        hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
+        unsupported=(*_unsupported(given), *sizing.unsupported),
     )
     return Request((part,), dry_run)
+
+
+def check_count(count: int, settings: Settings, place: str) -> int:
+    if count > (most := settings.max_instances_per_request):
+        raise InvalidRequest(
+            f"{place}: {count} instances are more than max_instances_per_request, {most}"
+        )
+    return count
 
 
 def _uuids(given: _RequestDocument, of_call: Sequence[str] | None) -> Sequence[str]:
@@ -111,11 +112,7 @@ def _uuids(given: _RequestDocument, of_call: Sequence[str] | None) -> Sequence[s
 
 
 def _unsupported(given: _RequestDocument) -> tuple[str, ...]:
-    names = [
-        key
-        for key in ("parts", "mirrored", "extra_specs", "image_properties")
-        if getattr(given, key)
-    ]
+    names = [key for key in ("parts", "mirrored") if getattr(given, key)]
     if given.objective == "fewest_hosts":
         names.append("objective")
     if given.group and given.group.policy in _UNSUPPORTED_POLICIES:
@@ -123,14 +120,19 @@ def _unsupported(given: _RequestDocument) -> tuple[str, ...]:
     return (*names, *(hint for hint in given.scheduler_hints or () if hint in _UNSUPPORTED_HINTS))
 
 
-def _hints(table: Mapping[str, Any], place: str) -> dict[str, tuple[str, ...]]:
+def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str, tuple[str, ...]]:
     hints = {}
     for name, value in table.items():
-        if name in _HINTS:
-            values = convert(value, Name | Uuids, f"{place}.{name}")
-            hints[name] = (values,) if isinstance(values, str) else tuple(values)
-        elif name not in _UNSUPPORTED_HINTS:
+        if name in _UNSUPPORTED_HINTS:
+            continue
+        if name not in HINTS and not rulebook.has_plugins:
             raise InvalidRequest(f"{place}: unknown hint `{name}`")
+        if name == "query" and isinstance(value, list):  # The expression itself, not its text.
+            schema.check_extent(value, f"{place}.query", query.MAX_DEPTH, query.MAX_TERMS)
+            value = json.dumps(value, default=str)
+        kind = schema.Text if name == "query" else Name | int | Uuids
+        values = convert(value, kind, f"{place}.{name}")
+        hints[name] = tuple(values) if isinstance(values, list) else (str(values),)
     return hints
 
 
@@ -157,7 +159,7 @@ def decode_requirements(given: RequirementsDocument, place: str) -> Requirements
         required_traits=optional("required_traits", schema.traits),
         forbidden_traits=optional("forbidden_traits", schema.traits),
         extra_specs=optional("extra_specs", schema.metadata),
-        image_properties=optional("image_properties", schema.metadata),
+        image_properties=optional("image_properties", flavors.image_properties),
     )
     if both := set(requirements.required_traits or ()) & set(requirements.forbidden_traits or ()):
         raise InvalidRequest(f"{place}: trait {min(both)} is both required and forbidden")
@@ -184,6 +186,8 @@ def encode(request: Request) -> dict[str, Any]:
         "ignore_hosts": list(part.ignore_hosts),
         "force_hosts": list(part.force_hosts),
         "force_nodes": list(part.force_nodes),
+        "destination": msgspec.to_builtins(part.target),
+        "rebuild": part.rebuild,
         "scheduler_hints": {name: list(values) for name, values in part.hints.items()},
     }
     return {

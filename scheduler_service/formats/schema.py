@@ -10,6 +10,7 @@ import os_resource_classes
 import os_traits
 from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
+from oslo_utils import strutils
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.values import Metadata, Resources, by_class, fold
@@ -41,10 +42,21 @@ class Document(Struct, forbid_unknown_fields=True, kw_only=True):
     """A JSON object in which an unknown key is an error."""
 
 
+class Flag(int):
+    """A boolean, which may also be spelt yes or no, or on or off."""
+
+
+def _flag(kind: type, value: Any) -> Flag:
+    try:
+        return Flag(strutils.bool_from_string(value, strict=True))
+    except ValueError:
+        raise ValueError("Expected true or false") from None
+
+
 def convert(value: Any, kind: Any, place: str) -> Any:
     """``value`` as ``kind``. Numbers and booleans may be quoted."""
     try:
-        return msgspec.convert(value, kind, strict=False)
+        return msgspec.convert(value, kind, strict=False, dec_hook=_flag)
     except (msgspec.ValidationError, UnicodeError) as error:
         problem, _, path = str(error).partition(" - at ")
     if "matching regex" in problem:

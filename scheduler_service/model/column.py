@@ -37,7 +37,9 @@ class _Vocabulary(Generic[V]):
         known = self._answers.get(key, np.empty(0, dtype))
         if len(known) < len(self.values):
             fresh = [question(value, *args) for value in self.values[len(known) :]]
-            known = self._answers[key] = np.concatenate([known, np.array(fresh, dtype)])
+            known = self._answers[key] = np.concatenate(
+                [known, np.fromiter(fresh, dtype, len(fresh))]
+            )
         return known
 
 
@@ -74,6 +76,9 @@ class Column(Generic[V]):
 
     def numbers(self, question: Callable[..., Any] = float, *args: Hashable) -> Floats:
         return self.derive(Column._spread, np.float64, question, args)
+
+    def objects(self, question: Callable[..., Any], *args: Hashable) -> NDArray[Any]:
+        return self.derive(Column._spread, np.object_, question, args)
 
     def derive(self, build: Callable[..., R], *args: Hashable) -> R:
         """``build(self, *args)``, remembered for as long as this column lasts."""

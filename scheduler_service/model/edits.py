@@ -1,5 +1,6 @@
 """Edits to the fleet. Each function reads the state, and returns the changes to make."""
 
+import dataclasses
 import uuid as uuids
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, GroupKey, Instance
 from scheduler_service.model.host import (
+    DISABLED_TRAIT,
     RACK_KEY,
     ZONE_KEY,
     Aggregate,
@@ -24,6 +26,7 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 
 MAX_RACKS_PER_HOST = 16
+_OF_THE_WHOLE_HOST = ("enabled", "forced_down", "racks", "availability_zone", "cell_uuid")
 _UUID_NAMESPACE = uuids.UUID("3f0b6c1e-52a7-4d0c-9a59-7c1de1f6a0b4")
 
 V = TypeVar("V")
@@ -73,33 +76,40 @@ def import_fleet(
     for aggregate in listing.aggregates:
         if aggregate.name in listed.aggregates:
             raise InvalidRequest(f"aggregate {aggregate.name} is listed twice")
-        known = state.aggregates.get(aggregate.name)
-        known = known or Aggregate(aggregate.name, _made_up_uuid(f"aggregate {aggregate.name}"))
+        known = state.aggregates.get(aggregate.name) or new_aggregate(aggregate.name)
         listed.aggregates[aggregate.name] = structs.replace(known, **aggregate.fields)
 
     if prune:
+        if not listing.hosts:
+            raise InvalidRequest("it lists no hosts, so pruning would remove the whole fleet")
         listed.hosts = dict.fromkeys(state.hosts) | listed.hosts
         listed.aggregates = dict.fromkeys(state.aggregates) | listed.aggregates
         listed.instances = dict.fromkeys(state.instances) | listed.instances
     else:
+        for entry in listing.hosts:
+            if (unnamed := _unnamed_node(state, entry.host)) and unnamed.key not in listed.hosts:
+                raise InvalidRequest(
+                    f"host {entry.host} is stored with no node name, and {entry.node} would be a "
+                    "second node: list both, leave the name out, or give --prune"
+                )
         for key, new in listed.instances.items():
             if new and (old := state.instances.get(key)):
                 listed.instances[key] = _merged(old, new)
-    _check_aggregates(state, listed)
+    _check_aggregates(state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields})
     _check_groups(state, listed)
-    return _only_news(state, listed)
+    return only_news(state, listed)
 
 
 def report_host(state: State, entry: HostEntry, complete: bool, now: float) -> Changes:
     """Record what a host says of itself, leaving alone what is an operator's to set."""
     fields = dict(entry.fields)
     aggregates = state.aggregates_of(entry.host)
-    siblings = state.nodes_of(entry.host)
-    if siblings:
-        fields |= {"enabled": siblings[0].enabled, "forced_down": siblings[0].forced_down}
-    known = _stored_node(state, entry)
+    if _unnamed_node(state, entry.host):
+        entry = dataclasses.replace(entry, node=None)  # It is that node, not a second one.
+    known = _stored_node(state, entry) or next(iter(state.nodes_of(entry.host)), None)
     if known:
-        del fields["enabled"], fields["forced_down"]
+        fields.pop("enabled", None)
+        fields.pop("forced_down", None)
     if (known and known.racks) or metadata_values(aggregates, RACK_KEY):
         fields.pop("racks", None)
     if (known and known.availability_zone) or metadata_values(aggregates, ZONE_KEY):
@@ -116,19 +126,26 @@ def report_host(state: State, entry: HostEntry, complete: bool, now: float) -> C
         seen = structs.replace(listed.claim, node=host.key)
         changes.instances[key] = lifecycle.seen_running(state.instances.get(key), listed.uuid, seen)
     if complete:
-        for instance in state.instances_on(host.key):
-            held = instance.confirmed
-            if held and held.node == host.key and instance.key not in changes.instances:
-                unreported = structs.replace(held, unreported=True)
-                changes.instances[instance.key] = structs.replace(instance, confirmed=unreported)
+        mark_unreported(state, host.key, changes)
     _check_groups(state, changes)
-    return _only_news(state, changes)
+    return only_news(state, changes)
+
+
+def mark_unreported(state: State, node: str, changes: Changes) -> None:
+    """Add to the changes of a complete report a mark on each claim that it left out."""
+    for instance in state.instances_on(node):
+        held = instance.confirmed
+        if held and held.node == node and instance.key not in changes.instances:
+            unreported = structs.replace(held, unreported=True)
+            changes.instances[instance.key] = structs.replace(instance, confirmed=unreported)
 
 
 def set_enabled(state: State, names: Sequence[str], enabled: bool) -> Changes:
-    hosts = [host for name in names for host in require_host(state, name)]
-    changes = Changes(hosts={host.key: structs.replace(host, enabled=enabled) for host in hosts})
-    return _only_news(state, changes)
+    changes = Changes()
+    for host in (node for name in names for node in require_host(state, name)):
+        traits = tuple(trait for trait in host.traits if trait != DISABLED_TRAIT or not enabled)
+        changes.hosts[host.key] = structs.replace(host, enabled=enabled, traits=traits)
+    return only_news(state, changes)
 
 
 def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
@@ -149,7 +166,7 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
     for aggregate in state.aggregates.values():
         remaining = tuple(host for host in aggregate.hosts if fold(host) not in gone)
         changes.aggregates[aggregate.name] = structs.replace(aggregate, hosts=remaining)
-    return _only_news(state, changes)
+    return only_news(state, changes)
 
 
 def require_host(state: State, name: str) -> list[Host]:
@@ -157,6 +174,10 @@ def require_host(state: State, name: str) -> list[Host]:
     if not nodes:
         raise InvalidRequest(f"there is no host named {name}")
     return nodes
+
+
+def new_aggregate(name: str) -> Aggregate:
+    return Aggregate(name, _made_up_uuid(f"aggregate {name}"))
 
 
 def _made_up_uuid(name: str) -> str:
@@ -169,10 +190,23 @@ def _stored_node(state: State, entry: HostEntry) -> Host | None:
     return state.hosts.get(node_key(entry.host, entry.node or entry.host))
 
 
+def _unnamed_node(state: State, host: str) -> Host | None:
+    """A host's only node, if that was never given a name of its own."""
+    nodes = state.nodes_of(host)
+    return nodes[0] if len(nodes) == 1 and nodes[0].key == node_key(host, host) else None
+
+
+def _new_node(state: State, entry: HostEntry) -> Host:
+    """It starts with what has been set for its host."""
+    name = entry.node or entry.host
+    node = Host(entry.host, name, _made_up_uuid(node_key(entry.host, name)))
+    for sibling in state.nodes_of(entry.host)[:1]:
+        node = structs.replace(node, **{key: getattr(sibling, key) for key in _OF_THE_WHOLE_HOST})
+    return node
+
+
 def _updated_host(state: State, entry: HostEntry, fields: Mapping[str, Any], now: float) -> Host:
-    node = entry.node or entry.host
-    old = _stored_node(state, entry)
-    old = old or Host(entry.host, node, _made_up_uuid(node_key(entry.host, node)))
+    old = _stored_node(state, entry) or _new_node(state, entry)
     new = structs.replace(old, **fields)
     return structs.replace(new, failed_at=now) if new.failed_builds > old.failed_builds else new
 
@@ -201,7 +235,7 @@ def _merged(stored: Instance, listed: Instance) -> Instance:
     if listed.pending:
         confirmed_since = old and not new and _describes(claim, old)
         return stored if confirmed_since else Instance(stored.uuid, old, _in_place_of(new, claim))
-    if new and (not old or _describes(claim, new)):
+    if new and (not old or (_describes(claim, new) and not _describes(claim, old))):
         return Instance(stored.uuid, _in_place_of(new, claim))
     return Instance(stored.uuid, _in_place_of(old, claim), new)
 
@@ -227,13 +261,13 @@ def _after(stored: Mapping[str, V], changes: Mapping[str, V | None]) -> Iterable
     return (record for record in {**stored, **changes}.values() if record is not None)
 
 
-def _check_aggregates(state: State, changes: Changes) -> None:
+def _check_aggregates(state: State, changes: Changes, relisted: set[str]) -> None:
     hosts = list(_after(state.hosts, changes.hosts))
     names = {fold(host.host) for host in hosts}
     memberships: dict[str, list[Aggregate]] = defaultdict(list)
     for aggregate in _after(state.aggregates, changes.aggregates):
         for name in aggregate.hosts:
-            if fold(name) not in names and aggregate.name in changes.aggregates:
+            if fold(name) not in names and aggregate.name in relisted:
                 raise InvalidRequest(f"aggregate {aggregate.name} names an unknown host, {name}")
             memberships[fold(name)].append(aggregate)
     for host in hosts:
@@ -263,14 +297,14 @@ def _check_groups(state: State, changes: Changes) -> None:
 
 def group_terms(state: State, group: GroupKey, leaving_out: Mapping[str, object]) -> str | None:
     """The policy and scope that a group's members were placed under, if it has any."""
-    for member in state.members_of(group):
-        for claim in member.claims:
-            if claim.group and claim.group_key == group and member.key not in leaving_out:
+    for key in state.member_keys(group):
+        for claim in state.instances[key].claims:
+            if claim.group and claim.group_key == group and key not in leaving_out:
                 return claim.group.terms
     return None
 
 
-def _only_news(state: State, changes: Changes) -> Changes:
+def only_news(state: State, changes: Changes) -> Changes:
     def news(stored: Mapping[str, V], records: Mapping[str, V | None]) -> dict[str, V | None]:
         return {key: record for key, record in records.items() if record != stored.get(key)}
 

@@ -19,7 +19,7 @@ from scheduler_service.model.values import Bools, Floats, Ints, Resources, fold,
 NEVER_SEEN = float("inf")  # So that a host that sends no heartbeats is never overdue.
 
 # How many instances came (or, if negative, went), by node, size and whether they are pending.
-Usage = Mapping[tuple[str, Resources, bool], int]
+Usage = dict[tuple[str, Resources, bool], int]
 
 
 class Node(NamedTuple):
@@ -32,6 +32,9 @@ class Node(NamedTuple):
 
 
 _COLUMNS: dict[str, Callable[[Node], Hashable]] = {
+    "name": lambda node: node.host.host,
+    "nodename": lambda node: node.host.node,
+    "uuid": lambda node: node.host.uuid,
     "folded_name": lambda node: fold(node.host.host),
     "folded_nodename": lambda node: fold(node.host.node),
     "cell": lambda node: node.host.cell_uuid,
@@ -45,6 +48,14 @@ _COLUMNS: dict[str, Callable[[Node], Hashable]] = {
     "io_workload": lambda node: node.host.io_workload,
     "failed_builds": lambda node: node.host.failed_builds,
     "failed_at": lambda node: node.host.failed_at,
+    "stats": lambda node: node.host.stats,
+    "hypervisor_type": lambda node: node.host.hypervisor_type,
+    "hypervisor_version": lambda node: node.host.hypervisor_version,
+    "host_ip": lambda node: node.host.host_ip,
+    "supported_instances": lambda node: node.host.supported_instances,
+    "cpu_info": lambda node: node.host.cpu_info,
+    "metrics": lambda node: node.host.metrics,
+    "pci_devices_free": lambda node: node.host.pci_devices_free,
 }
 
 
@@ -119,6 +130,12 @@ class Fleet:
         flags = np.zeros(len(self), np.bool_)
         flags[list(rows)] = True
         return flags
+
+    def spread(self, counts: Mapping[str, int]) -> Ints:
+        """Numbers by node key, as a column."""
+        column = np.zeros(len(self), np.int64)
+        column[list(map(self.row_of.__getitem__, counts))] = list(counts.values())
+        return column
 
     def stock(self, resource_class: str) -> Stock:
         return self["inventory"].derive(stock_of, resource_class)

@@ -6,6 +6,7 @@ from scheduler_service.model.values import Metadata, fold
 
 ZONE_KEY = "availability_zone"
 RACK_KEY = "rack"
+DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
 
 
 class Inventory(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -8,7 +8,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.host import host_of
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import by_class, fold
 
 
 def standing_claims(state: State, uuids: Sequence[str], call: str) -> list[Claim] | None:
@@ -84,11 +84,15 @@ def seen_running(known: Instance | None, uuid: str, seen: Claim) -> Instance:
     if not (old and new):
         return Instance(known.uuid, _as_seen(keep_new(known).claims[0], seen))
     # A moving instance runs at either end, at either size, until the move is settled.
-    if seen.node == old.node:
-        return Instance(known.uuid, structs.replace(old, unreported=False), new)
-    if seen.node == new.node:
-        return known
-    return Instance(known.uuid, old, _as_seen(new, seen))
+    if seen.node not in (old.node, new.node):
+        return Instance(known.uuid, old, _as_seen(new, seen))
+    held = next(dict(room) for node, room, _ in known.footprint() if node == seen.node)
+    excess = {name: amount for name, amount in seen.resources if amount > held.get(name, 0)}
+    end = old if seen.node == old.node else new
+    end = structs.replace(end, resources=by_class(dict(end.resources) | excess), unreported=False)
+    return (
+        Instance(known.uuid, end, new) if seen.node == old.node else Instance(known.uuid, old, end)
+    )
 
 
 def _as_seen(held: Claim, seen: Claim) -> Claim:

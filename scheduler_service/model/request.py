@@ -1,5 +1,6 @@
 """What a caller asks for."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -8,6 +9,19 @@ from scheduler_service.model.values import Metadata, Resources
 
 Scope = Literal["host", "rack", "zone"]
 Policy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+
+HINTS = (
+    *("same_host", "different_host", "same_rack", "different_rack"),
+    *("build_near_host_ip", "cidr", "query"),
+)
+
+_SECRET_KEY = re.compile(
+    r"pass(word|wd|phrase)|secret(?!_security)|token|credential|signature|_key$|command_line", re.I
+)
+
+
+def _without_secrets(pairs: Metadata | None) -> Metadata | None:
+    return pairs and tuple(pair for pair in pairs if not _SECRET_KEY.search(pair[0]))
 
 
 class Group(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -19,7 +33,8 @@ class Group(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def terms(self) -> str:
         """What all the members of a group must agree on."""
-        return f"{self.policy} by {self.scope}"
+        limit = f" with max_per_domain {self.max_per_domain}" if self.max_per_domain > 1 else ""
+        return f"{self.policy} by {self.scope}{limit}"
 
 
 class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -37,6 +52,32 @@ class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
         said = {name: value for name, value in structs.asdict(self).items() if value is not None}
         return structs.replace(earlier, **said)
 
+    def feature(self, key: str) -> str | None:
+        """An extra spec such as ``hw:pmu``, or failing that the image property ``hw_pmu``."""
+        from_image = dict(self.image_properties or ()).get(key.replace(":", "_"))
+        return dict(self.extra_specs or ()).get(key, from_image)
+
+    def enables(self, key: str) -> bool:
+        return (self.feature(key) or "").strip().lower() in ("1", "t", "true", "on", "y", "yes")
+
+    def storable(self) -> "Requirements":
+        return structs.replace(
+            self,
+            extra_specs=_without_secrets(self.extra_specs),
+            image_properties=_without_secrets(self.image_properties),
+        )
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """Where the instances must go. Unlike forcing a host, this skips no filter."""
+
+    host: str | None = None
+    node: str | None = None
+    cell: str | None = None
+    may_leave_cell: bool = False  # Then the cell is only preferred.
+    aggregates: tuple[tuple[str, ...], ...] = ()  # By uuid: one of each of these sets.
+    forbidden_aggregates: tuple[str, ...] = ()
+
 
 class Part(Struct, frozen=True, omit_defaults=True):
     """Some identical instances."""
@@ -52,6 +93,24 @@ class Part(Struct, frozen=True, omit_defaults=True):
     force_nodes: tuple[str, ...] = ()
     hints: dict[str, tuple[str, ...]] = {}
     unsupported: tuple[str, ...] = ()  # What was asked for and cannot be honoured.
+    target: Target | None = None
+    tried: tuple[str, ...] = ()  # The keys of the nodes on which a build has already failed.
+    # What the caller knows of the group, beyond what is stored: members, and their hosts.
+    members: tuple[str, ...] = ()
+    member_hosts: tuple[str, ...] = ()
+    # What each instance takes from its host when the next is weighed, if not ``resources``.
+    weighed_as: Resources | None = None
+    self_contained: bool = False  # A move inherits nothing from the instance's claim.
+    filter_forced: bool = False  # A forced host must pass the optional filters too.
+    rebuild: bool = False
+
+    def step(self, resource_class: str) -> int:
+        return dict(self.weighed_as or self.resources).get(resource_class, 0)
+
+    def storable(self) -> "Part":
+        """Without what may be a secret: that includes the value of any hint that is not ours."""
+        hints = {name: values if name in HINTS else () for name, values in self.hints.items()}
+        return structs.replace(self, requirements=self.requirements.storable(), hints=hints)
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
@@ -70,4 +129,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
 
     @property
     def claims(self) -> bool:
-        return not self.dry_run and all(part.instance_uuids for part in self.parts)
+        return not self.dry_run and all(p.instance_uuids and not p.rebuild for p in self.parts)
+
+    def storable(self) -> "Request":
+        return structs.replace(self, parts=tuple(part.storable() for part in self.parts))

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from scheduler_service.model.claim import GroupKey, Instance
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.fleet import Fleet, Node
+from scheduler_service.model.fleet import Fleet, Node, Usage
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
@@ -19,7 +19,7 @@ from scheduler_service.model.host import (
     host_of,
     metadata_values,
 )
-from scheduler_service.model.values import fold, shared
+from scheduler_service.model.values import Metadata, fold, shared
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -61,6 +61,8 @@ class State:
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
         self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
         self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
+        # How many instances of each image are on each node.
+        self.images: dict[Metadata, dict[str, int]] = defaultdict(dict)
         self._heartbeats: dict[str, float] = {}
         self._expiries: list[tuple[float, str]] = []
 
@@ -75,8 +77,8 @@ class State:
     def instances_on(self, node: str) -> list[Instance]:
         return [self.instances[key] for key in self._on_node.get(node, ())]
 
-    def members_of(self, group: GroupKey) -> list[Instance]:
-        return [self.instances[key] for key in self._in_group.get(group, ())]
+    def member_keys(self, group: GroupKey) -> Mapping[str, None]:
+        return self._in_group.get(group, {})
 
     def take_overdue(self, now: float) -> list[Instance]:
         """The instances whose pending claims have run out. Each is given once."""
@@ -155,27 +157,37 @@ class State:
         return Node(host, aggregates, zone, racks)
 
     def _follow_instances(self, changes: Changes, undo: Changes) -> None:
-        usage: dict[tuple[str, tuple[tuple[str, int], ...], bool], int] = defaultdict(int)
+        usage: Usage = defaultdict(int)
         for key, new in changes.instances.items():
             if old := undo.instances[key]:
-                self.confirmed_claims -= old.confirmed is not None
-                for held in old.footprint():
-                    usage[held] -= 1
-                    _discard(self._on_node, held[0], key)
+                self._count(old, -1, usage)
                 for claim in old.claims:
+                    _discard(self._on_node, claim.node, key)
                     if group := claim.group_key:
                         _discard(self._in_group, group, key)
             if new:
-                self.confirmed_claims += new.confirmed is not None
-                for held in new.footprint():
-                    usage[held] += 1
-                    self._on_node[held[0]][key] = None
+                self._count(new, 1, usage)
                 for claim in new.claims:
+                    self._on_node[claim.node][key] = None
                     if group := claim.group_key:
                         self._in_group[group][key] = None
-                if new.pending and new.pending.expires_at is not None:
-                    heapq.heappush(self._expiries, (new.pending.expires_at, key))
+                    if claim.expires_at is not None:
+                        heapq.heappush(self._expiries, (claim.expires_at, key))
         self.fleet = self.fleet.with_usage(usage)
+
+    def _count(self, instance: Instance, number: int, usage: Usage) -> None:
+        self.confirmed_claims += number * (instance.confirmed is not None)
+        for held in instance.footprint():
+            usage[held] += number
+        for claim in instance.claims:
+            if image := claim.requirements.image_properties:
+                _add(self.images, image, claim.node, number)
+
+
+def _add(index: dict[K, dict[str, int]], bucket: K, key: str, number: int) -> None:
+    index[bucket][key] = index[bucket].get(key, 0) + number
+    if not index[bucket][key]:
+        _discard(index, bucket, key)
 
 
 def _swap(records: dict[str, V], changes: Mapping[str, V | None]) -> dict[str, V | None]:

@@ -6,23 +6,36 @@ from functools import partial
 
 from scheduler_service.model.values import DISK_GB, MEMORY_MB
 from scheduler_service.rules.constraints import Constraint
-from scheduler_service.rules.filters import capacity, groups, hints, hosts
+from scheduler_service.rules.filters import (
+    aggregates,
+    capabilities,
+    capacity,
+    counts,
+    groups,
+    hints,
+    hosts,
+    images,
+    query,
+    traits,
+)
 from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Measure
 from scheduler_service.rules.weighers import groups as soft_groups
-from scheduler_service.rules.weighers import load
+from scheduler_service.rules.weighers import load, properties
 
 
 @dataclass(frozen=True)
 class Filter:
     constrain: Callable[[Scene], Iterable[Constraint]]
     hints: tuple[str, ...] = ()  # The hints that it reads.
+    on_rebuild: bool = False
+    late: bool = False  # Costly, so it is run after the others, on the hosts that they leave.
 
 
 @dataclass(frozen=True)
 class Weigher:
     measure: Callable[[Scene], Measure | None]  # ``None`` when it has nothing to say.
-    stem: str  # Of the name of its multiplier.
+    stem: str  # Of the name of its multiplier, as an option and as aggregate metadata.
     sign: int = 1
 
 
@@ -30,21 +43,57 @@ class Weigher:
 # count the hosts that would otherwise have served.
 ALWAYS_FIRST = (
     Filter(hosts.unsupported),
-    Filter(hosts.named_hosts),
+    Filter(hosts.named_hosts, on_rebuild=True),
+    Filter(hosts.target, on_rebuild=True),
+    Filter(hosts.untried),
     Filter(hosts.usable),
     Filter(hosts.zone),
-    Filter(hosts.traits),
+    Filter(traits.traits),
+    Filter(aggregates.project_confinement),
+    Filter(aggregates.trait_isolation),
 )
 ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity))
 
-# Nova's names for what is always on here.
-ALWAYS_ON_NAMES = ("ComputeFilter", "ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter")
+# Nova's names for what is always on here. The last two refuse what needs them, as unsupported.
+ALWAYS_ON_NAMES = (
+    *("AllHostsFilter", "ComputeFilter", "AvailabilityZoneFilter", "RetryFilter"),
+    *("RamFilter", "CoreFilter", "DiskFilter"),
+    *("ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter"),
+    *("NUMATopologyFilter", "PciPassthroughFilter"),
+)
+
+# Rules that are left out on purpose, and what to use instead.
+LEFT_OUT = {
+    f"{kind}{resource}Filter": advice
+    for resource in ("Ram", "Core", "Disk")
+    for kind, advice in (
+        ("Aggregate", "set allocation_ratio in each host's inventory"),
+        ("Exact", "give each node one unit of a custom resource class"),
+    )
+} | {
+    "TrustedFilter": "require a trait",
+    "TypeAffinityFilter": "use AggregateTypeAffinityFilter",
+}
 
 FILTERS = {
     "SameHostFilter": Filter(partial(hints.same, "host"), ("same_host",)),
     "DifferentHostFilter": Filter(partial(hints.different, "host"), ("different_host",)),
     "SameRackFilter": Filter(partial(hints.same, "rack"), ("same_rack",)),
     "DifferentRackFilter": Filter(partial(hints.different, "rack"), ("different_rack",)),
+    "SimpleCIDRAffinityFilter": Filter(hints.near_address, ("build_near_host_ip", "cidr")),
+    "JsonFilter": Filter(query.query, ("query",), late=True),
+    "ComputeCapabilitiesFilter": Filter(capabilities.capabilities),
+    "MetricsFilter": Filter(capabilities.metrics),
+    "ImagePropertiesFilter": Filter(images.runnable, on_rebuild=True),
+    "IsolatedHostsFilter": Filter(images.isolated, on_rebuild=True),
+    "AggregateInstanceExtraSpecsFilter": Filter(aggregates.extra_specs),
+    "AggregateImagePropertiesIsolation": Filter(aggregates.image_isolation, on_rebuild=True),
+    "AggregateMultiTenancyIsolation": Filter(aggregates.project_isolation),
+    "AggregateTypeAffinityFilter": Filter(aggregates.flavor_affinity),
+    "IoOpsFilter": Filter(partial(counts.io_ops, False)),
+    "AggregateIoOpsFilter": Filter(partial(counts.io_ops, True)),
+    "NumInstancesFilter": Filter(partial(counts.instances, False)),
+    "AggregateNumInstancesFilter": Filter(partial(counts.instances, True)),
 }
 
 WEIGHERS = {
@@ -59,4 +108,10 @@ WEIGHERS = {
         partial(soft_groups.fellow_members, "soft-anti-affinity"), "soft_anti_affinity"
     ),
     "BuildFailureWeigher": Weigher(load.build_failures, "build_failure", sign=-1),
+    "NumInstancesWeigher": Weigher(load.instances, "num_instances"),
+    "HypervisorVersionWeigher": Weigher(properties.hypervisor_version, "hypervisor_version"),
+    "PCIWeigher": Weigher(properties.few_pci_devices, "pci"),
+    "CrossCellWeigher": Weigher(properties.own_cell, "cross_cell_move"),
+    "ImagePropertiesWeigher": Weigher(properties.like_images, "image_props"),
+    "MetricsWeigher": Weigher(properties.metrics, "metrics"),
 }

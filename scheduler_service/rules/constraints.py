@@ -4,7 +4,7 @@ A constraint describes the fleet before the batch. What the batch has added so f
 which starts as ``None``. Constraints with equal keys, from different parts, share one load.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,3 +131,12 @@ class Together(Shape):
 
 
 Constraint = Mask | Shape
+
+
+def room_under(constraints: Sequence[Constraint], count: int) -> Ints:
+    """How many of ``count`` instances each host could take, if no other host took any."""
+    room = np.logical_and.reduce([constraint.fits(None) for constraint in constraints]) * count
+    for limit in constraints if count > 1 else ():
+        if isinstance(limit, Limit):
+            room = np.minimum(room, limit.domains.least(limit.room) // limit.amount)
+    return np.maximum(room, 0)

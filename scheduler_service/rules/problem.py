@@ -135,11 +135,12 @@ def _split(state: State, request: Request) -> Iterator[tuple[Part, Sequence[int]
 
 def _move(part: Part, uuid: str, home: Claim) -> Part:
     """A move keeps the project, group and requirements that the request does not restate."""
+    part = structs.replace(part, count=1, instance_uuids=(uuid,))
+    if part.self_contained:
+        return part
     keeps_group = home.group and not part.group
     return structs.replace(
         part,
-        count=1,
-        instance_uuids=(uuid,),
         project_id=home.project_id if keeps_group else part.project_id or home.project_id,
         group=part.group or home.group,
         requirements=part.requirements.over(home.requirements),

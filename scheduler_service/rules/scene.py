@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from scheduler_service.conf.settings import Settings
@@ -10,7 +10,8 @@ from scheduler_service.model.claim import Claim, GroupKey
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import Ints, fold
+from scheduler_service.rules.constraints import Constraint, room_under
 
 R = TypeVar("R")
 
@@ -57,18 +58,23 @@ class Situation:
             return [instance.confirmed] if instance.confirmed else []
         return instance.claims if instance else []
 
+    def only_moves(self) -> bool:
+        return all(map(self.claims_of, self.batch))
+
     def locate(self, uuids: Iterable[str]) -> list[int]:
         """The rows that these instances are on. Unknown instances are on none."""
         row_of = self.fleet.row_of
         return [row_of[claim.node] for uuid in uuids for claim in self.claims_of(fold(uuid))]
 
-    def members(self, group: GroupKey) -> list[Member]:
+    def members(self, group: GroupKey, also: tuple[str, ...]) -> list[Member]:
+        """A group's stored members, and those that the caller lists wherever they are known."""
         row_of = self.fleet.row_of
+        listed = dict.fromkeys(map(fold, also))
         members = []
-        for instance in self.state.members_of(group):
-            claims = self.claims_of(instance.key)
-            if rows := tuple(row_of[claim.node] for claim in claims if claim.group_key == group):
-                members.append(Member(instance.key, rows))
+        for key in {**self.state.member_keys(group), **listed}:
+            claims = [c for c in self.claims_of(key) if key in listed or c.group_key == group]
+            if claims:
+                members.append(Member(key, tuple(row_of[claim.node] for claim in claims)))
         return members
 
 
@@ -78,6 +84,7 @@ class Scene:
     part: Part
     # The confirmed claim of a moving instance, which is always alone in its part.
     home: Claim | None = None
+    constraints: list[Constraint] = field(default_factory=list)  # From the filters run so far.
 
     @property
     def fleet(self) -> Fleet:
@@ -97,7 +104,11 @@ class Scene:
 
     def members(self) -> list[Member]:
         """The members of this part's group, including any that the batch would move."""
-        return self.situation.once(Situation.members, self.group_key) if self.group_key else []
+        return self.situation.once(Situation.members, self.group_key, self.part.members)
+
+    def room_left(self) -> Ints:
+        """How many of this part's instances each host could take, by the rules run so far."""
+        return room_under(self.constraints, self.part.count)
 
     def settled_members(self) -> list[Member]:
         """The members that stay where they are, whatever becomes of the batch."""

@@ -27,7 +27,7 @@ class Measure:
         return raw if load is None else raw + self.domains.total(load)
 
     def charged(self, load: Load, rows: Rows) -> Floats:
-        added = self.domains.count(rows) * np.float64(self.step)
+        added = np.multiply(self.domains.count(rows), self.step, dtype=np.float64)
         return added if load is None else load + added
 
 

@@ -54,12 +54,13 @@ class Judge:
 
     def _host(self, ask, host):
         traits = set(host.get("traits", []))
+        anywhere = {"nova"}.difference(*(domains(h, "zone") for h in self.hosts.values()))
         checks = {
             "disabled": host.get("enabled", True),
             "down": not host.get("forced_down"),
             "ignored": host["host"] not in ask.get("ignore_hosts", []),
             "not forced": host["host"] in ask.get("force_hosts", [host["host"]]),
-            "zone": ask.get("availability_zone") in (None, *domains(host, "zone")),
+            "zone": ask.get("availability_zone") in (None, *anywhere, *domains(host, "zone")),
             "required": traits >= set(ask.get("required_traits", [])),
             "forbidden": not traits & set(ask.get("forbidden_traits", [])),
         }
@@ -103,7 +104,8 @@ class Judge:
                 if len(there) > group.get("max_per_domain", 1):
                     return "anti-affinity"
         if group["policy"] == "affinity":
-            others = [(u, h, c) for u, h, c in held if u not in self.batch]
+            leaving = self.batch if self.batch <= {c["uuid"] for _, c in self.claims} else ()
+            others = [(u, h, c) for u, h, c in held if u not in leaving]
             first = {
                 u: h for u, h, c in sorted(others, key=lambda o: o[2].get("state") != "pending")
             }

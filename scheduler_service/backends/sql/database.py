@@ -92,7 +92,8 @@ def _parse(connection: str | None) -> sa.URL:
         url = sa.make_url(connection)
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidConfiguration("[database] connection: not a valid URL") from None
-    if "@" in (url.host or ""):  # The rest of a password, which must not be shown as a host.
+    # Otherwise the rest of the password would be taken for a host or a path, and shown.
+    if url.password and "@" in f"{url.host}{url.database}{url.query}":
         raise InvalidConfiguration("[database] connection: write %40 for an @ in the password")
     kind, plus, driver = url.drivername.partition("+")
     kind = _SYNONYMS.get(kind, kind)

@@ -8,7 +8,7 @@ import numpy as np
 from scheduler_service.drivers.solver.objective import Objective
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.values import Floats, Ints
-from scheduler_service.rules.constraints import Limit
+from scheduler_service.rules.constraints import Limit, room_under
 from scheduler_service.rules.problem import Demand, Problem
 
 
@@ -23,12 +23,9 @@ class Offer:
 
 def _room(demand: Demand) -> tuple[Ints, Ints]:
     """The hosts that can take an instance, and how many each could take if it were alone."""
-    rows = np.flatnonzero(demand.sift({})[0])
-    room = np.full(len(rows), demand.count)
-    for limit in demand.shapes:
-        if isinstance(limit, Limit) and demand.count > 1:
-            room = np.minimum(room, limit.domains.least(limit.room)[rows] // limit.amount)
-    return rows, room
+    room = room_under(demand.constraints, demand.count)
+    rows = np.flatnonzero(room)
+    return rows, room[rows]
 
 
 def may_fit(problem: Problem) -> bool:

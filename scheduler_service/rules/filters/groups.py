@@ -6,9 +6,10 @@ import numpy as np
 
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.request import Group
-from scheduler_service.model.values import Ints
+from scheduler_service.model.values import Ints, fold
 from scheduler_service.rules.constraints import Constraint, Limit, Mask, Together
-from scheduler_service.rules.scene import Member, Scene
+from scheduler_service.rules.filters.hosts import hosts_named
+from scheduler_service.rules.scene import Member, Scene, Situation
 
 
 def policy(scene: Scene) -> Iterator[Constraint]:
@@ -30,7 +31,8 @@ def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
 def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
     room = group.max_per_domain - headcount(domains, scene.members())
     complaint = f"is in a {group.scope} with no room for another member of group {group.id}"
-    home_rows = scene.home_rows if scene.home and scene.home.group_key == scene.group_key else ()
+    own = {fold(uuid) for uuid in scene.part.instance_uuids} if scene.home else ()
+    home_rows = [member.rows[0] for member in scene.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
     yield Limit(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
     if (room[list(home)] < 0).any():
@@ -39,8 +41,14 @@ def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Con
 
 
 def _affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
-    members = scene.settled_members()
+    # Members may move away together, but not with a newcomer: their moves might yet be undone.
+    only_moves = scene.situation.once(Situation.only_moves)
+    members = scene.settled_members() if only_moves else scene.members()
     complaint = f"is outside the {group.scope} of group {group.id}"
+    if scene.part.member_hosts and not scene.members():
+        # No member is known here, so the caller's word on where they are is all there is.
+        rows = np.flatnonzero(hosts_named(scene.fleet, scene.part.member_hosts))
+        yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
     if members and domains.count([member.rows[0] for member in members]).max() < len(members):
         # The group is split already. As in Nova, a newcomer may join any piece of it.
         yield Mask(group.policy, domains.any(headcount(domains, members) > 0), complaint)

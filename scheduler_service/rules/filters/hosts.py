@@ -1,8 +1,9 @@
-"""Rules on a host's name, state, zone and traits. They always apply."""
+"""Rules on a host's name, state and whereabouts. They always apply."""
 
 from collections.abc import Iterable, Iterator
 
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
 from scheduler_service.model.values import Bools, fold
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.scene import Scene, Situation
@@ -23,6 +24,37 @@ def named_hosts(scene: Scene) -> Iterator[Constraint]:
         yield Mask("force_nodes", nodes_named(fleet, part.force_nodes), "is not in force_nodes")
 
 
+def target(scene: Scene) -> Iterator[Constraint]:
+    fleet, wanted = scene.fleet, scene.part.target
+    if wanted is None:
+        return
+    if wanted.host:
+        yield Mask("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
+    if wanted.node:
+        yield Mask("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
+    if wanted.cell and not wanted.may_leave_cell:
+        yield Mask("cell", fleet["cell"].among([wanted.cell, None]), "is in another cell")
+    if wanted.aggregates or wanted.forbidden_aggregates:
+        allowed = fleet["aggregates"].where(_joins, wanted.aggregates, wanted.forbidden_aggregates)
+        yield Mask("aggregates", allowed, "is not in the aggregates asked for")
+
+
+def _joins(
+    aggregates: tuple[Aggregate, ...],
+    required: tuple[tuple[str, ...], ...],
+    forbidden: tuple[str, ...],
+) -> bool:
+    uuids = {aggregate.uuid for aggregate in aggregates}
+    return uuids.isdisjoint(forbidden) and not any(map(uuids.isdisjoint, required))
+
+
+def untried(scene: Scene) -> Iterator[Constraint]:
+    if tried := scene.part.tried:
+        row_of = scene.fleet.row_of
+        failed = scene.fleet.mask(row_of[key] for key in tried if key in row_of)
+        yield Mask("retry", ~failed, "has been tried already")
+
+
 def hosts_named(fleet: Fleet, names: Iterable[str]) -> Bools:
     return fleet.mask(row for name in names for row in fleet.rows_of_host(name))
 
@@ -33,7 +65,12 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
 
 def usable(scene: Scene) -> Iterator[Constraint]:
     yield Mask("disabled", scene.fleet["enabled"].where(bool), "is disabled")
+    yield Mask("disabled", scene.fleet["traits"].where(_in_service), f"has trait {DISABLED_TRAIT}")
     yield Mask("down", scene.situation.once(_up), "is down")
+
+
+def _in_service(traits: tuple[str, ...]) -> bool:
+    return DISABLED_TRAIT not in traits
 
 
 def _up(situation: Situation) -> Bools:
@@ -41,28 +78,12 @@ def _up(situation: Situation) -> Bools:
 
 
 def zone(scene: Scene) -> Iterator[Constraint]:
-    zones = scene.fleet["zone"]
-    if wanted := scene.part.requirements.availability_zone:
+    zones, wanted = scene.fleet["zone"], scene.part.requirements.availability_zone
+    if not wanted:
+        return
+    allowed = zones.among([wanted])
+    # As in Nova, the default zone means "anywhere" for as long as no host is in it.
+    if wanted != scene.settings.default_availability_zone or allowed.any():
         yield Mask(
-            "availability_zone",
-            zones.among([wanted]),
-            lambda row: f"is in zone {zones[row]}, not {wanted}",
+            "availability_zone", allowed, lambda row: f"is in zone {zones[row]}, not {wanted}"
         )
-
-
-def traits(scene: Scene) -> Iterator[Constraint]:
-    column, asked = scene.fleet["traits"], scene.part.requirements
-    required, forbidden = asked.required_traits or (), asked.forbidden_traits or ()
-    if required or forbidden:
-        yield Mask(
-            "traits",
-            ~column.where(_wrong_traits, required, forbidden),
-            lambda row: _wrong_traits(column[row], required, forbidden),
-        )
-
-
-def _wrong_traits(
-    held: tuple[str, ...], required: tuple[str, ...], forbidden: tuple[str, ...]
-) -> str:
-    missing = [f"lacks trait {trait}" for trait in required if trait not in held]
-    return ", ".join(missing + [f"has trait {trait}" for trait in forbidden if trait in held])

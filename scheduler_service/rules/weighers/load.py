@@ -1,52 +1,51 @@
 """Weighers of how full, busy and healthy a host is."""
 
-import numpy as np
+from typing import Any
 
-from scheduler_service.model.host import forgiven_before
-from scheduler_service.model.values import PCPU, VCPU, Floats, Ints
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_service.model.values import PCPU, VCPU, Floats
+from scheduler_service.rules import attributes
 from scheduler_service.rules.scene import Scene, Situation
 from scheduler_service.rules.scores import Measure
 
 
 def free(resource_class: str, scene: Scene) -> Measure:
     """Free memory or disk. As in Nova, the allocation ratio plays no part."""
-    step = -dict(scene.part.resources).get(resource_class, 0)
-    return Measure(scene.situation.once(_free, resource_class), scene.fleet.nodes, step, floor=0)
-
-
-def _free(situation: Situation, name: str) -> Ints:
-    return situation.fleet.stock(name).unreserved - situation.fleet.used(name)
+    whole = scene.fleet.stock(resource_class).unreserved
+    left = scene.situation.once(attributes.free, resource_class)
+    return _spare(scene, left, whole, scene.part.step(resource_class))
 
 
 def free_cpus(scene: Scene) -> Measure:
-    asked = dict(scene.part.resources)
-    step = -asked.get(VCPU, 0) - asked.get(PCPU, 0)
-    return Measure(scene.situation.once(_free_cpus), scene.fleet.nodes, step, floor=0)
+    whole, left = scene.situation.once(_cpus)
+    return _spare(scene, left, whole, scene.part.step(VCPU) + scene.part.step(PCPU))
 
 
-def _free_cpus(situation: Situation) -> Floats:
+def _cpus(situation: Situation) -> tuple[Floats, Floats]:
     # Nova counts dedicated CPUs with the shared ones, at the shared ones' ratio.
     fleet = situation.fleet
-    total = fleet.stock(VCPU).total + fleet.stock(PCPU).total
-    usable = np.multiply(total, fleet.stock(VCPU).allocation_ratio)
-    return usable - fleet.used(VCPU) - fleet.used(PCPU)
+    whole = np.multiply(attributes.cpus(fleet), fleet.stock(VCPU).allocation_ratio)
+    return whole, whole - attributes.cpus_used(fleet)
+
+
+def _spare(scene: Scene, left: NDArray[Any], whole: NDArray[Any], amount: int) -> Measure:
+    if scene.settings.weigh_by == "amount":
+        return Measure(left, scene.fleet.nodes, -amount, floor=0)
+    whole = np.where(whole > 0, whole, np.inf)
+    return Measure(left / whole, scene.fleet.nodes, -amount / whole, floor=0)
+
+
+def instances(scene: Scene) -> Measure:
+    return Measure(scene.fleet.instances, scene.fleet.nodes, step=1)
 
 
 def io_ops(scene: Scene) -> Measure:
-    return Measure(scene.situation.once(io_load), scene.fleet.nodes, step=1, floor=0)
-
-
-def io_load(situation: Situation) -> Ints:
-    return situation.fleet["io_workload"].integers() + situation.fleet.pending
+    return Measure(scene.situation.once(attributes.io_load), scene.fleet.nodes, step=1, floor=0)
 
 
 def build_failures(scene: Scene) -> Measure | None:
     if not scene.fleet["failed_builds"].where(bool).any():
         return None
-    return Measure(scene.situation.once(_recent_failures), scene.fleet.nodes)
-
-
-def _recent_failures(situation: Situation) -> Ints:
-    fleet = situation.fleet
-    forgiven = forgiven_before(situation.now, situation.settings.build_failure_ttl)
-    return np.where(fleet["failed_at"].numbers() > forgiven, fleet["failed_builds"].integers(), 0)
+    return Measure(scene.situation.once(attributes.recent_failures), scene.fleet.nodes)

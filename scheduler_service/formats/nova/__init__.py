@@ -1,0 +1,1 @@
+"""Nova's messages, read and written without importing Nova."""

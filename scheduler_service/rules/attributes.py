@@ -1,0 +1,105 @@
+"""A host's figures, and the names by which extra specs and queries ask for them."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.host import forgiven_before
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Ints
+from scheduler_service.rules.scene import Scene, Situation
+
+
+def free(situation: Situation, name: str) -> Ints:
+    """What is neither reserved nor used, with no allocation ratio."""
+    return situation.fleet.stock(name).unreserved - situation.fleet.used(name)
+
+
+def cpus(fleet: Fleet) -> Ints:
+    return fleet.stock(VCPU).total + fleet.stock(PCPU).total
+
+
+def cpus_used(fleet: Fleet) -> Ints:
+    return fleet.used(VCPU) + fleet.used(PCPU) if PCPU in fleet.usage else fleet.used(VCPU)
+
+
+def io_load(situation: Situation) -> Ints:
+    return situation.fleet["io_workload"].integers() + situation.fleet.pending
+
+
+def recent_failures(situation: Situation) -> Ints:
+    fleet = situation.fleet
+    forgiven = forgiven_before(situation.now, situation.settings.build_failure_ttl)
+    return np.where(fleet["failed_at"].numbers() > forgiven, fleet["failed_builds"].integers(), 0)
+
+
+class Figure(NamedTuple):
+    values: NDArray[Any]
+    step: int = 0  # What each instance of the request adds.
+
+
+def _free_disk(scene: Scene) -> Figure:
+    return Figure(1024 * free(scene.situation, DISK_GB), -1024 * scene.part.step(DISK_GB))
+
+
+def _used_disk(scene: Scene) -> Figure:
+    return Figure(1024 * (scene.fleet.stock(DISK_GB).total - free(scene.situation, DISK_GB)))
+
+
+FIGURES: dict[str, Callable[[Scene], Figure]] = {
+    "free_ram_mb": lambda s: Figure(free(s.situation, MEMORY_MB), -s.part.step(MEMORY_MB)),
+    "free_disk_mb": _free_disk,
+    "disk_mb_used": _used_disk,
+    "total_usable_ram_mb": lambda s: Figure(s.fleet.stock(MEMORY_MB).total),
+    "total_usable_disk_gb": lambda s: Figure(s.fleet.stock(DISK_GB).total),
+    "vcpus_total": lambda s: Figure(cpus(s.fleet)),
+    "vcpus_used": lambda s: Figure(cpus_used(s.fleet), s.part.step(VCPU) + s.part.step(PCPU)),
+    "num_instances": lambda s: Figure(s.fleet.instances, 1),
+    "num_io_ops": lambda s: Figure(io_load(s.situation), 1),
+    "io_workload": lambda s: Figure(io_load(s.situation)),
+    "failed_builds": lambda s: Figure(recent_failures(s.situation)),
+    "cpu_allocation_ratio": lambda s: Figure(s.fleet.stock(VCPU).allocation_ratio),
+    "ram_allocation_ratio": lambda s: Figure(s.fleet.stock(MEMORY_MB).allocation_ratio),
+    "disk_allocation_ratio": lambda s: Figure(s.fleet.stock(DISK_GB).allocation_ratio),
+}
+
+# Nova's other names for a host's attributes, and the columns that hold them.
+COLUMNS = {
+    "host": "name",
+    "nodename": "nodename",
+    "hypervisor_hostname": "nodename",
+    "uuid": "uuid",
+    "cell_uuid": "cell",
+    "host_ip": "host_ip",
+    "hypervisor_type": "hypervisor_type",
+    "hypervisor_version": "hypervisor_version",
+    "supported_instances": "supported_instances",
+    "cpu_info": "cpu_info",
+    "stats": "stats",
+}
+
+
+def resolve(path: tuple[str, ...]) -> tuple[str, ...]:
+    """A path without the detours by which Nova also reaches a figure or a host's name."""
+    if len(path) == 2 and path[0] == "stats" and path[1] in FIGURES:
+        return path[1:]
+    return ("host",) if path == ("service", "host") else path
+
+
+def walk(value: Any, column: str, keys: tuple[str, ...]) -> Any:
+    """What lies at ``keys`` within a column's value, or ``None``. JSON text is opened."""
+    if column == "stats":
+        value = dict(value)
+    elif column == "supported_instances":
+        value = [list(triple) for triple in value]
+    for key in keys:
+        if isinstance(value, str):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                return None
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

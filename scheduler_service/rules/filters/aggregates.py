@@ -1,0 +1,95 @@
+"""Rules on the metadata of a host's aggregates."""
+
+from collections.abc import Iterator
+
+from scheduler_service.model.host import Aggregate, metadata_values
+from scheduler_service.model.values import Metadata
+from scheduler_service.rules import operators
+from scheduler_service.rules.constraints import Constraint, Mask
+from scheduler_service.rules.filters import images, traits
+from scheduler_service.rules.scene import Scene
+
+Aggregates = tuple[Aggregate, ...]
+
+_SPEC_SCOPE = "aggregate_instance_extra_specs:"
+_PROJECT_KEY = "filter_tenant_id"  # And any key that starts so, as a value's length is limited.
+
+
+def extra_specs(scene: Scene) -> Iterator[Constraint]:
+    for key, spec in scene.part.requirements.extra_specs or ():
+        if key.startswith(_SPEC_SCOPE) or ":" not in key:
+            operators.check(key, spec)
+            name = key.removeprefix(_SPEC_SCOPE)
+            allowed = scene.fleet["aggregates"].where(_meets, name, spec)
+            yield Mask("aggregate_extra_specs", allowed, f"is in no aggregate whose {name} matches")
+
+
+def _meets(aggregates: Aggregates, key: str, spec: str) -> bool:
+    return any(operators.matches(value, spec) for value in metadata_values(aggregates, key))
+
+
+def image_isolation(scene: Scene) -> Iterator[Constraint]:
+    settings, prefix = scene.settings, ""
+    if namespace := settings.aggregate_image_properties_isolation_namespace:
+        prefix = namespace + settings.aggregate_image_properties_isolation_separator
+    properties = tuple(
+        (key, value)
+        for key, value in images.properties(scene.part.requirements.image_properties)
+        if key.startswith(prefix) and value not in ("", "0", "False")
+    )
+    if properties:
+        allowed = scene.fleet["aggregates"].where(_admits, properties)
+        yield Mask("image_isolation", allowed, "is kept for images with other properties")
+
+
+def flavor_affinity(scene: Scene) -> Iterator[Constraint]:
+    flavor = (("instance_type", scene.part.requirements.flavor_name or ""),)
+    allowed = scene.fleet["aggregates"].where(_admits, flavor)
+    yield Mask("flavor_affinity", allowed, "is kept for other flavors")
+
+
+def _admits(aggregates: Aggregates, pairs: Metadata) -> bool:
+    """Wherever the aggregates have one of these keys, they must list its value."""
+    keys = {key for aggregate in aggregates for key, _ in aggregate.metadata}
+    return all(value in metadata_values(aggregates, key) for key, value in pairs if key in keys)
+
+
+def project_isolation(scene: Scene) -> Iterator[Constraint]:
+    column = scene.fleet["aggregates"]
+    allowed = ~column.where(_projects) | column.where(_names_project, scene.part.project_id)
+    yield Mask("tenant_isolation", allowed, "is kept for other projects")
+
+
+def project_confinement(scene: Scene) -> Iterator[Constraint]:
+    settings = scene.settings
+    if settings.limit_tenants_to_placement_aggregate:
+        project = scene.part.project_id
+        has_own = _names_project(tuple(scene.situation.state.aggregates.values()), project)
+        if has_own or settings.placement_aggregate_required_for_tenants:
+            allowed = scene.fleet["aggregates"].where(_names_project, project)
+            yield Mask("tenant_aggregate", allowed, "is not in one of the project's aggregates")
+
+
+def _projects(aggregates: Aggregates) -> set[str]:
+    keys = {key for a in aggregates for key, _ in a.metadata if key.startswith(_PROJECT_KEY)}
+    return {project for key in keys for project in metadata_values(aggregates, key)}
+
+
+def _names_project(aggregates: Aggregates, project: str | None) -> bool:
+    return project in _projects(aggregates)
+
+
+def trait_isolation(scene: Scene) -> Iterator[Constraint]:
+    if scene.settings.enable_isolated_aggregate_filtering:
+        required, _ = traits.demanded(scene.part.requirements)
+        allowed = scene.fleet["aggregates"].where(_is_open_to, required)
+        yield Mask("isolated_aggregate", allowed, "is kept for requests that require its traits")
+
+
+def _is_open_to(aggregates: Aggregates, required: frozenset[str]) -> bool:
+    return required.issuperset(
+        key.removeprefix("trait:")
+        for aggregate in aggregates
+        for key, value in aggregate.metadata
+        if key.startswith("trait:") and value == "required"
+    )

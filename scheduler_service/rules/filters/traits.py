@@ -1,0 +1,114 @@
+"""Traits: those that a request names, and those that its flavor and image imply. Always on."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+import os_traits
+
+from scheduler_service.model.request import Requirements
+from scheduler_service.rules.constraints import Constraint, Mask
+from scheduler_service.rules.scene import Scene
+
+_TRAIT_KEY = re.compile(r"trait[\w-]{0,64}:(.*)")
+_STANDARD = frozenset(os_traits.get_traits())
+
+# For image_metadata_prefilter: the start of the trait that each property's value completes.
+_DEVICE_TRAITS = {
+    "hw_cdrom_bus": "COMPUTE_STORAGE_BUS",
+    "hw_disk_bus": "COMPUTE_STORAGE_BUS",
+    "hw_video_model": "COMPUTE_GRAPHICS_MODEL",
+    "hw_vif_model": "COMPUTE_NET_VIF_MODEL",
+    "hw_architecture": "HW_ARCH",
+    "hw_emulation_architecture": "COMPUTE_ARCH",
+    "hw_viommu_model": "COMPUTE_VIOMMU",
+}
+
+# The trait that a feature's value calls for.
+_FEATURE_TRAITS = {
+    ("os:secure_boot", "required"): "COMPUTE_SECURITY_UEFI_SECURE_BOOT",
+    ("hw:maxphysaddr_mode", "passthrough"): "COMPUTE_ADDRESS_SPACE_PASSTHROUGH",
+    ("hw:maxphysaddr_mode", "emulate"): "COMPUTE_ADDRESS_SPACE_EMULATED",
+    ("hw:pci_numa_affinity_policy", "socket"): "COMPUTE_SOCKET_PCI_NUMA_AFFINITY",
+    ("hw:cpu_thread_policy", "require"): "HW_CPU_HYPERTHREADING",
+}
+
+
+def traits(scene: Scene) -> Iterator[Constraint]:
+    column, needs, settings = scene.fleet["traits"], scene.part.requirements, scene.settings
+    required, forbidden = demanded(needs)
+    required |= _host_features(
+        needs, settings.query_placement_for_image_type_support, settings.image_metadata_prefilter
+    )
+    if required or forbidden:
+        yield Mask(
+            "traits",
+            ~column.where(_wrong_traits, required, forbidden),
+            lambda row: _wrong_traits(column[row], required, forbidden),
+        )
+
+
+def _wrong_traits(
+    held: tuple[str, ...], required: frozenset[str], forbidden: frozenset[str]
+) -> str:
+    missing = [f"lacks trait {trait}" for trait in sorted(required.difference(held))]
+    return ", ".join(missing + [f"has trait {trait}" for trait in held if trait in forbidden])
+
+
+@functools.lru_cache(maxsize=1024)
+def demanded(needs: Requirements) -> tuple[frozenset[str], frozenset[str]]:
+    """The required and forbidden traits. Only these open an isolated aggregate."""
+    named = {
+        "required": set(needs.required_traits or ()),
+        "forbidden": set(needs.forbidden_traits or ()),
+    }
+    for key, value in needs.extra_specs or ():
+        if (match := _TRAIT_KEY.fullmatch(key)) and value in named:
+            named[value].add(match[1])
+    required = named["required"]
+    for key, value in needs.image_properties or ():
+        if key.startswith("trait:") and value == "required":
+            required.add(key.removeprefix("trait:"))
+
+    required.update(t for (key, value), t in _FEATURE_TRAITS.items() if needs.feature(key) == value)
+    if needs.feature("hw:cpu_thread_policy") == "isolate":
+        named["forbidden"].add("HW_CPU_HYPERTHREADING")
+    if version := needs.feature("hw:tpm_version"):
+        model = needs.feature("hw:tpm_model") or "tpm-tis"
+        required |= {_trait("COMPUTE_SECURITY_TPM", version), _trait("COMPUTE_SECURITY", model)}
+    if needs.enables("hw:mem_encryption"):
+        required.add(_trait("HW_CPU_X86", needs.feature("hw:mem_encryption_model") or "amd-sev"))
+    if needs.enables("hw:firmware_stateless") and needs.feature("hw:firmware_type") == "uefi":
+        required.add("COMPUTE_SECURITY_STATELESS_FIRMWARE")
+    return frozenset(required), frozenset(named["forbidden"])
+
+
+@functools.lru_cache(maxsize=1024)
+def _host_features(needs: Requirements, image_type: bool, devices: bool) -> frozenset[str]:
+    """The traits that Nova's pre-filters add."""
+    required = set()
+    if needs.feature("accel:device_profile"):
+        required.add("COMPUTE_ACCELERATORS")
+    if needs.enables("hw:virtio_packed_ring"):
+        required.add("COMPUTE_NET_VIRTIO_PACKED")
+    if needs.enables("hw:ephemeral_encryption"):
+        required.add("COMPUTE_EPHEMERAL_ENCRYPTION")
+        if cipher := needs.feature("hw:ephemeral_encryption_format"):
+            required.add(_trait("COMPUTE_EPHEMERAL_ENCRYPTION", cipher))
+    if needs.feature("hw:sound_model") == "virtio":
+        required.add("COMPUTE_SOUND_MODEL_VIRTIO")
+    if needs.feature("hw:tpm_version"):
+        security = needs.feature("hw:tpm_secret_security") or "user"
+        required.add(_trait("COMPUTE_SECURITY_TPM_SECRET_SECURITY", security))
+
+    image = dict(needs.image_properties or ())
+    if image_type and "disk_format" in image:
+        required |= {_trait("COMPUTE_IMAGE_TYPE", image["disk_format"])} & _STANDARD
+    models = {_trait(start, image[key]) for key, start in _DEVICE_TRAITS.items() if key in image}
+    if devices and models <= _STANDARD:  # Nova drops them all if one has no trait.
+        required |= models
+    return frozenset(required)
+
+
+def _trait(start: str, value: str) -> str:
+    return f"{start}_{re.sub('[-.]', '_', value).upper()}"
