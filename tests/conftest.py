@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -7,11 +7,18 @@ from scheduler_service.backends.sql.backend import SqlBackend
 from tests.support import servers
 
 
-def _server(stack, resource):
+@contextmanager
+def needing():
+    """What is missing is a reason to skip, except in CI."""
     try:
-        return stack.enter_context(resource)
+        yield
     except servers.Missing as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+def _server(stack, resource):
+    with needing():
+        return stack.enter_context(resource)
 
 
 @pytest.fixture(autouse=True)

@@ -99,8 +99,8 @@ def place_in_turn(
             tally = demand.charged(tally, filling.rows)
     assert first_view  # A batch is never empty.
 
-    def ranked(demand: Demand) -> Picker:
-        return picker_for(Filling(demand, tally)) if tally else picker
+    def ranked(demand: Demand, last_row: int) -> Picker:
+        return picker_for(Filling(demand, tally, last_row)) if tally else picker
 
     return Placed(with_alternates(problem, rows, settings, ranked), *first_view)
 
@@ -109,14 +109,14 @@ def with_alternates(
     problem: Problem,
     rows: Sequence[Sequence[int]],
     settings: Settings,
-    ranked: Callable[[Demand], Picker],
+    ranked: Callable[[Demand, int], Picker],
 ) -> list[list[int]]:
     """Follow each choice with the next best hosts of its cell that the batch did not take."""
     untaken = ~problem.fleet.mask(row for taken in rows for row in taken)
     cells = problem.fleet["cell"].codes
     choices: list[list[int]] = [[] for _ in range(problem.count)]
     for demand, taken in zip(problem.demands, rows, strict=True):
-        picker = ranked(demand)
+        picker = ranked(demand, taken[-1])
         cell_of = cells[np.asarray(taken)].tolist()
         spare = {
             cell: picker.runners_up(settings.max_attempts - 1, untaken & (cells == cell))

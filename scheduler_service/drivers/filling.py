@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from scheduler_service.rules.constraints import Capacity, Limit, Shape
+from scheduler_service.rules.constraints import Capacity, Headcount, Limit, Shape
 from scheduler_service.rules.problem import Demand, Tally
 
 
@@ -13,7 +13,7 @@ class Filling:
     those that only this batch's own use of resources has closed.
     """
 
-    def __init__(self, demand: Demand, tally: Tally) -> None:
+    def __init__(self, demand: Demand, tally: Tally, last_row: int | None = None) -> None:
         self.demand = demand
         self.tally = tally  # As it was before this demand.
         self.rows: list[int] = []
@@ -28,7 +28,11 @@ class Filling:
                 self._wide.append(shape)
         if tally:
             resources = {limit.key for limit in self._local if isinstance(limit, Capacity)}
-            self.weighed, _ = demand.sift({k: v for k, v in tally.items() if k not in resources})
+            loads = {key: load for key, load in tally.items() if key not in resources}
+            for limit in self._local:
+                if isinstance(limit, Headcount) and last_row is not None:
+                    loads[limit.key] = tally[limit.key] - limit.charged(None, [last_row])
+            self.weighed, _ = demand.sift(loads)
         self._taken: Counter[int] = Counter()
         self._loads = [tally.get(shape.key) for shape in self._wide]
 

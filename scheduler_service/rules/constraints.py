@@ -108,6 +108,14 @@ class Capacity(Limit):
 
 
 @dataclass(frozen=True, eq=False)
+class Headcount(Limit):
+    """The limit on a group's members.
+
+    When Nova ranks a batch's alternates, it still weighs the host of the last member placed.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class Together(Shape):
     """One of the ``choices`` of domain must hold the whole batch.
 

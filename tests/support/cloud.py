@@ -1,6 +1,7 @@
 """A real manager behind the real endpoints, with a clock that tests can move."""
 
 import itertools
+import time
 
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
@@ -40,10 +41,12 @@ def ram(gib):
 
 
 class Cloud:
-    def __init__(self, hosts=(), aggregates=(), backend=None, seed=0, **overrides):
+    def __init__(self, hosts=(), aggregates=(), backend=None, seed=0, real_time=False, **overrides):
         self.now = 1_000_000.0
         backend = backend or MemoryBackend()
-        self.manager = Manager(settings(**overrides), backend, lambda: self.now, seed)
+        self.manager = Manager(
+            settings(**overrides), backend, time.time if real_time else lambda: self.now, seed
+        )
         self._endpoints = [SchedulerEndpoint(self.manager), FleetEndpoint(self.manager)]
         self.last_request_id = None
         if hosts or aggregates:

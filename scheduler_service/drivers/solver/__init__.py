@@ -73,7 +73,7 @@ def _placed(
         problem,
         rows,
         settings,
-        lambda demand: filter.BestFirst(settings, rng, Filling(demand, tally)),
+        lambda demand, last: filter.BestFirst(settings, rng, Filling(demand, tally, last)),
     )
     first = Filling(problem.demands[0], {})
     finalists = filter.BestFirst(settings, rng, first).finalists(rows[0][0])

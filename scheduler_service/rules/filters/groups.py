@@ -7,7 +7,7 @@ import numpy as np
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.request import Group
 from scheduler_service.model.values import Ints, fold
-from scheduler_service.rules.constraints import Constraint, Limit, Mask, Together
+from scheduler_service.rules.constraints import Constraint, Headcount, Mask, Together
 from scheduler_service.rules.filters.hosts import hosts_named
 from scheduler_service.rules.scene import Member, Scene, Situation
 
@@ -34,7 +34,7 @@ def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Con
     own = {fold(uuid) for uuid in scene.part.instance_uuids} if scene.home else ()
     home_rows = [member.rows[0] for member in scene.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
-    yield Limit(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
+    yield Headcount(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
     if (room[list(home)] < 0).any():
         # Where the policy is broken already, a member may stay put but not shift about.
         yield Mask(group.policy, domains.all(room >= 0) | scene.fleet.mask(home_rows), complaint)
