@@ -282,7 +282,8 @@ def test_counts_limit_a_batch(cloud_of):
         ),
         (
             {"extra_specs": {"hw:tpm_version": "2.0", "hw:tpm_secret_security": "host"}},
-            "COMPUTE_SECURITY_TPM_2_0 COMPUTE_SECURITY_TPM_TIS COMPUTE_SECURITY_TPM_SECRET_SECURITY_HOST",
+            "COMPUTE_SECURITY_TPM_2_0 COMPUTE_SECURITY_TPM_TIS "
+            "COMPUTE_SECURITY_TPM_SECRET_SECURITY_HOST",
         ),
         ({"image_properties": {"disk_format": "raw"}}, "COMPUTE_IMAGE_TYPE_RAW"),
         ({"image_properties": {"hw_disk_bus": "sata"}}, "COMPUTE_STORAGE_BUS_SATA"),
