@@ -12,7 +12,7 @@ from novalab.settings import WIDE_FILTERS
 
 STEMS = ["ram", "cpu", "disk", "io_ops", "num_instances", "hypervisor_version", "image_props"]
 UNSIGNED_STEMS = ["pci", "soft_affinity", "soft_anti_affinity", "build_failure"]
-METRICS = ["cpu.percent", "cpu.frequency"]
+METRICS = ["cpu.user.time", "cpu.frequency"]
 MORE_FILTERS = [
     *(
         "SimpleCIDRAffinityFilter",
@@ -154,7 +154,7 @@ def make_options(rng, fleet):
         },
         "metrics": {
             "weight_setting": rng.choice(
-                [[], ["cpu.percent=-1.5"], ["cpu.percent=1", "cpu.frequency=0.3"]]
+                [[], ["cpu.user.time=-1.5"], ["cpu.user.time=1", "cpu.frequency=0.3"]]
             ),
             "required": False,
             "weight_of_unavailable": rng.choice([-10000.0, 20.0]),

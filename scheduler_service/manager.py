@@ -27,6 +27,10 @@ from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.rules.rulebook import Rulebook
 
 
+def _seconds_until(moment: float) -> float:
+    return moment - time.monotonic()
+
+
 class Manager:
     def __init__(
         self,
@@ -48,10 +52,12 @@ class Manager:
         deadline = time.monotonic() + self.settings.pulp_solver_timeout_seconds
         proposal = None
         while True:
+            began = time.monotonic()
             result, is_repeat = self._hosts.run(partial(self._decide, call, proposal))
             if isinstance(result, Decision):
                 return self._first_answer(result) if is_repeat else result
-            proposal = result(lambda: deadline - time.monotonic())
+            # Checking and claiming a proposal takes about as long again as posing the problem did.
+            proposal = result(partial(_seconds_until, deadline - (time.monotonic() - began)))
 
     def _decide(
         self, call: Call, proposal: Proposal | None, state: State, now: float

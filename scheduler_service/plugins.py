@@ -1,13 +1,19 @@
 """Finds the filters and weighers that other packages have installed."""
 
+import functools
 from importlib import metadata
 
-from scheduler_service.rules.adapter import Loader, Plugins
+from scheduler_service.rules.adapter import Plugins
 
 
+@functools.cache
 def installed() -> Plugins:
-    return Plugins(_loaders("scheduler_service.filters"), _loaders("scheduler_service.weighers"))
-
-
-def _loaders(group: str) -> dict[str, Loader]:
-    return {entry.name: entry.load for entry in metadata.entry_points(group=group)}
+    entries = metadata.entry_points()
+    return Plugins(
+        filters={
+            entry.name: entry.load for entry in entries.select(group="scheduler_service.filters")
+        },
+        weighers={
+            entry.name: entry.load for entry in entries.select(group="scheduler_service.weighers")
+        },
+    )

@@ -174,14 +174,19 @@ def open_transport(conf: cfg.ConfigOpts, url: str | None = None) -> Any:
 
 
 def make_up_uuids(request: Any) -> list[str] | None:
-    """Names for the instances of a plain request that has none.
+    """Names for the instances of a plain request, beside any that its parts have.
 
     The request has not been checked yet. If it is malformed, the service is left to say how.
     """
+    uuids: list[str] = []
     try:
-        count = (
-            0 if request.get("instance_uuids") else int(float(request.get("num_instances") or 1))
-        )
+        if request.get("instance_uuids"):
+            return None
+        for part in request.get("parts") or [{}]:
+            count = int(float({**request, **part}.get("num_instances") or 1))
+            if len(uuids) + count > _MOST_MADE_UP_UUIDS:
+                return None
+            uuids += part.get("instance_uuids") or [str(uuid.uuid4()) for _ in range(count)]
     except (AttributeError, TypeError, ValueError, OverflowError):
         return None
-    return [str(uuid.uuid4()) for _ in range(count)] if 0 < count <= _MOST_MADE_UP_UUIDS else None
+    return uuids

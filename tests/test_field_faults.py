@@ -80,6 +80,12 @@ def test_f13c_a_misspelt_filter_stops_start_up(driver):
         Cloud(driver=driver, enabled_filters=["ComputeFilter", "SameHostFiltre"])
 
 
+def test_f16_a_domain_with_no_usable_host_does_not_hold_a_spread_back(driver):
+    cloud = Cloud([host("a", 512), host("b"), host("c"), host("d", enabled=False)], driver=driver)
+    placed = Counter(cloud.place(7, group={"id": "web", "policy": "spread"}))
+    assert (sorted(placed), sorted(placed.values())) == (["a", "b", "c"], [2, 2, 3])
+
+
 def test_a_shortage_is_reported_for_the_host_that_lacks_least(driver):
     cloud = Cloud([host("a", 2), host("b", 7), host("c", 5)], driver=driver)
     assert "b is short of 1024 MEMORY_MB" in str(cloud.refusal(resources=ram(8)))

@@ -7,7 +7,7 @@ import yaml
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files
-from tests.support.cloud import GIB, VM, Cloud, guest, host
+from tests.support.cloud import GIB, Cloud, guest, host
 
 APART = {"id": "web", "policy": "anti-affinity"}
 
@@ -40,6 +40,18 @@ APART = {"id": "web", "policy": "anti-affinity"}
             "request.group.policy: invalid enum value 'near'",
         ),
         ({"group": {**APART, "max_skew": 2}}, "max_skew: it applies only to the policy spread"),
+        ({"group": {"id": "g", "policy": "partition"}}, "request.group: missing key `partition`"),
+        ({"parts": []}, "request.parts: expected `array` of length >= 1"),
+        ({"parts": [{}] * 1001}, "request.parts: expected `array` of length <= 1000"),
+        ({"parts": [{}, {"parts": [{}]}]}, "request.parts[1]: unknown key `parts`"),
+        ({"parts": [{"resources": {"VCPU": -1}}]}, "request.parts[0].resources.VCPU"),
+        ({"parts": [{}, {}], "instance_uuids": ["a"]}, "2 instances, but instance_uuids names 1"),
+        (
+            {"parts": [{"instance_uuids": ["a"]}, {}]},
+            "name the instances of every part, or of none",
+        ),
+        ({"parts": [{"instance_uuids": ["a"]}] * 2}, "instance a is listed twice"),
+        ({"parts": [{}, {}], "num_instances": 6000}, "12000 instances are more than"),
         ({"\x1b[2J": 1}, "unknown key `\\x1b[2J`"),
     ],
 )
@@ -53,9 +65,8 @@ def test_a_bad_request_is_named(request_, message):
 @pytest.mark.parametrize(
     ("request_", "name"),
     [
-        ({"resources": {}, "parts": [{"resources": VM}]}, "parts"),
         ({"mirrored": True}, "mirrored"),
-        ({"objective": "fewest_hosts"}, "objective"),
+        ({"parts": [{}, {"mirrored": True}], "num_instances": 1}, "mirrored"),
         ({"extra_specs": {"hw:numa_nodes": 2}}, "numa_topology"),
         ({"image_properties": {"hw_cpu_policy": "dedicated"}}, "numa_topology"),
         ({"extra_specs": {"pci_passthrough:alias": "nic:1"}}, "pci_requests"),
@@ -69,8 +80,6 @@ def test_a_bad_request_is_named(request_, message):
             },
             "request_groups",
         ),
-        ({"group": {"id": "g", "policy": "spread"}}, "spread"),
-        ({"scheduler_hints": {"soft_same_host": "x"}}, "soft_same_host"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(driver, request_, name):

@@ -127,6 +127,15 @@ def test_a_query_is_asked_again_as_a_host_fills(cloud_of):
     assert cloud.place(3, scheduler_hints=hints) == ["b"] * 3
 
 
+def test_a_host_that_still_satisfies_a_query_sets_the_scale_for_a_batchs_alternates():
+    # While "a" counts, its free memory dwarfs the others', so that the CPUs of "c" decide.
+    sizes = {"a": (99, 10**6), "b": (9, 2000), "c": (10, 1000)}
+    hosts = [{"host": n, "inventory": {"VCPU": c, "MEMORY_MB": m}} for n, (c, m) in sizes.items()]
+    cloud = Cloud(hosts, enabled_filters=["JsonFilter"], io_ops_weight_multiplier=0)
+    hints = {"query": [">", "$free_ram_mb", 0]}
+    assert cloud.ask(2, resources={"MEMORY_MB": 1}, scheduler_hints=hints) == [["a", "c", "b"]] * 2
+
+
 @pytest.mark.parametrize(
     ("request_", "message"),
     [

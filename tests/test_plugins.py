@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from scheduler_service import plugins
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
 from tests.support.cloud import Cloud, guest, host
@@ -47,6 +48,9 @@ def site(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _installed(site, monkeypatch):
     monkeypatch.syspath_prepend(site)
+    plugins.installed.cache_clear()
+    yield
+    plugins.installed.cache_clear()
 
 
 def with_gpus(name, gpus, **fields):

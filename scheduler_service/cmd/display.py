@@ -71,6 +71,8 @@ def explanation(report: View) -> Iterator[str]:
     yield from selection(report)
     yield ""
     asked = {key: value for key, value in report["request"].items() if key != "instance_uuids"}
+    for number, part in enumerate(asked.pop("parts", ()), 1):
+        asked[f"part {number}"] = {key: part[key] for key in part if key != "instance_uuids"}
     yield from fields({key: report[key] for key in ("decided_at", "driver", "hosts")} | asked)
     yield from reasons(report)
 

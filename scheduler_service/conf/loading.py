@@ -123,6 +123,8 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> None:
                 raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
         if entry in known or (group, name) in options.WITHOUT_EFFECT:
             continue
+        if name in options.LEFT_OUT:
+            raise InvalidConfiguration(f"{path}: {entry} is left out; {options.LEFT_OUT[name]}")
         meant = _likely_meaning(group, name.lower(), ours, list(known.values()))
         if meant or (group in options.GROUPS and group not in _SHARED_GROUPS):
             advice = f"; did you mean {meant}?" if meant else ""

@@ -32,20 +32,22 @@ def _multiplier(stem: str, default: float, meaning: str, least: float = -1e12) -
 
 
 class Ratios(types.List):
-    """A list of name=number."""
+    """A list of name=number, or of name:number."""
 
     def __call__(self, value: Any) -> Any:
         ratios = {}
         for item in filter(None, super().__call__(value)):
-            name, equals, number = item.partition("=")
-            if not (name and equals):
+            name, separator, number = item.rpartition("=" if "=" in item else ":")
+            if not (name and separator):
                 raise ValueError(f"write name=number, not {item}")
             ratios[name.strip()] = _Finite(min=-1e12, max=1e12)(number)
         return [f"{name}={ratio}" for name, ratio in ratios.items()]
 
     @staticmethod
     def pairs(items: list[str]) -> tuple[tuple[str, float], ...]:
-        return tuple((name, float(ratio)) for name, ratio in (item.split("=") for item in items))
+        return tuple(
+            (name, float(ratio)) for name, ratio in (item.rsplit("=", 1) for item in items)
+        )
 
 
 def _flag(name: str, meaning: str, default: bool = False) -> cfg.Opt:
@@ -267,6 +269,33 @@ _METRICS = [
 ]
 
 _SOLVER_SCHEDULER = [
+    cfg.StrOpt(
+        "objective",
+        default="weights",
+        choices=[
+            ("weights", "The best sum of the weighers' scores."),
+            ("fewest_hosts", "Take the fewest empty hosts into use."),
+        ],
+        help="What the solver optimises, unless the request says.",
+    ),
+    cfg.ListOpt(
+        "scheduler_solver_constraints",
+        default=[],
+        help="More filters for every driver, by Nova's names or the solver scheduler's.",
+    ),
+    cfg.ListOpt("scheduler_solver_costs", default=[], help="More weighers, likewise."),
+    cfg.Opt(
+        "scheduler_solver_cost_weights",
+        type=Ratios(),
+        default=[],
+        help="name:weight pairs, each of which replaces a weigher's multiplier.",
+    ),
+    cfg.IntOpt(
+        "max_racks_per_tenant",
+        default=1,
+        min=1,
+        help="With TenantRackConstraint, the most racks that one project's instances may be in.",
+    ),
     cfg.Opt(
         "pulp_solver_timeout_seconds",
         type=_Finite(min=0.001, max=3600),
@@ -282,6 +311,25 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "filter_scheduler": _FILTER_SCHEDULER,
     "metrics": _METRICS,
     "solver_scheduler": _SOLVER_SCHEDULER,
+}
+
+# The solver scheduler's options that are left out on purpose, and what to do instead.
+LEFT_OUT = {
+    "scheduler_host_solver": "set [scheduler] driver = solver",
+    "rack_config": "give racks in the fleet file, or as aggregate metadata",
+    "rack_config_prefix": "give racks in the fleet file, or as aggregate metadata",
+    **{
+        f"{cost}_cost_multiplier": "use scheduler_solver_cost_weights"
+        for cost in (
+            "ram",
+            "vcpu",
+            "io_ops",
+            "metrics",
+            "affinity",
+            "anti_affinity",
+            "tenant_rack_affinity",
+        )
+    },
 }
 
 # Nova's options that have nothing to steer here. A file may keep them.

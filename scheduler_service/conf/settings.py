@@ -49,4 +49,9 @@ class Settings:
     metrics_required: bool
     metrics_weight_of_unavailable: float
 
+    objective: str
+    scheduler_solver_constraints: Sequence[str]
+    scheduler_solver_costs: Sequence[str]
+    scheduler_solver_cost_weights: tuple[tuple[str, float], ...]
+    max_racks_per_tenant: int
     pulp_solver_timeout_seconds: float

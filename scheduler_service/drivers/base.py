@@ -1,16 +1,17 @@
 """What the drivers have in common: their contract, and placing a batch one instance at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
-import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.filling import Filling
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.values import Bools
+from scheduler_service.rules.constraints import Shape
 from scheduler_service.rules.problem import Demand, Problem, Tally
 
 Finalists = dict[int, dict[str, float]]  # By row, best first: what each weigher gave.
@@ -33,6 +34,7 @@ class Stuck:
     tally: Tally
     placed: int
     timed_out: bool = False
+    proof: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,34 +96,49 @@ def place_in_turn(
             first_view = first_view or (filling.causes, picker.finalists(row))
             filling.take(row)
         rows.append(filling.rows)
-        # A lone instance's alternates stand in for it, so they are ranked without it.
         if problem.count > 1:
             tally = demand.charged(tally, filling.rows)
     assert first_view  # A batch is never empty.
-
-    def ranked(demand: Demand, last_row: int) -> Picker:
-        return picker_for(Filling(demand, tally, last_row)) if tally else picker
-
-    return Placed(with_alternates(problem, rows, settings, ranked), *first_view)
+    if problem.count > 1:
+        return Placed(with_alternates(problem, rows, tally, settings, picker_for), *first_view)
+    # A lone instance's alternates stand in for it, so they are ranked without it.
+    [[row]] = rows
+    cells = problem.fleet["cell"].codes
+    others = cells == cells[row]
+    others[row] = False
+    return Placed([[row, *picker.runners_up(settings.max_attempts - 1, others)]], *first_view)
 
 
 def with_alternates(
     problem: Problem,
     rows: Sequence[Sequence[int]],
+    tally: Tally,
     settings: Settings,
-    ranked: Callable[[Demand, int], Picker],
+    picker_for: PickerFactory,
 ) -> list[list[int]]:
     """Follow each choice with the next best hosts of its cell that the batch did not take."""
     untaken = ~problem.fleet.mask(row for taken in rows for row in taken)
     cells = problem.fleet["cell"].codes
     choices: list[list[int]] = [[] for _ in range(problem.count)]
     for demand, taken in zip(problem.demands, rows, strict=True):
-        picker = ranked(demand, taken[-1])
-        cell_of = cells[np.asarray(taken)].tolist()
-        spare = {
-            cell: picker.runners_up(settings.max_attempts - 1, untaken & (cells == cell))
-            for cell in dict.fromkeys(cell_of)
-        }
-        for position, row, cell in zip(demand.positions, taken, cell_of, strict=True):
-            choices[position] = [row, *spare[cell]]
+        picker = picker_for(Filling(demand.locally(), tally, taken[-1]))
+        wide = [shape for shape in demand.shapes if not shape.is_local]
+        spare: dict[Hashable, list[int]] = {}
+        for position, row in zip(demand.positions, taken, strict=True):
+            whereabouts = (cells[row], *(tuple(shape.domains.of(row)) for shape in wide))
+            if whereabouts not in spare:
+                among = untaken & (cells == cells[row])
+                for shape in wide:
+                    among &= _stand_ins(shape, tally[shape.key], row)
+                spare[whereabouts] = picker.runners_up(settings.max_attempts - 1, among)
+            choices[position] = [row, *spare[whereabouts]]
     return choices
+
+
+def _stand_ins(shape: Shape, load: NDArray[Any], row: int) -> Bools:
+    """The hosts that one instance could have instead of ``row``, with the rest left as they are."""
+    others = shape.without(load, row)
+    if shape.holds(others):
+        return shape.fits(others)
+    its_domains = shape.domains.count([row])  # The rest rely on its being there.
+    return shape.fits(others) & (shape.domains.total(its_domains) == its_domains.sum())

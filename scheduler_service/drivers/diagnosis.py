@@ -28,6 +28,7 @@ def of_refusal(state: State, problem: Problem, stuck: Stuck) -> Diagnosis:
         hosts=len(problem.fleet),
         causes=stuck.demand.sift(stuck.tally)[1],
         placed=stuck.placed,
+        proof=None if hopeless else stuck.proof,
         nearest_miss=None if hopeless else _nearest_miss(state, problem, stuck),
         ignored_hints=problem.ignored_hints,
     )

@@ -2,7 +2,9 @@
 
 from collections import Counter
 
-from scheduler_service.rules.constraints import Capacity, Headcount, Limit, Shape
+import numpy as np
+
+from scheduler_service.rules.constraints import Capacity, Headcount, Limit
 from scheduler_service.rules.problem import Demand, Tally
 
 
@@ -17,24 +19,23 @@ class Filling:
         self.demand = demand
         self.tally = tally  # As it was before this demand.
         self.rows: list[int] = []
-        self.open, self.causes = demand.sift(tally)
-        self.weighed = self.open.copy()
-        self._local: list[Limit] = []
-        self._wide: list[Shape] = []
-        for shape in demand.shapes:
-            if isinstance(shape, Limit) and shape.domains.per_row:
-                self._local.append(shape)
-            else:
-                self._wide.append(shape)
-        if tally:
-            resources = {limit.key for limit in self._local if isinstance(limit, Capacity)}
-            loads = {key: load for key, load in tally.items() if key not in resources}
-            for limit in self._local:
-                if isinstance(limit, Headcount) and last_row is not None:
-                    loads[limit.key] = tally[limit.key] - limit.charged(None, [last_row])
-            self.weighed, _ = demand.sift(loads)
         self._taken: Counter[int] = Counter()
-        self._loads = [tally.get(shape.key) for shape in self._wide]
+        self._limits = [s for s in demand.shapes if isinstance(s, Limit) and s.is_local]
+        self._wide = {shape: tally.get(shape.key) for shape in demand.shapes if not shape.is_local}
+        self.open, self.causes = demand.sift(tally)
+
+        local = demand.locally()
+        self._open_locally = local.sift(tally)[0] if self._wide else self.open
+        loads = dict(tally)
+        for limit in self._limits if tally else ():
+            if isinstance(limit, Capacity):
+                loads.pop(limit.key, None)
+            elif isinstance(limit, Headcount) and last_row is not None:
+                loads[limit.key] = limit.without(tally[limit.key], last_row)
+        self.weighed = self._weighed_locally = (
+            local.sift(loads)[0] if tally else self._open_locally.copy()
+        )
+        self._apply_wide_rules()
 
     @property
     def is_local(self) -> bool:
@@ -46,15 +47,18 @@ class Filling:
         if len(self.rows) == self.demand.count:
             return
         self._taken[row] += 1
-        for limit in self._local:
+        for limit in self._limits:
             load = self.tally.get(limit.key)
             left = limit.room[row] - (0 if load is None else load[row])
             if left < (self._taken[row] + 1) * limit.amount:
-                self.open[row] = False
+                self._open_locally[row] = False
                 if not isinstance(limit, Capacity):
-                    self.weighed[row] = False
-        for index, shape in enumerate(self._wide):
-            self._loads[index] = shape.charged(self._loads[index], [row])
-            fits = shape.fits(self._loads[index])
-            self.open &= fits
-            self.weighed &= fits
+                    self._weighed_locally[row] = False
+        self._wide = {shape: shape.charged(load, [row]) for shape, load in self._wide.items()}
+        self._apply_wide_rules()
+
+    def _apply_wide_rules(self) -> None:
+        """These can open a host again, as when the other racks of a spread group catch up."""
+        if self._wide:
+            fits = np.logical_and.reduce([shape.fits(load) for shape, load in self._wide.items()])
+            self.open, self.weighed = self._open_locally & fits, self._weighed_locally & fits

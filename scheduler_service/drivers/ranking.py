@@ -93,8 +93,10 @@ class Ranking:
             if not measure.domains.per_row:
                 term.raw += measure.domains.total(measure.charged(None, [row]))
                 moved |= term.fit(self._weighed(), again=True)
-            elif term.step(row) or (
-                narrowed and not all(filling.weighed[r] for r in term.bound_rows)
+            elif (
+                term.step(row)
+                or not filling.is_local
+                or (narrowed and not all(filling.weighed[r] for r in term.bound_rows))
             ):
                 moved |= term.fit(self._weighed())
         if moved:

@@ -47,8 +47,12 @@ def summary(decision: Decision) -> str:
             "Raise pulp_solver_timeout_seconds, or ask for fewer at once."
         )
     sentences = ["No valid host was found."]
+    if diagnosis.proof:
+        sentences.append(diagnosis.proof)
     if diagnosis.placed:
-        sentences.append(f"Room ran out after {diagnosis.placed} of {count} instances.")
+        sentences.append(
+            f"One at a time, room ran out after {diagnosis.placed} of {count} instances."
+        )
     if unsupported := [name for part in decision.request.parts for name in part.unsupported]:
         names = ", ".join(f"unsupported:{name}" for name in dict.fromkeys(unsupported))
         sentences.append(f"The request cannot be honoured: {names}.")

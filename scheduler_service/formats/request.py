@@ -1,19 +1,30 @@
 """Plain requests."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import field
+from msgspec import Meta, field
 
 from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
-from scheduler_service.model.request import HINTS, Group, Part, Request, Requirements, Scope
+from scheduler_service.model.request import (
+    HINTS,
+    Group,
+    Objective,
+    Part,
+    Policy,
+    Request,
+    Requirements,
+    Scope,
+)
 from scheduler_service.rules.filters import query
+from scheduler_service.rules.problem import MAX_DEMANDS
 from scheduler_service.rules.rulebook import Rulebook
 
 T = TypeVar("T")
@@ -21,15 +32,12 @@ R = TypeVar("R")
 
 MAX_FILE_BYTES = 16 * MIB
 
-_UNSUPPORTED_HINTS = ("soft_same_host", "soft_different_host")
-_UNSUPPORTED_POLICIES = ("spread", "partition")
+_OF_THE_WHOLE_BATCH = ("parts", "objective", "instance_uuids")
 
 
 class GroupDocument(Document):
     id: Name | int
-    policy: Literal[
-        "affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity", "spread", "partition"
-    ]
+    policy: Policy
     scope: Scope = "host"
     max_per_domain: Positive | None = None
     max_skew: Positive | None = None
@@ -45,7 +53,7 @@ class RequirementsDocument(Document):
     image_properties: Table | None = None
 
 
-class _RequestDocument(RequirementsDocument):
+class _PartDocument(RequirementsDocument):
     resources: schema.ClassTable = field(default_factory=dict)
     num_instances: Positive | None = None
     instance_uuids: Uuids | None = None
@@ -55,39 +63,87 @@ class _RequestDocument(RequirementsDocument):
     force_nodes: Names | None = None
     scheduler_hints: Table | None = None
     group: GroupDocument | None = None
-    parts: list[Any] | None = None
-    objective: Literal["weights", "fewest_hosts"] | None = None
     mirrored: schema.Flag | None = None
+
+
+class _RequestDocument(_PartDocument):
+    parts: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MAX_DEMANDS)] | None = None
+    objective: Objective | None = None
 
 
 def decode(
     document: Any, instance_uuids: Any, rulebook: Rulebook, dry_run: bool = False
 ) -> Request:
     """``instance_uuids`` is the call's own argument, which may name the instances instead."""
-    place = "request"
-    given = convert(document, _RequestDocument, place)
-    uuids = _uuids(given, convert(instance_uuids, Uuids | None, "instance_uuids"))
-    count = check_count(len(uuids) or given.num_instances or 1, rulebook.settings, place)
+    given = convert(document, _RequestDocument, "request")
+    of_call = convert(instance_uuids, Uuids | None, "instance_uuids")
+    if given.instance_uuids and of_call and given.instance_uuids != of_call:
+        raise InvalidRequest("request.instance_uuids: they differ from the call's instance_uuids")
+    uuids = of_call or given.instance_uuids or []
+
+    if given.parts is None:
+        given.instance_uuids = uuids
+        parts = [_part(given, rulebook, "request")]
+    else:
+        shared = {key: value for key, value in document.items() if key not in _OF_THE_WHOLE_BATCH}
+        places = [f"request.parts[{index}]" for index in range(len(given.parts))]
+        parts = [
+            _part(convert(shared | own, _PartDocument, place), rulebook, place)
+            for own, place in zip(given.parts, places, strict=True)
+        ]
+        parts = _named(parts, uuids)
+    request = Request(tuple(parts), dry_run, given.objective)
+    check_count(request.count, rulebook.settings, "request")
+    schema.refuse_twins(request.instance_uuids, "instance", "instance_uuids")
+    return request
+
+
+def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
+    uuids = given.instance_uuids or ()
+    if uuids and given.num_instances not in (None, len(uuids)):
+        raise InvalidRequest(
+            f"{place}.num_instances: it is {given.num_instances}, "
+            f"but instance_uuids names {len(uuids)}"
+        )
     requirements = decode_requirements(given, place)
     amounts = dict(schema.resources(given.resources, f"{place}.resources"))
     sizing = flavors.size(amounts, requirements, f"{place}.extra_specs")
-    if not sizing.resources and not given.parts:
+    if not sizing.resources:
         raise InvalidRequest(f"{place}.resources: ask for more than 0 of something")
-    later_policy = given.group and given.group.policy in _UNSUPPORTED_POLICIES
-    part = Part(
+    return Part(
         resources=sizing.resources,
-        count=count,
+        count=len(uuids) or given.num_instances or 1,
         instance_uuids=tuple(uuids),
         project_id=given.project_id,
         requirements=requirements,
-        group=None if later_policy else decode_group(given.group, f"{place}.group"),
+        group=decode_group(given.group, f"{place}.group"),
         ignore_hosts=tuple(given.ignore_hosts or ()),
         force_hosts=tuple(given.force_hosts or ()),
         force_nodes=tuple(given.force_nodes or ()),
         hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
-        unsupported=(*_unsupported(given), *sizing.unsupported),
+        unsupported=("mirrored",) * bool(given.mirrored) + sizing.unsupported,
     )
-    return Request((part,), dry_run)
+
+
+def _named(parts: list[Part], uuids: Sequence[str]) -> list[Part]:
+    """The batch's uuids fill the parts in order."""
+    if not uuids:
+        if len({bool(part.instance_uuids) for part in parts}) > 1:
+            raise InvalidRequest("request.parts: name the instances of every part, or of none")
+        return parts
+    if len(uuids) != (count := sum(part.count for part in parts)):
+        raise InvalidRequest(
+            f"request.parts: they have {count} instances, but instance_uuids names {len(uuids)}"
+        )
+    remaining, named = iter(uuids), []
+    for index, part in enumerate(parts):
+        share = tuple(itertools.islice(remaining, part.count))
+        if part.instance_uuids not in ((), share):
+            raise InvalidRequest(
+                f"request.parts[{index}].instance_uuids: they differ from the batch's"
+            )
+        named.append(msgspec.structs.replace(part, instance_uuids=share))
+    return named
 
 
 def check_count(count: int, settings: Settings, place: str) -> int:
@@ -98,38 +154,16 @@ def check_count(count: int, settings: Settings, place: str) -> int:
     return count
 
 
-def _uuids(given: _RequestDocument, of_call: Sequence[str] | None) -> Sequence[str]:
-    if given.instance_uuids and of_call and given.instance_uuids != of_call:
-        raise InvalidRequest("request.instance_uuids: they differ from the call's instance_uuids")
-    uuids = of_call or given.instance_uuids or ()
-    schema.refuse_twins(uuids, "instance", "instance_uuids")
-    if uuids and given.num_instances not in (None, len(uuids)):
-        raise InvalidRequest(
-            f"request.num_instances: it is {given.num_instances}, "
-            f"but instance_uuids names {len(uuids)}"
-        )
-    return uuids
-
-
-def _unsupported(given: _RequestDocument) -> tuple[str, ...]:
-    names = [key for key in ("parts", "mirrored") if getattr(given, key)]
-    if given.objective == "fewest_hosts":
-        names.append("objective")
-    if given.group and given.group.policy in _UNSUPPORTED_POLICIES:
-        names.append(given.group.policy)
-    return (*names, *(hint for hint in given.scheduler_hints or () if hint in _UNSUPPORTED_HINTS))
-
-
 def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str, tuple[str, ...]]:
     hints = {}
     for name, value in table.items():
-        if name in _UNSUPPORTED_HINTS:
-            continue
         if name not in HINTS and not rulebook.has_plugins:
             raise InvalidRequest(f"{place}: unknown hint `{name}`")
         if name == "query" and isinstance(value, list):  # The expression itself, not its text.
             schema.check_extent(value, f"{place}.query", query.MAX_DEPTH, query.MAX_TERMS)
             value = json.dumps(value, default=str)
+        if name.startswith("soft_") and value == "":  # It concerns only the batch's own instances.
+            value = []
         kind = schema.Text if name == "query" else Name | int | Uuids
         values = convert(value, kind, f"{place}.{name}")
         hints[name] = tuple(values) if isinstance(values, list) else (str(values),)
@@ -139,13 +173,21 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
 def decode_group(given: GroupDocument | None, place: str) -> Group | None:
     if given is None:
         return None
-    if given.policy == "spread" or given.policy == "partition":
-        raise InvalidRequest(f"{place}: unsupported:{given.policy}")
+    if given.policy == "partition" and given.partition is None:
+        raise InvalidRequest(f"{place}: missing key `partition`")
     owners = {"max_per_domain": "anti-affinity", "max_skew": "spread", "partition": "partition"}
     for key, policy in owners.items():
         if getattr(given, key) is not None and given.policy != policy:
             raise InvalidRequest(f"{place}.{key}: it applies only to the policy {policy}")
-    return Group(str(given.id), given.policy, given.scope, given.max_per_domain or 1)
+    partition = None if given.partition is None else str(given.partition)
+    return Group(
+        str(given.id),
+        given.policy,
+        given.scope,
+        given.max_per_domain or 1,
+        given.max_skew or 1,
+        partition,
+    )
 
 
 def decode_requirements(given: RequirementsDocument, place: str) -> Requirements:
@@ -178,7 +220,12 @@ def encode_requirements(requirements: Requirements) -> dict[str, Any]:
 
 def encode(request: Request) -> dict[str, Any]:
     """A stored request as a caller would write it."""
-    [part] = request.parts
+    parts = [_encode_part(part) for part in request.parts]
+    document = parts[0] if len(parts) == 1 else {"parts": parts}
+    return document | ({"objective": request.objective} if request.objective else {})
+
+
+def _encode_part(part: Part) -> dict[str, Any]:
     optional = {
         "instance_uuids": list(part.instance_uuids),
         "project_id": part.project_id,

@@ -39,6 +39,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     nearest_miss: NearestMiss | None = None
     finalists: tuple[Finalist, ...] = ()
     ignored_hints: tuple[str, ...] = ()
+    proof: str | None = None  # Why no other choice of hosts would have fitted a batch either.
 
 
 class SolverStatus(Struct, frozen=True):

@@ -50,6 +50,9 @@ class Domains:
     def all(self, flags: Bools) -> Bools:
         return self._reduce(np.logical_and, flags)
 
+    def most(self, values: Ints) -> Ints:
+        return self._reduce(np.maximum, values)
+
     def least(self, values: Ints) -> Ints:
         return self._reduce(np.minimum, values)
 

@@ -8,10 +8,14 @@ from msgspec import Struct, structs
 from scheduler_service.model.values import Metadata, Resources
 
 Scope = Literal["host", "rack", "zone"]
-Policy = Literal["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+Policy = Literal[
+    "affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity", "spread", "partition"
+]
+Objective = Literal["weights", "fewest_hosts"]
 
 HINTS = (
     *("same_host", "different_host", "same_rack", "different_rack"),
+    *("soft_same_host", "soft_different_host"),
     *("build_near_host_ip", "cidr", "query"),
 )
 
@@ -29,12 +33,15 @@ class Group(Struct, frozen=True, omit_defaults=True, gc=False):
     policy: Policy
     scope: Scope = "host"
     max_per_domain: int = 1
+    max_skew: int = 1
+    partition: str | None = None  # The one thing in which members may differ.
 
     @property
     def terms(self) -> str:
         """What all the members of a group must agree on."""
-        limit = f" with max_per_domain {self.max_per_domain}" if self.max_per_domain > 1 else ""
-        return f"{self.policy} by {self.scope}{limit}"
+        limits = {"max_per_domain": self.max_per_domain, "max_skew": self.max_skew}
+        raised = "".join(f" with {name} {limit}" for name, limit in limits.items() if limit > 1)
+        return f"{self.policy} by {self.scope}{raised}"
 
 
 class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -118,6 +125,7 @@ class Request(Struct, frozen=True, omit_defaults=True):
 
     parts: tuple[Part, ...]
     dry_run: bool = False
+    objective: Objective | None = None
 
     @property
     def count(self) -> int:

@@ -61,7 +61,8 @@ class State:
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
         self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
         self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
-        # How many instances of each image are on each node.
+        # How many instances of each project, and of each image, are on each node.
+        self.projects: dict[str | None, dict[str, int]] = defaultdict(dict)
         self.images: dict[Metadata, dict[str, int]] = defaultdict(dict)
         self._heartbeats: dict[str, float] = {}
         self._expiries: list[tuple[float, str]] = []
@@ -180,6 +181,7 @@ class State:
         for held in instance.footprint():
             usage[held] += number
         for claim in instance.claims:
+            _add(self.projects, claim.project_id, claim.node, number)
             if image := claim.requirements.image_properties:
                 _add(self.images, image, claim.node, number)
 

@@ -73,14 +73,14 @@ def _loaded(name: str, load: Loader) -> Plugin:
 
 
 def _constrain(name: str, plugin: Plugin, scene: Scene) -> Iterator[Constraint]:
-    request, count = _request_view(scene), scene.part.count
-    room = np.full(len(scene.fleet), count)
+    request, plenty = _request_view(scene), scene.part.count + 1
+    room = np.full(len(scene.fleet), plenty)
     for row in np.flatnonzero(scene.room_left()).tolist():
         answer = _ask(name, plugin, _host_view(scene, row, 0), request)
         if isinstance(answer, bool | np.bool_):
-            room[row] = count if answer else 0
+            room[row] = plenty if answer else 0
         elif isinstance(answer, numbers.Integral):
-            room[row] = max(0, min(int(answer), count))
+            room[row] = max(0, min(int(answer), plenty))
         else:
             raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
     yield Limit(name, object(), scene.fleet.nodes, f"is ruled out by {name}", room)

@@ -16,12 +16,12 @@ from scheduler_service.rules.filters import (
     hosts,
     images,
     query,
+    tenants,
     traits,
 )
 from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Measure
-from scheduler_service.rules.weighers import groups as soft_groups
-from scheduler_service.rules.weighers import load, properties
+from scheduler_service.rules.weighers import load, nearness, properties
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Weigher:
     measure: Callable[[Scene], Measure | None]  # ``None`` when it has nothing to say.
     stem: str  # Of the name of its multiplier, as an option and as aggregate metadata.
     sign: int = 1
+    hints: tuple[str, ...] = ()
 
 
 # A host is counted under the first cause that rejects it. Shortages come last, so that they
@@ -53,27 +54,6 @@ ALWAYS_FIRST = (
     Filter(aggregates.trait_isolation),
 )
 ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity))
-
-# Nova's names for what is always on here. The last two refuse what needs them, as unsupported.
-ALWAYS_ON_NAMES = (
-    *("AllHostsFilter", "ComputeFilter", "AvailabilityZoneFilter", "RetryFilter"),
-    *("RamFilter", "CoreFilter", "DiskFilter"),
-    *("ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter"),
-    *("NUMATopologyFilter", "PciPassthroughFilter"),
-)
-
-# Rules that are left out on purpose, and what to use instead.
-LEFT_OUT = {
-    f"{kind}{resource}Filter": advice
-    for resource in ("Ram", "Core", "Disk")
-    for kind, advice in (
-        ("Aggregate", "set allocation_ratio in each host's inventory"),
-        ("Exact", "give each node one unit of a custom resource class"),
-    )
-} | {
-    "TrustedFilter": "require a trait",
-    "TypeAffinityFilter": "use AggregateTypeAffinityFilter",
-}
 
 FILTERS = {
     "SameHostFilter": Filter(partial(hints.same, "host"), ("same_host",)),
@@ -94,18 +74,20 @@ FILTERS = {
     "AggregateIoOpsFilter": Filter(partial(counts.io_ops, True)),
     "NumInstancesFilter": Filter(partial(counts.instances, False)),
     "AggregateNumInstancesFilter": Filter(partial(counts.instances, True)),
+    "TenantRackConstraint": Filter(tenants.rack_limit),
 }
 
-WEIGHERS = {
+# What ``all_weighers`` means.
+NOVA_WEIGHERS = {
     "RAMWeigher": Weigher(partial(load.free, MEMORY_MB), "ram"),
     "CPUWeigher": Weigher(load.free_cpus, "cpu"),
     "DiskWeigher": Weigher(partial(load.free, DISK_GB), "disk"),
     "IoOpsWeigher": Weigher(load.io_ops, "io_ops"),
     "ServerGroupSoftAffinityWeigher": Weigher(
-        partial(soft_groups.fellow_members, "soft-affinity"), "soft_affinity"
+        partial(nearness.fellow_members, "soft-affinity"), "soft_affinity"
     ),
     "ServerGroupSoftAntiAffinityWeigher": Weigher(
-        partial(soft_groups.fellow_members, "soft-anti-affinity"), "soft_anti_affinity"
+        partial(nearness.fellow_members, "soft-anti-affinity"), "soft_anti_affinity"
     ),
     "BuildFailureWeigher": Weigher(load.build_failures, "build_failure", sign=-1),
     "NumInstancesWeigher": Weigher(load.instances, "num_instances"),
@@ -114,4 +96,16 @@ WEIGHERS = {
     "CrossCellWeigher": Weigher(properties.own_cell, "cross_cell_move"),
     "ImagePropertiesWeigher": Weigher(properties.like_images, "image_props"),
     "MetricsWeigher": Weigher(properties.metrics, "metrics"),
+}
+
+WEIGHERS = NOVA_WEIGHERS | {
+    "AffinityCost": Weigher(
+        partial(nearness.hinted, "soft_same_host", 1), "soft_same_host", hints=("soft_same_host",)
+    ),
+    "AntiAffinityCost": Weigher(
+        partial(nearness.hinted, "soft_different_host", -1),
+        "soft_different_host",
+        hints=("soft_different_host",),
+    ),
+    "TenantRackAffinityCost": Weigher(nearness.own_racks, "tenant_rack_affinity"),
 }

@@ -25,9 +25,14 @@ class Mask:
     allowed: Bools
     # What a rejected host lacks, as the rest of a sentence that starts with its name.
     complaint: str | Callable[[int], str]
+    # Whether it only narrows this request's search, and says nothing of what a host is fit for.
+    steers: bool = False
     key = None
 
     def fits(self, load: Load) -> Bools:
+        return self.allowed
+
+    def eligible(self) -> Bools:
         return self.allowed
 
     def lack(self, load: Load, row: int) -> str:
@@ -55,6 +60,19 @@ class Shape:
         """Whether a finished batch with this load is allowed."""
         raise NotImplementedError
 
+    def eligible(self) -> Bools:
+        """The hosts that a finished batch might use."""
+        return self.fits(None)
+
+    def without(self, load: NDArray[Any], row: int) -> NDArray[Any]:
+        """The load if one of the instances on ``row`` had not been placed."""
+        return load - self.charged(None, [row])
+
+    @property
+    def is_local(self) -> bool:
+        """Whether what goes on one host matters to no other."""
+        return False
+
     def lack(self, load: Load, row: int) -> str:
         return self.complaint
 
@@ -68,6 +86,10 @@ class Limit(Shape):
     # What a lone moving instance already holds, and where: it needs only the rest there.
     held: int = 0
     held_in: tuple[int, ...] = ()
+
+    @property
+    def is_local(self) -> bool:
+        return self.domains.per_row
 
     def left(self, load: Load) -> Ints:
         return self.room if load is None else self.room - load
@@ -138,12 +160,91 @@ class Together(Shape):
         return bool(self.remaining(load).any())
 
 
+@dataclass(frozen=True, eq=False)
+class _Counting(Shape):
+    """A shape whose load is the number of the batch's instances in each domain."""
+
+    def charged(self, load: Load, rows: Rows) -> Ints:
+        return self.domains.count(rows) if load is None else load + self.domains.count(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class AtMost(_Counting):
+    """Beside the domains ``in_use`` already, the batch may take only ``spare`` more into use."""
+
+    in_use: Bools
+    spare: int
+
+    def fits(self, load: Load) -> Bools:
+        opened = np.zeros_like(self.in_use) if load is None else (load > 0) & ~self.in_use
+        closed = (~(self.in_use | opened)).astype(np.int64)
+        return self.domains.total(closed) <= self.spare - np.count_nonzero(opened)
+
+    def holds(self, load: Ints) -> bool:
+        return bool(np.count_nonzero((load > 0) & ~self.in_use) <= self.spare)
+
+
+@dataclass(frozen=True, eq=False)
+class Skew(_Counting):
+    """No domain that the batch adds to may end more than ``max_skew`` above the emptiest.
+
+    Only the ``counted`` domains can be the emptiest.
+    """
+
+    members: Ints
+    counted: Bools
+    max_skew: int
+
+    def fits(self, load: Load) -> Bools:
+        members = self.members if load is None else self.members + load
+        if not self.counted.any():
+            return self.eligible()
+        least = members[self.counted].min()
+        lowest = (self.counted & (members == least)).astype(np.int64)
+        raises_least = self.domains.total(lowest) == lowest.sum()
+        return self.domains.most(members) + 1 <= least + raises_least + self.max_skew
+
+    def eligible(self) -> Bools:
+        """A domain that is too far ahead now may not be, once the others have been added to."""
+        return self.domains.any(np.ones_like(self.counted))
+
+    def holds(self, load: Ints) -> bool:
+        members = self.members + load
+        least = members[self.counted].min(initial=members.max())
+        return bool((members[load > 0] <= least + self.max_skew).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Apart(Shape):
+    """Instances with different labels, which are positive, never share a domain.
+
+    The load is each domain's label: 0 while it has none, and -1 if it has been given two.
+    """
+
+    label: int
+
+    def fits(self, load: Load) -> Bools:
+        labels = np.zeros(self.domains.size, np.int64) if load is None else load
+        return self.domains.all((labels == 0) | (labels == self.label))
+
+    def charged(self, load: Load, rows: Rows) -> Ints:
+        labels = np.zeros(self.domains.size, np.int64) if load is None else load
+        claimed = np.where((labels == 0) | (labels == self.label), self.label, -1)
+        return np.where(self.domains.count(rows) > 0, claimed, labels)
+
+    def without(self, load: Ints, row: int) -> Ints:
+        return load  # Others of its label may be there too.
+
+    def holds(self, load: Ints) -> bool:
+        return bool((load >= 0).all())
+
+
 Constraint = Mask | Shape
 
 
 def room_under(constraints: Sequence[Constraint], count: int) -> Ints:
     """How many of ``count`` instances each host could take, if no other host took any."""
-    room = np.logical_and.reduce([constraint.fits(None) for constraint in constraints]) * count
+    room = np.logical_and.reduce([constraint.eligible() for constraint in constraints]) * count
     for limit in constraints if count > 1 else ():
         if isinstance(limit, Limit):
             room = np.minimum(room, limit.domains.least(limit.room) // limit.amount)

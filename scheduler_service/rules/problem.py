@@ -1,7 +1,9 @@
 """A request put to the rules: arrays, which a driver can work on without the state."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,8 @@ from scheduler_service.model.edits import group_terms
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import State
-from scheduler_service.model.values import Bools, fold
-from scheduler_service.rules.constraints import Constraint, Shape
+from scheduler_service.model.values import Bools, Ints, fold
+from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.scene import Scene, Situation
 from scheduler_service.rules.scores import Score
@@ -40,9 +42,19 @@ class Demand:
     def count(self) -> int:
         return len(self.positions)
 
-    @property
+    @cached_property
     def shapes(self) -> list[Shape]:
         return [constraint for constraint in self.constraints if isinstance(constraint, Shape)]
+
+    @cached_property
+    def room(self) -> Ints:
+        """How many of these instances each host could take, if it took nothing else."""
+        return room_under(self.constraints, self.count)
+
+    def locally(self) -> "Demand":
+        """This demand without the rules by which what goes on one host matters to another."""
+        local = [rule for rule in self.constraints if not isinstance(rule, Shape) or rule.is_local]
+        return Demand(self.part, self.positions, local, self.scores)
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
         """The hosts that can take one more instance, and how many each cause removed."""
@@ -72,6 +84,7 @@ class Problem:
     fleet: Fleet
     demands: Sequence[Demand]
     ignored_hints: tuple[str, ...]
+    fewest_hosts: bool
 
     @property
     def count(self) -> int:
@@ -100,37 +113,61 @@ class Problem:
 
 
 def pose(state: State, request: Request, rulebook: Rulebook, now: float) -> Problem:
-    situation = Situation(state, rulebook.settings, now, request.instance_uuids)
     pieces = list(_split(state, request))
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")
-    _check_groups(situation, [part for part, _, _ in pieces])
+    settings = rulebook.settings
+    situation = Situation(state, settings, now, [part for part, _, _ in pieces])
+    _check_groups(situation)
     demands, ignored = [], set()
     for part, positions, home in pieces:
         scene = Scene(situation, part, home)
         demands.append(Demand(part, positions, rulebook.constraints(scene), rulebook.scores(scene)))
         ignored.update(rulebook.ignored_hints(scene))
-    return Problem(situation.fleet, demands, tuple(sorted(ignored)))
+    _agree_on_skews(demands)
+    if request.objective and settings.driver != "solver":
+        ignored.add("objective")
+    fewest = (request.objective or settings.objective) == "fewest_hosts"
+    return Problem(situation.fleet, demands, tuple(sorted(ignored)), fewest)
+
+
+def _agree_on_skews(demands: Sequence[Demand]) -> None:
+    """A domain counts for a whole group if it counts for any of its parts."""
+    counted: dict[Hashable, Bools] = {}
+    for shape in (shape for demand in demands for shape in demand.shapes):
+        if isinstance(shape, Skew):
+            counted[shape.key] = counted.get(shape.key, shape.counted) | shape.counted
+    for shape in (shape for demand in demands for shape in demand.shapes):
+        if isinstance(shape, Skew):
+            shape.counted[:] = counted[shape.key]
 
 
 def _split(state: State, request: Request) -> Iterator[tuple[Part, Sequence[int], Claim | None]]:
-    """Each moving instance becomes a part of its own, since it alone may reuse its room."""
+    """Divide the parts wherever the rules can tell their instances apart.
+
+    A moving instance is alone, as only it may reuse its room. Those that hints name are set aside.
+    """
+    named_by: dict[str, list[int]] = defaultdict(list)
+    lists = {names for part in request.parts for names in part.hints.values()}
+    for number, names in enumerate(lists):
+        for name in names:
+            named_by[fold(name)].append(number)
     start = 0
     for part in request.parts:
         positions = range(start, start + part.count)
         start += part.count
-        new = {}
+        alike: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
         for position, uuid in zip(positions, part.instance_uuids, strict=False):
             instance = state.instances.get(fold(uuid))
             if instance and instance.confirmed:
                 yield _move(part, uuid, instance.confirmed), [position], instance.confirmed
             else:
-                new[position] = uuid
-        if len(new) == len(part.instance_uuids):
-            yield part, positions, None
-        elif new:
+                alike[tuple(named_by.get(fold(uuid), ()))][position] = uuid
+        for new in alike.values():
             uuids = tuple(new.values())
             yield structs.replace(part, count=len(new), instance_uuids=uuids), list(new), None
+        if not part.instance_uuids:
+            yield part, positions, None
 
 
 def _move(part: Part, uuid: str, home: Claim) -> Part:
@@ -147,9 +184,9 @@ def _move(part: Part, uuid: str, home: Claim) -> Part:
     )
 
 
-def _check_groups(situation: Situation, parts: Sequence[Part]) -> None:
+def _check_groups(situation: Situation) -> None:
     agreed: dict[GroupKey, str] = {}
-    for part in parts:
+    for part in situation.parts:
         if group := part.group:
             key = (part.project_id, group.id)
             if key not in agreed:

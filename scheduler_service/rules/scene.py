@@ -22,17 +22,20 @@ class Member:
 
     key: str
     rows: tuple[int, ...]
+    partition: str | None
 
 
 class Situation:
     """The state as one batch sees it: without the pending claims that the batch would replace."""
 
-    def __init__(self, state: State, settings: Settings, now: float, uuids: Sequence[str]) -> None:
+    def __init__(self, state: State, settings: Settings, now: float, parts: Sequence[Part]) -> None:
         self.state = state
         self.settings = settings
         self.now = now
-        self.batch = dict.fromkeys(map(fold, uuids))
+        self.parts = parts
+        self.batch = dict.fromkeys(fold(uuid) for part in parts for uuid in part.instance_uuids)
         self.fleet = self._without_replaced_claims()
+        self._labels: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Any] = {}
 
     def _without_replaced_claims(self) -> Fleet:
@@ -61,6 +64,10 @@ class Situation:
     def only_moves(self) -> bool:
         return all(map(self.claims_of, self.batch))
 
+    def label(self, name: Hashable) -> int:
+        """A positive number for each distinct name."""
+        return self._labels.setdefault(name, len(self._labels) + 1)
+
     def locate(self, uuids: Iterable[str]) -> list[int]:
         """The rows that these instances are on. Unknown instances are on none."""
         row_of = self.fleet.row_of
@@ -74,7 +81,9 @@ class Situation:
         for key in {**self.state.member_keys(group), **listed}:
             claims = [c for c in self.claims_of(key) if key in listed or c.group_key == group]
             if claims:
-                members.append(Member(key, tuple(row_of[claim.node] for claim in claims)))
+                rows = tuple(row_of[claim.node] for claim in claims)
+                terms = claims[0].group
+                members.append(Member(key, rows, terms.partition if terms else None))
         return members
 
 
@@ -93,6 +102,10 @@ class Scene:
     @property
     def settings(self) -> Settings:
         return self.situation.settings
+
+    @property
+    def own_keys(self) -> set[str]:
+        return set(map(fold, self.part.instance_uuids))
 
     @property
     def home_rows(self) -> tuple[int, ...]:

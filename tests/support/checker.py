@@ -24,9 +24,14 @@ def stock(host, name):
 
 
 class Judge:
-    def __init__(self, fleet, request):
+    def __init__(self, fleet, request, options=None):
+        self.options = options or {}
         self.hosts = {host["host"]: host for host in fleet["hosts"]}
-        self.wanted = [(uuid, request) for uuid in request["instance_uuids"]]
+        self.wanted = [
+            (uuid, request | part)
+            for part in request.get("parts", [{}])
+            for uuid in (request | part)["instance_uuids"]
+        ]
         self.batch = {uuid for uuid, _ in self.wanted}
         # The batch's own pending claims are about to be replaced.
         self.claims = [
@@ -46,11 +51,26 @@ class Judge:
         chosen = [
             (uuid, ask, self.hosts[n]) for (uuid, ask), n in zip(self.wanted, names, strict=True)
         ]
+        return self.fault_among(chosen)
+
+    def fault_among(self, chosen):
         for uuid, ask, host in chosen:
-            fault = self._host(ask, host) or self._hints(uuid, ask, host)
+            fault = (
+                self._steering(ask, host) or self._host(ask, host) or self._hints(uuid, ask, host)
+            )
+            fault = fault or self._batch_hints(uuid, ask, host, chosen)
+            fault = fault or self._tenant_racks(ask, chosen)
             if fault := fault or self._group(uuid, ask, host, chosen):
                 return f"{uuid} on {host['host']}: {fault}"
         return self._capacity(chosen)
+
+    def _steering(self, ask, host):
+        name = host["host"]
+        return (
+            "steered away"
+            if name in ask.get("ignore_hosts", []) or name not in ask.get("force_hosts", [name])
+            else None
+        )
 
     def _host(self, ask, host):
         traits = set(host.get("traits", []))
@@ -58,8 +78,6 @@ class Judge:
         checks = {
             "disabled": host.get("enabled", True),
             "down": not host.get("forced_down"),
-            "ignored": host["host"] not in ask.get("ignore_hosts", []),
-            "not forced": host["host"] in ask.get("force_hosts", [host["host"]]),
             "zone": ask.get("availability_zone") in (None, *anywhere, *domains(host, "zone")),
             "required": traits >= set(ask.get("required_traits", [])),
             "forbidden": not traits & set(ask.get("forbidden_traits", [])),
@@ -77,11 +95,48 @@ class Judge:
             relation, scope = hint.split("_")
             if relation == "different":
                 named = set(named) - {uuid}
+            elif len(self.batch) > 1 and set(named) & self.batch:
+                continue
             theirs = {d for h, c in self.claims if c["uuid"] in named for d in domains(h, scope)}
             mine = domains(host, scope)
             if not (mine <= theirs if relation == "same" else mine.isdisjoint(theirs)):
                 return hint
         return None
+
+    def _batch_hints(self, uuid, ask, host, chosen):
+        """Hints that name only instances of the same batch, none of which is moving."""
+        for hint, named in {} if "force_hosts" in ask else ask.get("scheduler_hints", {}).items():
+            relation, scope = hint.split("_")
+            theirs = [domains(h, scope) for u, _, h in chosen if u in named and u != uuid]
+            if relation == "different" and any(domains(host, scope) & each for each in theirs):
+                return hint
+            if relation == "same" and len(self.batch) > 1 and set(named) & self.batch:
+                alike = [
+                    domains(h, scope)
+                    for _, a, h in chosen
+                    if a.get("scheduler_hints", {}).get(hint) == named
+                ]
+                if not set.intersection(*theirs, *alike):
+                    return hint
+        return None
+
+    def _leaving(self):
+        return self.batch if self.batch <= {claim["uuid"] for _, claim in self.claims} else ()
+
+    def _tenant_racks(self, ask, chosen):
+        most, project = self.options.get("max_racks_per_tenant"), ask.get("project_id")
+        if not most or "force_hosts" in ask:
+            return None
+        held = [
+            h
+            for h, c in self.claims
+            if c.get("project_id") == project and c["uuid"] not in self._leaving()
+        ]
+        before = {rack for host in held for rack in domains(host, "rack")}
+        after = before.union(
+            *(domains(h, "rack") for _, a, h in chosen if a.get("project_id") == project)
+        )
+        return "tenant racks" if len(after) > max(most, len(before)) else None
 
     def _group(self, uuid, ask, host, chosen):
         group = ask.get("group")
@@ -104,8 +159,7 @@ class Judge:
                 if len(there) > group.get("max_per_domain", 1):
                     return "anti-affinity"
         if group["policy"] == "affinity":
-            leaving = self.batch if self.batch <= {c["uuid"] for _, c in self.claims} else ()
-            others = [(u, h, c) for u, h, c in held if u not in leaving]
+            others = [(u, h, c) for u, h, c in held if u not in self._leaving()]
             first = {
                 u: h for u, h, c in sorted(others, key=lambda o: o[2].get("state") != "pending")
             }
@@ -115,6 +169,20 @@ class Judge:
             places = [h for _, h, _ in others] + [h for _, h in new]
             if not set.intersection(*(domains(h, scope) for h in places)):
                 return "affinity"
+        if group["policy"] == "partition":
+            others = [*held, *((u, h, other) for u, other, h in chosen if belongs(other))]
+            for u, h, other in others:
+                rivals = u != uuid and other["group"]["partition"] != group["partition"]
+                if rivals and domains(h, scope) & domains(host, scope):
+                    return "partition"
+        if group["policy"] == "spread":
+            asks = [other for _, other in self.wanted if belongs(other)]
+            usable = [h for h in self.hosts.values() if any(not self._host(a, h) for a in asks)]
+            everyone = [*((u, h) for u, h, _ in held if u not in self.batch), *new]
+            count = Counter(d for _, d in {(u, d) for u, h in everyone for d in domains(h, scope)})
+            least = min(count[d] for h in usable for d in domains(h, scope))
+            if max(count[d] for d in domains(host, scope)) > least + group.get("max_skew", 1):
+                return "spread"
         return None
 
     def _capacity(self, chosen):
@@ -138,3 +206,6 @@ class Judge:
             if used > capacity and used > was[host, name]:
                 return f"{host} is overbooked on {name}"
         return None
+
+    def hosts_opened(self, names):
+        return len(set(names) - {host["host"] for host, _ in self.claims})

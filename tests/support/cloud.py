@@ -3,6 +3,7 @@
 import itertools
 import time
 
+from oslo_config import cfg
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
 from scheduler_service.backends.memory import MemoryBackend
@@ -18,8 +19,9 @@ _numbers = itertools.count()
 
 
 def settings(**overrides):
-    conf = loading.defaults()
+    conf = cfg.ConfigOpts()
     for group, members in options.list_opts():
+        conf.register_opts(members, None if group == "DEFAULT" else group)
         for option in members:
             if option.dest in overrides:
                 value = overrides.pop(option.dest)

@@ -2,21 +2,30 @@
 
 import random
 
-POLICIES = ["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]
+POLICIES = [
+    "affinity",
+    "anti-affinity",
+    "soft-affinity",
+    "soft-anti-affinity",
+    "spread",
+    "partition",
+]
 HINTS = ["same_host", "different_host", "same_rack", "different_rack"]
 MULTIPLIERS = ["ram", "cpu", "disk", "io_ops"]
 
 
-def scenario(seed, moves=True):
+def scenario(seed, moves=True, mixed=False):
     """A fleet, a request and some options."""
     rng = random.Random(seed)
     group = {
         "id": "g",
         "policy": rng.choice(POLICIES),
-        "scope": rng.choice(["host", "rack", "zone"]),
+        "scope": rng.choice(["host", "rack", "rack", "zone"]),
     }
     if group["policy"] == "anti-affinity":
         group["max_per_domain"] = rng.choice([1, 1, 2, 3])
+    if group["policy"] == "spread":
+        group["max_skew"] = rng.choice([1, 1, 2])
     hosts = [_host(rng, f"h{number}", group) for number in range(rng.randint(2, 5))]
     guests = [guest for host in hosts for guest in host["instances"]]
     for guest in guests:
@@ -36,11 +45,35 @@ def scenario(seed, moves=True):
     if moves and movers and rng.random() < 0.3:
         moved = rng.sample(movers, min(len(movers), rng.randint(1, 2)))
         request["instance_uuids"] = moved + request["instance_uuids"][2:]
+        for hint, named in request.get("scheduler_hints", {}).items():
+            if hint.startswith("same") and len(request["instance_uuids"]) > 1:
+                named[:] = [uuid for uuid in named if uuid not in moved] or ["unknown"]
     options = {
         f"{stem}_weight_multiplier": rng.choice([-2.0, -1.0, 0.0, 1.0, 1.5])
         for stem in rng.sample(MULTIPLIERS, rng.randint(0, 3))
     }
+    if rng.random() < 0.2:
+        options["scheduler_solver_constraints"] = ["TenantRackConstraint"]
+        options["max_racks_per_tenant"] = rng.randint(1, 3)
+        request["project_id"] = rng.choice("pn") if request["instance_uuids"][0] == "new0" else "p"
+    if mixed:
+        request = {"parts": _parts(rng, hosts, guests, group)}
     return {"hosts": hosts}, request, options
+
+
+def _membership(rng, group):
+    return group | {"partition": rng.choice("xxy")} if group["policy"] == "partition" else group
+
+
+def _parts(rng, hosts, guests, group):
+    parts = [_request(rng, hosts, guests, group) for _ in range(rng.randint(2, 3))]
+    for number, part in enumerate(parts):
+        part.pop("force_hosts", None)
+        part["instance_uuids"] = [f"new{number}-{n}" for n in range(rng.randint(1, 4 - len(parts)))]
+    if rng.random() < 0.3:
+        uuids = [uuid for part in parts for uuid in part["instance_uuids"]]
+        parts[-1]["scheduler_hints"] = {rng.choice(HINTS): rng.sample(uuids, rng.randint(1, 2))}
+    return parts
 
 
 def _size(rng):
@@ -54,7 +87,7 @@ def _host(rng, name, group):
     ]
     for guest in guests:
         if rng.random() < 0.3:
-            guest["group"] = group
+            guest["group"] = _membership(rng, group)
     return {
         "host": name,
         "inventory": {
@@ -70,7 +103,7 @@ def _host(rng, name, group):
             },
             "DISK_GB": rng.choice([50, 100]),
         },
-        "racks": rng.sample(["r1", "r2", "r3"], rng.choice([0, 1, 1, 1, 2])),
+        "racks": rng.sample(["r1", "r2", "r3"], rng.choice([0, 1, 1, 1, 1, 1, 2])),
         "availability_zone": rng.choice(["east", "east", "west", None]),
         "traits": rng.sample(["CUSTOM_A", "CUSTOM_B"], rng.randint(0, 2)),
         "enabled": rng.random() > 0.08,
@@ -84,7 +117,7 @@ def _request(rng, hosts, guests, group):
     names = [host["host"] for host in hosts]
     uuids = [guest["uuid"] for guest in guests] + ["unknown"]
     options = {
-        "group": (0.7, group),
+        "group": (0.7, _membership(rng, group)),
         "availability_zone": (0.1, rng.choice(["east", "nova"])),
         rng.choice(["required_traits", "forbidden_traits"]): (0.15, ["CUSTOM_A"]),
         "ignore_hosts": (0.15, rng.sample(names, 1)),

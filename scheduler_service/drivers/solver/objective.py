@@ -1,12 +1,15 @@
 """The solver's objective: the sum of marginal scores, with each weigher's bounds fixed once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from scheduler_service.drivers.solver.answer import feasible
+from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.values import Floats, Ints
-from scheduler_service.rules.problem import Demand
+from scheduler_service.rules.problem import Demand, Problem
 from scheduler_service.rules.scores import Score, at
 
 
@@ -16,12 +19,14 @@ class Objective:
     It has a part for each host, and a part for each pair of instances that share a wider domain.
     """
 
-    def __init__(self, demand: Demand, rows: Ints, room: Ints) -> None:
-        self._size = len(rows)
+    def __init__(self, demand: Demand) -> None:
+        self.rows = np.flatnonzero(demand.room)
+        self.room = demand.room[self.rows]
+        self._count = demand.count
         self._terms: list[tuple[Floats, Any, float, Any]] = []
         self.pairs: list[tuple[Domains, Floats]] = []  # For each domain, the worth of one pair.
         for score in demand.scores:
-            self._add(score, demand.count, rows, room)
+            self._add(score, demand.count, self.rows, self.room)
 
     def _add(self, score: Score, count: int, rows: Ints, room: Ints) -> None:
         measure, domains = score.measure, score.measure.domains
@@ -51,12 +56,53 @@ class Objective:
             worth += (np.maximum(raw, low) - low) * at(scale, hosts)
         return worth
 
-    def diminishes(self, room: Ints) -> bool:
-        """Whether no host gains worth as it fills, so that the best slots make the best batch."""
-        slopes = np.zeros(self._size)
+    def worth(self, rows: Sequence[int]) -> float:
+        hosts = np.sort(np.searchsorted(self.rows, rows))
+        total = self.marginal(hosts, rank_within(hosts)).sum()
+        for domains, pair in self.pairs:
+            counts = domains.count(rows)
+            total += pair @ (counts * (counts - 1) / 2)
+        return float(total)
+
+    def ceiling(self) -> float:
+        """A bound on the best worth: every instance as good as each weigher's best."""
+        best = np.zeros(len(self.rows))
         for base, step, low, scale in self._terms:
-            slope = np.broadcast_to(step * scale, self._size)
-            flattens = np.minimum(base, base + step * (room - 1)) < low
-            # A falling score that levels off at its floor can be overtaken by a rising one.
-            slopes += np.where(flattens, np.maximum(slope, 0), slope)
-        return bool((slopes[room > 1] <= 0).all())
+            first, last = (
+                np.maximum(raw, low) - low for raw in (base, base + step * (self.room - 1))
+            )
+            best += np.maximum(first * scale, last * scale)
+        pairs = sum(
+            pair.max(initial=0) * len(domains.table(self.rows)) for domains, pair in self.pairs
+        )
+        return float(self._count * best.max() + pairs * self._count * (self._count - 1) / 2)
+
+    def diminishes(self) -> bool:
+        """Whether no host gains worth as it fills, so that the best slots make the best batch."""
+        return self._never_rises(1)
+
+    def grows(self) -> bool:
+        """Whether no host loses worth as it fills, so that at most one need be left part full."""
+        return self._never_rises(-1)
+
+    def _never_rises(self, sign: int) -> bool:
+        steepest = np.zeros(len(self.rows))
+        for base, step, low, scale in self._terms:
+            slope = np.broadcast_to(sign * step * scale, len(self.rows))
+            # A score that levels off at its floor has a slope of zero too.
+            flattens = np.minimum(base, base + step * (self.room - 1)) < low
+            steepest += np.where(flattens, np.maximum(slope, 0), slope)
+        return bool((steepest[self.room > 1] <= 0).all())
+
+
+def rank_within(groups: Ints) -> Ints:
+    """For values that come in runs, how many of its own run come before each."""
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
+    return np.arange(len(groups)) - np.repeat(starts, np.diff(starts, append=len(groups)))
+
+
+def status_of(problem: Problem, rows: Sequence[Sequence[int]]) -> SolverStatus:
+    """For an answer that was not optimised. Each demand is valued as if it were alone."""
+    objectives = [Objective(demand) for demand in problem.demands]
+    worth = sum(each.worth(taken) for each, taken in zip(objectives, rows, strict=True))
+    return feasible(worth, sum(each.ceiling() for each in objectives))

@@ -1,7 +1,7 @@
 """A ``RequestSpec``, or the two dicts that came before it, as a request."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
@@ -14,10 +14,11 @@ from scheduler_service.formats.nova.objects import optional, read
 from scheduler_service.formats.request import check_count
 from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
 from scheduler_service.model.host import node_key
-from scheduler_service.model.request import Group, Part, Policy, Request, Requirements, Target
+from scheduler_service.model.request import Group, Part, Request, Requirements, Target
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata, by_class
 
 _PLACE = "spec_obj"
+_POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 _IMAGE_PREFIXES = ("hw_", "img_", "os_", "trait:")
 _HintValue = Annotated[str, Meta(max_length=65535, pattern=r"\A[^\ud800-\udfff]*\Z")] | int | float
 
@@ -167,7 +168,7 @@ def _group(document: Any) -> dict[str, Any]:
     policy: Any = given and (given.policy or next(iter(given.policies or ()), None))
     if not (given and policy):
         return {}
-    if policy not in get_args(Policy):
+    if policy not in _POLICIES:
         raise InvalidRequest(f"{place}: unknown policy {policy}")
     most = (given.rules or {}).get("max_server_per_host", 1) if policy == "anti-affinity" else 1
     members = tuple(given.members or ())

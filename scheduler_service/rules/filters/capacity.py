@@ -23,14 +23,14 @@ def capacity(scene: Scene) -> Iterator[Constraint]:
             held=held.get(name, 0),
             held_in=scene.home_rows,
         )
-        yield _allotment(scene, name, amount)
+        yield allotment(scene, name, amount)
 
 
 def _free(situation: Situation, name: str) -> Ints:
     return situation.fleet.stock(name).capacity - situation.fleet.used(name)
 
 
-def _allotment(scene: Scene, name: str, amount: int) -> Mask:
+def allotment(scene: Scene, name: str, amount: int) -> Mask:
     stock = scene.fleet.stock(name)
 
     def complaint(row: int) -> str:

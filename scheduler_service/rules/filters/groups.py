@@ -6,8 +6,9 @@ import numpy as np
 
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.request import Group
-from scheduler_service.model.values import Ints, fold
-from scheduler_service.rules.constraints import Constraint, Headcount, Mask, Together
+from scheduler_service.model.values import Ints
+from scheduler_service.rules.constraints import Apart, Constraint, Headcount, Mask, Skew, Together
+from scheduler_service.rules.filters.capacity import allotment
 from scheduler_service.rules.filters.hosts import hosts_named
 from scheduler_service.rules.scene import Member, Scene, Situation
 
@@ -31,7 +32,7 @@ def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
 def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
     room = group.max_per_domain - headcount(domains, scene.members())
     complaint = f"is in a {group.scope} with no room for another member of group {group.id}"
-    own = {fold(uuid) for uuid in scene.part.instance_uuids} if scene.home else ()
+    own = scene.own_keys if scene.home else ()
     home_rows = [member.rows[0] for member in scene.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
     yield Headcount(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
@@ -59,4 +60,35 @@ def _affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constrai
     yield Together(group.policy, scene.group_key, domains, complaint, choices)
 
 
-_POLICIES = {"anti-affinity": _anti_affinity, "affinity": _affinity}
+def _spread(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+    """A domain counts if it has a host that could run the instance, even a full or ignored one."""
+    masks = [rule for rule in scene.constraints if isinstance(rule, Mask) and not rule.steers]
+    masks += [allotment(scene, name, amount) for name, amount in scene.part.resources]
+    suitable = np.flatnonzero(np.logical_and.reduce([mask.allowed for mask in masks]))
+    yield Skew(
+        cause=group.policy,
+        key=scene.group_key,
+        domains=domains,
+        complaint=f"is in a {group.scope} that has too many members of group {group.id}",
+        members=headcount(domains, scene.settled_members()),
+        counted=domains.count(suitable) > 0,
+        max_skew=group.max_skew,
+    )
+
+
+def _partition(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+    own = scene.own_keys
+    others = [m for m in scene.members() if m.partition != group.partition and m.key not in own]
+    complaint = f"shares a {group.scope} with another partition of group {group.id}"
+    yield Mask(group.policy, domains.all(headcount(domains, others) == 0), complaint)
+    if len(scene.situation.parts) > 1:
+        label = scene.situation.label(group.partition)
+        yield Apart(group.policy, scene.group_key, domains, complaint, label)
+
+
+_POLICIES = {
+    "anti-affinity": _anti_affinity,
+    "affinity": _affinity,
+    "spread": _spread,
+    "partition": _partition,
+}

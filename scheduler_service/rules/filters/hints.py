@@ -1,41 +1,72 @@
 """Hints that place an instance near others, or away from them."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model.request import Scope
+from scheduler_service.model.request import Part, Scope
 from scheduler_service.model.values import fold
-from scheduler_service.rules.constraints import Constraint, Mask
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.constraints import Apart, Constraint, Limit, Mask, Together
+from scheduler_service.rules.scene import Scene, Situation
 
 _WORDS = 4
 
 
 def same(scope: Scope, scene: Scene) -> Iterator[Constraint]:
-    """Each of a host's domains must hold a named instance. With none known, no host passes."""
-    hint = f"same_{scope}"
-    if uuids := scene.part.hints.get(hint):
-        domains = scene.fleet.domains(scope)
-        rows = scene.situation.locate(uuids)
-        allowed = domains.all(domains.count(rows) > 0)
-        if not rows:
-            yield Mask(hint, allowed, f"cannot meet {hint}, which names no known instance")
-        else:
-            yield Mask(hint, allowed, f"is outside the {scope}s of the {hint} instances")
+    """Each of a host's domains must hold a named instance. With none known, no host passes.
+
+    If the hint names instances of its own batch, they and those that it is for share one domain.
+    """
+    hint, situation = f"same_{scope}", scene.situation
+    links = situation.once(_links, hint)
+    if not (links or scene.part.hints.get(hint)):
+        return
+    domains, uuids = scene.fleet.domains(scope), scene.part.hints.get(hint, ())
+    complaint = f"is outside the {scope}s of the {hint} instances"
+    named_here = named_in_batch(scene.part, hint, situation.batch)
+    newcomers = named_here - scene.own_keys if scene.home or not links else named_here
+    if outside := [uuid for uuid in uuids if fold(uuid) not in newcomers]:
+        rows = situation.locate(outside)
+        if rows or not newcomers:
+            reason = complaint if rows else f"cannot meet {hint}, which names no known instance"
+            yield Mask(hint, domains.all(domains.count(rows) > 0), reason, steers=True)
+    for named in links:
+        if named == named_here or named & scene.own_keys:
+            yield Together(hint, (hint, named), domains, complaint, np.ones(domains.size, np.bool_))
 
 
 def different(scope: Scope, scene: Scene) -> Iterator[Constraint]:
     """None of a host's domains may hold a named instance, other than the one being placed."""
-    hint = f"different_{scope}"
-    if uuids := scene.part.hints.get(hint):
-        domains = scene.fleet.domains(scope)
-        own = set(map(fold, scene.part.instance_uuids))
-        rows = scene.situation.locate(uuid for uuid in uuids if fold(uuid) not in own)
-        allowed = domains.all(domains.count(rows) == 0)
-        yield Mask(hint, allowed, f"shares a {scope} with a {hint} instance")
+    hint, situation = f"different_{scope}", scene.situation
+    links = situation.once(_links, hint)
+    if not (links or scene.part.hints.get(hint)):
+        return
+    domains, own = scene.fleet.domains(scope), scene.own_keys
+    complaint = f"shares a {scope} with an instance that {hint} keeps it from"
+    rows = situation.locate(u for u in scene.part.hints.get(hint, ()) if fold(u) not in own)
+    yield Mask(hint, domains.all(domains.count(rows) == 0), complaint, steers=True)
+    for named in links:
+        roles = (named == named_in_batch(scene.part, hint, situation.batch), bool(own & named))
+        if any(roles):
+            # Those that both give the hint and are named by it must avoid even each other.
+            label = situation.label(min(own) if all(roles) else roles)
+            yield Apart(hint, (hint, named), domains, complaint, label)
+        if all(roles):
+            yield Limit(hint, object(), domains, complaint, np.ones(domains.size, np.int64))
+
+
+def named_in_batch(part: Part, hint: str, batch: Container[str]) -> frozenset[str]:
+    return frozenset(key for key in map(fold, part.hints.get(hint, ())) if key in batch)
+
+
+def _links(situation: Situation, hint: str) -> list[frozenset[str]]:
+    """Each distinct set of the batch's own instances that this hint names."""
+    if len(situation.batch) < 2:
+        return []
+    named = (named_in_batch(part, hint, situation.batch) for part in situation.parts)
+    return [keys for keys in dict.fromkeys(named) if keys]
 
 
 def near_address(scene: Scene) -> Iterator[Constraint]:
@@ -57,7 +88,7 @@ def near_address(scene: Scene) -> Iterator[Constraint]:
             _word(str(network.netmask), index),
         )
         inside &= (column.integers(_word, index) & bits) == wanted
-    yield Mask("build_near_host_ip", inside, f"has no address in {network}")
+    yield Mask("build_near_host_ip", inside, f"has no address in {network}", steers=True)
 
 
 def _word(text: str | None, index: int) -> int:

@@ -1,12 +1,15 @@
 """Rules on a host's name, state and whereabouts. They always apply."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
 from scheduler_service.model.values import Bools, fold
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.scene import Scene, Situation
+
+_steer = partial(Mask, steers=True)
 
 
 def unsupported(scene: Scene) -> Iterator[Constraint]:
@@ -17,11 +20,11 @@ def unsupported(scene: Scene) -> Iterator[Constraint]:
 def named_hosts(scene: Scene) -> Iterator[Constraint]:
     fleet, part = scene.fleet, scene.part
     if part.ignore_hosts:
-        yield Mask("ignore_hosts", ~hosts_named(fleet, part.ignore_hosts), "is in ignore_hosts")
+        yield _steer("ignore_hosts", ~hosts_named(fleet, part.ignore_hosts), "is in ignore_hosts")
     if part.force_hosts:
-        yield Mask("force_hosts", hosts_named(fleet, part.force_hosts), "is not in force_hosts")
+        yield _steer("force_hosts", hosts_named(fleet, part.force_hosts), "is not in force_hosts")
     if part.force_nodes:
-        yield Mask("force_nodes", nodes_named(fleet, part.force_nodes), "is not in force_nodes")
+        yield _steer("force_nodes", nodes_named(fleet, part.force_nodes), "is not in force_nodes")
 
 
 def target(scene: Scene) -> Iterator[Constraint]:
@@ -29,9 +32,9 @@ def target(scene: Scene) -> Iterator[Constraint]:
     if wanted is None:
         return
     if wanted.host:
-        yield Mask("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
+        yield _steer("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
     if wanted.node:
-        yield Mask("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
+        yield _steer("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
     if wanted.cell and not wanted.may_leave_cell:
         yield Mask("cell", fleet["cell"].among([wanted.cell, None]), "is in another cell")
     if wanted.aggregates or wanted.forbidden_aggregates:
@@ -52,7 +55,7 @@ def untried(scene: Scene) -> Iterator[Constraint]:
     if tried := scene.part.tried:
         row_of = scene.fleet.row_of
         failed = scene.fleet.mask(row_of[key] for key in tried if key in row_of)
-        yield Mask("retry", ~failed, "has been tried already")
+        yield _steer("retry", ~failed, "has been tried already")
 
 
 def hosts_named(fleet: Fleet, names: Iterable[str]) -> Bools:

@@ -42,10 +42,12 @@ def query(scene: Scene) -> Iterator[Constraint]:
         return
     expression, evaluator = _parse(text), _Evaluator(scene)
     count, other_room = scene.part.count, scene.room_left()
-    room = np.full(len(scene.fleet), count)
+    # A batch's alternates are ranked as if one more instance were to come.
+    questions = count + (count > 1)
+    room = np.full(len(scene.fleet), questions)
     rows = np.flatnonzero(other_room)
     # A figure such as free memory changes as a host fills, so ask again for each instance.
-    for added in range(count):
+    for added in range(questions):
         passes = evaluator.passes(expression, rows, added)
         room[rows[~passes]] = added
         rows = rows[passes & (other_room[rows] > added)]

@@ -1,0 +1,18 @@
+"""What a method of solving returns, unless it has proved that the batch cannot fit."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from scheduler_service.model.decision import SolverStatus
+
+OPTIMAL = SolverStatus("optimal", 0.0)
+
+
+class Answer(NamedTuple):
+    rows: Sequence[Sequence[int]]  # For each demand, a row for each instance.
+    status: SolverStatus
+
+
+def feasible(value: float, bound: float) -> SolverStatus:
+    """The gap is the distance to a bound on the optimum, as a share of the larger of the two."""
+    return SolverStatus("feasible", float(abs(bound - value) / (max(abs(bound), abs(value)) or 1)))

@@ -1,0 +1,214 @@
+"""Identical instances under the weights objective, exactly.
+
+If the rules divide the hosts in only one way, with no overlap, each domain has a table of its best
+worth for each count, and what is left is to share the batch among the domains. Else it takes a MIP.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from scheduler_service.drivers.solver import knapsack, pruning
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, feasible
+from scheduler_service.drivers.solver.objective import Objective, rank_within
+from scheduler_service.drivers.solver.timing import Deadline
+from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.rules.constraints import Apart, AtMost, Limit, Skew, Together
+from scheduler_service.rules.problem import Problem
+
+
+class Batch:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        [demand] = problem.demands
+        self._count = demand.count
+        self._objective = objective = Objective(demand)
+        self._diminishes = objective.diminishes()
+        # Identical instances are never in different partitions.
+        self._shapes = [s for s in demand.shapes if not (s.is_local or isinstance(s, Apart))]
+        partitions = {shape.domains for shape in self._shapes} | {d for d, _ in objective.pairs}
+        self._kinds = pruning.kinds_of(objective.rows, partitions)
+        # A row of each kind, through which to ask which domains that kind lies in.
+        self._samples = objective.rows[np.unique(self._kinds, return_index=True)[1]]
+        tables = [domains.table(self._samples) for domains in partitions]
+        intricate = [shape for shape in self._shapes if isinstance(shape, Together | Skew)]
+        self._is_direct = (
+            len(tables) <= 1 and len(intricate) <= 1 and all((t == t[0]).all() for t in tables)
+        )
+        self._domain_of_kind = tables[0][0] if tables else self._samples
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether solving is a matter of sorting, and can be done under the lock."""
+        gathers = any((pair > 0).any() for _, pair in self._objective.pairs)
+        rationed = any(isinstance(shape, AtMost) and shape.spare > 0 for shape in self._shapes)
+        return self._is_direct and self._diminishes and not gathers and not rationed
+
+    def solve(self, deadline: Deadline) -> Answer | None:
+        quota = self._quotas()
+        if not quota.any():
+            return None
+        if self._diminishes:
+            slots = pruning.best_slots(self._objective, self._kinds, quota)
+        else:
+            slots = pruning.best_hosts(self._objective, self._kinds, quota, deadline)
+        hosts = np.repeat(np.arange(len(slots)), slots)
+        worth = self._objective.marginal(hosts, rank_within(hosts))
+        if self._is_direct:
+            with suppress(knapsack.TooLarge):
+                chosen = self._directly(hosts, worth, quota, deadline)
+                return None if chosen is None else Answer([self._best_first(chosen)], OPTIMAL)
+        return self._by_mip(slots, worth, deadline)
+
+    def _quotas(self) -> Ints:
+        """The most instances that each kind of host can be given."""
+        quota = np.full(len(self._samples), self._count)
+        rows, room = self._objective.rows, self._objective.room
+        for shape in self._shapes:
+            domains = shape.domains
+            if isinstance(shape, Limit):
+                most = domains.least(shape.room) // shape.amount
+            elif isinstance(shape, Together):
+                most = self._count * domains.any(
+                    shape.choices & (domains.count(rows, room) >= self._count)
+                )
+            elif isinstance(shape, Skew):
+                most = self._highest_floor(shape) + shape.max_skew - domains.most(shape.members)
+            else:
+                continue
+            quota = np.minimum(quota, most[self._samples])
+        return np.maximum(quota, 0)
+
+    def _highest_floor(self, skew: Skew) -> int:
+        """A bound on how full the emptiest domain can end up."""
+        members = skew.members[skew.counted]
+        width = len(skew.domains.table(self._samples))
+        return int(
+            min(members.min() + self._count, (members.sum() + width * self._count) // len(members))
+        )
+
+    def _directly(self, hosts: Ints, worth: Floats, quota: Ints, deadline: Deadline) -> Ints | None:
+        """A host, as an index into the objective's rows, for each instance."""
+        keys = (-worth,) if self._diminishes else ()
+        order = np.lexsort((*keys, self._kinds[hosts]))
+        hosts, worth, kinds = hosts[order], worth[order], self._kinds[hosts[order]]
+        if self._diminishes:
+            counts = self._share(kinds, worth, deadline)
+            return None if counts is None else hosts[rank_within(kinds) < counts[kinds]]
+
+        offers: list[dict[int, Floats]] = [{} for _ in quota]
+        starts = np.flatnonzero(rank_within(hosts) == 0)
+        for host, marginals in zip(
+            hosts[starts].tolist(), np.split(worth, starts[1:]), strict=True
+        ):
+            offers[self._kinds[host]][host] = np.append(0, marginals.cumsum())
+        gains = [
+            np.diff(knapsack.best_worths(list(offer.values()), most, deadline))
+            for offer, most in zip(offers, quota.tolist(), strict=True)
+        ]
+        kinds = np.repeat(np.arange(len(gains)), [len(each) for each in gains])
+        counts = self._share(kinds, np.concatenate(gains), deadline)
+        if counts is None:
+            return None
+        chosen = []
+        for kind in np.flatnonzero(counts):
+            taken = knapsack.share(list(offers[kind].values()), counts[kind], deadline)
+            chosen.append(np.repeat(list(offers[kind]), taken or 0))
+        return np.concatenate(chosen)
+
+    def _share(self, kinds: Ints, gains: Floats, deadline: Deadline) -> Ints | None:
+        """How many each domain gets, given the gain from its first instance, its second…"""
+        rank = rank_within(kinds)
+        for _, pair in self._objective.pairs:
+            gains = gains + pair[self._domain_of_kind[kinds]] * rank
+        sizes = np.bincount(kinds, minlength=len(self._samples))
+        rationed, ration = np.zeros(len(sizes), np.bool_), 0
+        for shape in self._shapes:
+            if isinstance(shape, AtMost) and 0 < shape.spare < min(self._count, len(sizes)):
+                rationed, ration = ~shape.in_use[self._domain_of_kind], shape.spare
+
+        if len(sizes) == 1 or any(isinstance(shape, Together) for shape in self._shapes):
+            totals = np.bincount(kinds, gains * (rank < self._count), len(sizes))
+            winner = np.where(sizes >= self._count, totals, -np.inf).argmax()
+            only = self._count * (np.arange(len(sizes)) == winner)
+            fits = any(
+                (low <= only).all() and (only <= high).all() for low, high in self._windows(sizes)
+            )
+            return only if fits else None
+        best, best_worth = None, -np.inf
+        for low, high in self._windows(sizes):
+            counts = _fill(kinds, rank, gains, low, high, self._count, rationed, ration, deadline)
+            if counts is not None and (total := gains[rank < counts[kinds]].sum()) > best_worth:
+                best, best_worth = counts, total
+        return best
+
+    def _windows(self, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """The least and the most for each domain: under skew, for each level of the emptiest."""
+        skew = next((shape for shape in self._shapes if isinstance(shape, Skew)), None)
+        if skew is None:
+            yield np.zeros_like(sizes), sizes
+            return
+        members, stuck = skew.members[self._domain_of_kind], skew.counted.copy()
+        stuck[self._domain_of_kind] = False  # What is left has no host to add to.
+        highest = skew.members[stuck].min(initial=self._highest_floor(skew))
+        for floor in range(skew.members[skew.counted].min(), highest + 1):
+            low = np.maximum(floor - members, 0)
+            high = np.clip(floor + skew.max_skew - members, 0, sizes)
+            if (low <= high).all() and low.sum() <= self._count <= high.sum():
+                yield low, high
+
+    def _best_first(self, hosts: Ints) -> list[int]:
+        hosts = np.sort(hosts)
+        order = np.argsort(-self._objective.marginal(hosts, 0), kind="stable")
+        return self._objective.rows[hosts[order]].tolist()
+
+    def _by_mip(self, slots: Ints, worth: Floats, deadline: Deadline) -> Answer | None:
+        from scheduler_service.drivers.solver.mip import Model  # PuLP is slow to import.
+
+        kept = np.flatnonzero(slots)
+        model = Model(self._problem, [(self._objective.rows[kept], slots[kept])], deadline)
+        model.maximise(np.split(worth, np.cumsum(slots[kept])[:-1]), self._objective.pairs)
+        solution = model.solve()
+        if solution is None:
+            return None
+        [rows] = solution.rows
+        bound = min(solution.bound, self._objective.ceiling())
+        status = OPTIMAL if solution.is_optimal else feasible(self._objective.worth(rows), bound)
+        return Answer([self._best_first(np.searchsorted(self._objective.rows, rows))], status)
+
+
+def _fill(
+    kinds: Ints,
+    rank: Ints,
+    gains: Floats,
+    low: Ints,
+    high: Ints,
+    count: int,
+    rationed: Bools,
+    ration: int,
+    deadline: Deadline,
+) -> Ints | None:
+    """The best counts from ``low`` to ``high`` that add up to ``count``."""
+    if high.sum() < count:
+        return None
+    if not rationed.any() and (np.diff(gains)[rank[1:] > 0] <= 0).all():
+        optional = np.flatnonzero((low[kinds] <= rank) & (rank < high[kinds]))
+        best = optional[np.argsort(-gains[optional], kind="stable")[: count - low.sum()]]
+        return low + np.bincount(kinds[best], minlength=len(low))
+
+    # As with hosts: for each count, only the best few of the domains that are alike can matter.
+    totals = np.cumsum(gains)
+    totals -= (totals - gains)[np.arange(len(gains)) - rank]
+    free = np.flatnonzero((low[kinds] == 0) & (rank < high[kinds]))
+    classes = 2 * rank[free] + rationed[kinds[free]]
+    quota = np.repeat(count - np.arange(count), 2)
+    quota[1::2] = np.minimum(quota[1::2], ration)
+    worthy = free[pruning.leaders(totals[free], classes, quota)]
+    kept = np.union1d(np.flatnonzero(low), kinds[worthy])
+    tables = []
+    for kind, start in zip(kept, np.searchsorted(kinds, kept), strict=True):
+        tables.append(np.append(0, gains[start : start + high[kind]].cumsum()))
+        tables[-1][: low[kind]] = -np.inf
+    shares = knapsack.share(tables, count, deadline, rationed[kept].tolist(), ration)
+    return None if shares is None else np.bincount(kept, shares, len(low)).astype(np.int64)

@@ -1,0 +1,166 @@
+"""Batches of unlike instances, and any batch that is to open the fewest hosts.
+
+Local search finds good packings quickly, and a bound often proves one best. The MIP is exact where
+it is small, and is the only way to meet rules that span hosts if the filter driver cannot.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.random import Generator
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.drivers import filter
+from scheduler_service.drivers.base import Placed
+from scheduler_service.drivers.solver import objective, pool
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, feasible
+from scheduler_service.drivers.solver.packer import Packer
+from scheduler_service.drivers.solver.pool import Pool
+from scheduler_service.drivers.solver.timing import Deadline
+from scheduler_service.model.decision import SolverStatus
+from scheduler_service.rules.constraints import Together
+from scheduler_service.rules.problem import Problem
+
+Rows = Sequence[Sequence[int]]
+
+_SMALL_MODEL = 1500  # Variables. A larger MIP rarely betters local search in the time there is.
+_MOST_VARIABLES = 200_000
+
+
+def solve(
+    problem: Problem, settings: Settings, rng: Generator, deadline: Deadline
+) -> Answer | None:
+    whole = pool.of(problem, deadline)
+    search = _Search(problem, rng)
+    if whole.bound_by_domains.any() and problem.fewest_hosts:
+        in_turn = filter.place(problem, settings, rng)
+        if isinstance(in_turn, Placed):
+            search.consider([[in_turn.choices[p][0] for p in d.positions] for d in problem.demands])
+
+    pieces = sorted(
+        ((piece.least_cost(), piece) for piece in _pieces(problem, whole)),
+        key=lambda entry: (entry[0], -entry[1].room.sum()),
+    )
+    bounds = [bound for bound, _ in pieces]
+    for number, (bound, piece) in enumerate(pieces):
+        if bound < search.cost and not deadline.passed:
+            others_wait = any(later < search.cost for later in bounds[number + 1 : number + 2])
+            bounds[number] = search.explore(
+                piece, bound, deadline.share(0.5) if others_wait else deadline
+            )
+    least = min(bounds, default=math.inf)
+    if search.rows is None:
+        if least == math.inf:
+            return None
+        raise TimeoutError
+    if not problem.fewest_hosts:
+        return Answer(search.rows, objective.status_of(problem, search.rows))
+    return Answer(search.rows, _status(search.cost, least))
+
+
+def status_of(problem: Problem, rows: Rows) -> SolverStatus:
+    """For an answer that was not searched for."""
+    used = np.unique(np.concatenate(rows))
+    return _status(int(np.count_nonzero(problem.fleet.instances[used] == 0)), 0)
+
+
+def _status(cost: float, least: float) -> SolverStatus:
+    return OPTIMAL if cost <= least else feasible(cost, least)
+
+
+def _pieces(problem: Problem, whole: Pool) -> Iterator[Pool]:
+    """A batch that must be in one domain is many small problems, not one large one."""
+    keys = [{shape.key for shape in demand.shapes} for demand in problem.demands]
+    for shape in problem.demands[0].shapes:
+        if isinstance(shape, Together) and all(shape.key in each for each in keys):
+            spanning = [
+                [s for s in d.shapes if not s.is_local and s.key != shape.key]
+                for d in problem.demands
+            ]
+            whole = dataclasses.replace(whole, bound_by_domains=np.array(list(map(bool, spanning))))
+            table = shape.domains.table(whole.rows)
+            for domain in np.intersect1d(table, np.flatnonzero(shape.choices)):
+                yield whole.only((table == domain).any(axis=0))
+            return
+    yield whole
+
+
+class _Search:
+    """Holds the best answer so far. Every answer is checked by the rules before it is kept."""
+
+    def __init__(self, problem: Problem, rng: Generator) -> None:
+        self._problem, self._rng = problem, rng
+        self._empty = (problem.fleet.instances == 0) & problem.fewest_hosts
+        self.rows: Rows | None = None
+        self.cost = math.inf
+
+    def consider(self, rows: Rows) -> None:
+        cost = np.count_nonzero(self._empty[np.unique(np.concatenate(rows))])
+        if cost < self.cost and self._problem.allows(rows):
+            self.rows, self.cost = rows, int(cost)
+
+    def explore(self, piece: Pool, bound: float, deadline: Deadline) -> float:
+        """Search a pool. Return a bound on the cost of any better answer that it may yet hold."""
+        with suppress(TimeoutError):
+            packer = self._packer(piece, deadline)
+            self._pack(
+                packer, piece, bound, deadline.share(0.25), steps=100 + 20 * self._problem.count
+            )
+            if self.cost <= bound:
+                return bound
+            with suppress(TimeoutError):
+                bound = max(bound, self._by_mip(piece, packer is not None, deadline))
+            if self.cost > bound:
+                self._pack(packer or self._packer(piece, deadline), piece, bound, deadline)
+        return bound
+
+    def _packer(self, piece: Pool, deadline: Deadline) -> Packer | None:
+        """Under rules that span hosts, local search can only start from a valid answer."""
+        if not piece.bound_by_domains.any():
+            return Packer(piece, self._rng, None, deadline)
+        index = np.full(len(self._empty), -1)
+        index[piece.rows] = np.arange(len(piece.rows))
+        start = None if self.rows is None else index[np.concatenate(self.rows)]
+        return (
+            None if start is None or start.min() < 0 else Packer(piece, self._rng, start, deadline)
+        )
+
+    def _pack(
+        self,
+        packer: Packer | None,
+        piece: Pool,
+        bound: float,
+        deadline: Deadline,
+        steps: float = math.inf,
+    ) -> None:
+        if packer:
+            packer.run(bound, deadline, steps)
+            if packer.best is not None:
+                rows = np.split(piece.rows[packer.best], piece.counts.cumsum()[:-1])
+                self.consider([each.tolist() for each in rows])
+
+    def _by_mip(self, piece: Pool, has_rival: bool, deadline: Deadline) -> float:
+        """Look for a better answer, and return a bound on its cost."""
+        from scheduler_service.drivers.solver.mip import Model  # PuLP is slow to import.
+
+        is_sideshow = self.rows is not None and not piece.bound_by_domains.any()
+        most = _SMALL_MODEL if is_sideshow else _MOST_VARIABLES
+        if self.rows and len(piece.counts) * (self.cost - 1) > most:
+            return 0  # It would be too large even after pruning.
+        piece = piece.undominated(int(min(self.cost - 1, self._problem.count)))
+        if piece.least_cost() >= self.cost:
+            return self.cost
+        if np.count_nonzero(piece.room) > most:
+            return 0
+        offers = [(piece.rows[room > 0], room[room > 0]) for room in piece.room]
+        share = 0.25 if is_sideshow else 0.7 if has_rival else 1
+        model = Model(self._problem, offers, deadline.share(share))
+        model.open_fewest(self._empty, self.cost)
+        solution = model.solve()
+        if solution is None:
+            return self.cost
+        self.consider(solution.rows)
+        return math.ceil(-solution.bound - 1e-6) if math.isfinite(solution.bound) else 0

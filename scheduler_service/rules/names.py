@@ -1,0 +1,114 @@
+"""The names by which rules are configured: Nova's, the solver scheduler's, and plug-ins'."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+from scheduler_service.conf.settings import Settings
+from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.rules import catalogue
+
+# What is always on here. The last two refuse what needs them, as unsupported.
+_ALWAYS_ON = (
+    *("AllHostsFilter", "ComputeFilter", "AvailabilityZoneFilter", "RetryFilter"),
+    *("RamFilter", "CoreFilter", "DiskFilter"),
+    *("ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter"),
+    *("NUMATopologyFilter", "PciPassthroughFilter"),
+)
+
+
+def _as_constraint(name: str) -> str:
+    return name.removesuffix("Filter").removesuffix("Constraint") + "Constraint"
+
+
+_ALIASES = {
+    **{_as_constraint(name): name for name in [*catalogue.FILTERS, *_ALWAYS_ON]},
+    **dict.fromkeys(["ActiveHostsConstraint", "ActiveHostConstraint"], "ComputeFilter"),
+    **dict.fromkeys(["NoConstraint", "NonTrivialSolutionConstraint"], "AllHostsFilter"),
+    **dict.fromkeys(["VcpuConstraint", "MaxVcpuAllocationPerHostConstraint"], "CoreFilter"),
+    "MaxRamAllocationPerHostConstraint": "RamFilter",
+    "MaxDiskAllocationPerHostConstraint": "DiskFilter",
+    "NumInstancesPerHostConstraint": "NumInstancesFilter",
+    "SimpleCidrAffinityConstraint": "SimpleCIDRAffinityFilter",
+    "RamCost": "RAMWeigher",
+    "VcpuCost": "CPUWeigher",
+    "IoOpsCost": "IoOpsWeigher",
+    "MetricsCost": "MetricsWeigher",
+}
+
+# A cost is to be kept low, whereas this one's weigher prefers a high value.
+_OPPOSITE_COSTS = ("IoOpsCost",)
+
+_NO_NETWORKS = "the scheduler knows nothing of networks or volumes"
+# By the start of the name: rules that are left out on purpose, and what to do instead.
+_LEFT_OUT = {
+    **dict.fromkeys(
+        ["AggregateRam", "AggregateCore", "AggregateVcpu", "AggregateDisk"],
+        "set allocation_ratio in each host's inventory",
+    ),
+    "Exact": "give each node one unit of a custom resource class",
+    "Trusted": "require a trait",
+    "TypeAffinity": "use AggregateTypeAffinityFilter",
+    **dict.fromkeys(["NumNetworks", "HostNetwork", "RackNetwork", "VolumeAffinity"], _NO_NETWORKS),
+}
+
+
+def filters(settings: Settings, plugins: Collection[str]) -> list[str]:
+    """The optional filters that are on, in order."""
+    known = [*catalogue.FILTERS, *_ALWAYS_ON, *plugins]
+    _resolve(
+        "[filter_scheduler] available_filters", settings.available_filters, [*known, "all_filters"]
+    )
+    chosen = [
+        *_resolve("[filter_scheduler] enabled_filters", settings.enabled_filters, known),
+        *_resolve(
+            "[solver_scheduler] scheduler_solver_constraints",
+            settings.scheduler_solver_constraints,
+            known,
+        ),
+    ]
+    return [name for name in dict.fromkeys(chosen) if name not in _ALWAYS_ON]
+
+
+def weighers(settings: Settings, plugins: Collection[str]) -> list[str]:
+    known = [*catalogue.WEIGHERS, *plugins, "all_weighers"]
+    chosen = [
+        *_resolve("[filter_scheduler] weight_classes", settings.weight_classes, known),
+        *_resolve(
+            "[solver_scheduler] scheduler_solver_costs", settings.scheduler_solver_costs, known
+        ),
+    ]
+    expanded = (catalogue.NOVA_WEIGHERS if name == "all_weighers" else [name] for name in chosen)
+    return list(dict.fromkeys(name for group in expanded for name in group))
+
+
+def cost_weights(settings: Settings, enabled: Collection[str]) -> dict[str, float]:
+    """The multipliers that are replaced, by weigher."""
+    place, weights = "[solver_scheduler] scheduler_solver_cost_weights", {}
+    for entry, weight in settings.scheduler_solver_cost_weights:
+        [name] = _resolve(place, [entry], [*catalogue.WEIGHERS, *enabled])
+        if name not in enabled:
+            raise InvalidConfiguration(f"{place}: {entry} is off; add it to scheduler_solver_costs")
+        weights[name] = -weight if entry.endswith(_OPPOSITE_COSTS) else weight
+    return weights
+
+
+def _resolve(place: str, entries: Iterable[str], known: Collection[str]) -> list[str]:
+    """A rule may be given by a dotted path, as in Nova. Its last part is the name."""
+    spellings = {alias: name for alias, name in _ALIASES.items() if name in known}
+    spellings |= {name: name for name in known}
+    resolved = []
+    for entry in entries:
+        name = entry.rpartition(".")[2]
+        if name not in spellings:
+            raise InvalidConfiguration(f"{place}: {_complaint(entry, name, spellings)}")
+        resolved.append(spellings[name])
+    return resolved
+
+
+def _complaint(entry: str, name: str, known: Collection[str]) -> str:
+    for start, advice in _LEFT_OUT.items():
+        if name.startswith(start):
+            return f"{name} is left out; {advice}"
+    by_folded = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), by_folded, 1, 0.75)
+    return f"unknown rule {entry}" + (f"; did you mean {by_folded[close[0]]}?" if close else "")
