@@ -29,7 +29,7 @@ def patterns(free):
 
 
 def most_that_fits(rooms, mix):
-    """The largest multiple of the mix that fits, to within 0.1%, by a MIP over those patterns."""
+    """An upper bound on the multiple of the mix that fits, 95% of which is shown to fit."""
     model = pulp.LpProblem("most", pulp.LpMaximize)
     scale, supply = model.add_variable("scale", 0), [[] for _ in FLAVORS]
     for number, (free, hosts) in enumerate(Counter(map(tuple, rooms)).items()):
@@ -44,8 +44,11 @@ def most_that_fits(rooms, mix):
     for terms, share in zip(supply, mix, strict=True):
         model += pulp.lpSum(terms) >= share * scale
     model += 1 * scale
-    model.solve(pulp.HiGHS(msg=False, gapRel=0.001))
-    return scale.varValue
+    model.solve(pulp.HiGHS(msg=False, mip=False))
+    bound = scale.varValue
+    model.solve(pulp.HiGHS(msg=False, gapRel=0.04))
+    assert scale.varValue >= 0.95 * bound
+    return bound
 
 
 def case(seed, hosts):

@@ -35,7 +35,7 @@ class Service:
         """Load the fleet and start listening. Waits for as long as either server fails."""
         while True:
             try:
-                self._manager.refresh()
+                self._manager.status()  # This also works out the columns that requests will need.
                 self._listen()
                 return
             except Unavailable as error:

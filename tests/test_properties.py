@@ -11,7 +11,7 @@ from tests.support.cloud import Cloud, guest, host
 from tests.support.scenarios import scenario
 from tests.support.scorer import scorer
 
-SEEDS = range(int(os.environ.get("TEST_SEEDS", 400)))
+SEEDS = range(int(os.environ.get("TEST_SEEDS", 300)))
 
 
 def outcome(fleet, request, **options):

@@ -77,6 +77,10 @@ class Column(Generic[V]):
     def numbers(self, question: Callable[..., Any] = float, *args: Hashable) -> Floats:
         return self.derive(Column._spread, np.float64, question, args)
 
+    def table(self, width: int, question: Callable[..., Any], *args: Hashable) -> Floats:
+        """For a question that answers with several numbers. The result is not remembered."""
+        return self._spread(np.dtype((np.float64, width)), question, args)
+
     def objects(self, question: Callable[..., Any], *args: Hashable) -> NDArray[Any]:
         return self.derive(Column._spread, np.object_, question, args)
 

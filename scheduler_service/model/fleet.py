@@ -65,31 +65,32 @@ class Stock(NamedTuple):
     capacity: Ints
     total: Ints
     unreserved: Ints
-    allocation_ratio: Floats
     min_unit: Ints
     max_unit: Ints
     step_size: Ints
+    allocation_ratio: Floats
 
 
 _NO_INVENTORY = Inventory(total=0, max_unit=0)
 
 
-def _inventory_field(inventory: tuple[tuple[str, Inventory], ...], name: str, part: str) -> float:
-    return getattr(dict(inventory).get(name, _NO_INVENTORY), part)
+def _stock_row(inventories: tuple[tuple[str, Inventory], ...], name: str) -> tuple[float, ...]:
+    its = dict(inventories).get(name, _NO_INVENTORY)
+    whole = (
+        its.capacity,
+        its.total,
+        its.total - its.reserved,
+        its.min_unit,
+        its.max_unit,
+        its.step_size,
+    )
+    return (*whole, its.allocation_ratio)
 
 
 def stock_of(inventory: Column[Any], name: str) -> Stock:
-    def integers(part: str) -> Ints:
-        return inventory.integers(_inventory_field, name, part)
-
-    return Stock(
-        capacity=integers("capacity"),
-        total=integers("total"),
-        unreserved=read_only(integers("total") - integers("reserved")),
-        allocation_ratio=inventory.numbers(_inventory_field, name, "allocation_ratio"),
-        min_unit=integers("min_unit"),
-        max_unit=integers("max_unit"),
-        step_size=integers("step_size"),
+    *whole, ratio = inventory.table(len(Stock._fields), _stock_row, name).T
+    return Stock._make(
+        [*(read_only(each.astype(np.int64)) for each in whole), read_only(ratio.copy())]
     )
 
 

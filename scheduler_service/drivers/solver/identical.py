@@ -103,12 +103,14 @@ class Batch:
             hosts[starts].tolist(), np.split(worth, starts[1:]), strict=True
         ):
             offers[self._kinds[host]][host] = np.append(0, marginals.cumsum())
-        gains = [
-            np.diff(knapsack.best_worths(list(offer.values()), most, deadline))
-            for offer, most in zip(offers, quota.tolist(), strict=True)
-        ]
-        kinds = np.repeat(np.arange(len(gains)), [len(each) for each in gains])
-        counts = self._share(kinds, np.concatenate(gains), deadline)
+        counts = np.array([self._count])
+        if self._shapes or len(offers) > 1:
+            gains = [
+                np.diff(knapsack.best_worths(list(offer.values()), most, deadline))
+                for offer, most in zip(offers, quota.tolist(), strict=True)
+            ]
+            kinds = np.repeat(np.arange(len(gains)), [len(each) for each in gains])
+            counts = self._share(kinds, np.concatenate(gains), deadline)
         if counts is None:
             return None
         chosen = []

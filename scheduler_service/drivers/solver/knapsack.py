@@ -7,6 +7,7 @@ import numpy as np
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Floats
 
+_FIRST_CORE = 32
 _MOST_CELLS = 20_000_000  # Of the tables that are kept for tracing the answer back.
 
 
@@ -29,8 +30,54 @@ def share(
     rationed: Sequence[bool] = (),
     ration: int = 0,
 ) -> list[int] | None:
-    """The best counts that add up to ``total``, using at most ``ration`` of the ``rationed``."""
-    rationed = rationed or [False] * len(tables)
+    """The best counts that add up to ``total``, using at most ``ration`` of the ``rationed``.
+
+    Put a price on instances such that the tables, each taking what suits it best, nearly add up.
+    Only a table that would lose little by taking another count can differ in the optimum.
+    """
+    if any(rationed) or len(tables) <= _FIRST_CORE:
+        return _exactly(tables, total, deadline, rationed or [False] * len(tables), ration)
+    width = max(2, *map(len, tables))
+    if len(tables) * width > _MOST_CELLS:
+        raise TooLarge
+    padded = np.full((len(tables), width), -np.inf)
+    for row, table in zip(padded, tables, strict=True):
+        row[: len(table)] = table
+    profit = padded - _price(padded, total) * np.arange(padded.shape[1])
+    everyone, preferred = np.arange(len(tables)), profit.argmax(axis=1)
+    regret = profit.max(axis=1, keepdims=True) - profit
+    least_regret = np.partition(regret, 1, axis=1)[:, 1]
+    order, size = np.argsort(least_regret, kind="stable"), _FIRST_CORE
+    while True:
+        core, counts = np.sort(order[:size]), preferred.copy()
+        rest = total - int(preferred.sum() - preferred[core].sum())
+        shares = _exactly([tables[i] for i in core], rest, deadline, [False] * len(core), 0)
+        if shares is not None:
+            counts[core] = shares
+            if regret[everyone, counts].sum() <= least_regret[order[size:]].min(initial=np.inf):
+                return counts.tolist()
+        elif size >= len(tables):
+            return None
+        size *= 4
+
+
+def _price(padded: Floats, total: int) -> float:
+    """By bisection, the lowest price at which the tables take no more than ``total`` in all."""
+    finite = padded[np.isfinite(padded)]
+    high = float(finite.max() - finite.min()) + 1
+    low, counts = -high, np.arange(padded.shape[1])
+    for _ in range(60):
+        price = (low + high) / 2
+        taken = (padded - price * counts).argmax(axis=1).sum()
+        if taken == total:
+            return price
+        low, high = (price, high) if taken > total else (low, price)
+    return high
+
+
+def _exactly(
+    tables: Sequence[Floats], total: int, deadline: Deadline, rationed: Sequence[bool], ration: int
+) -> list[int] | None:
     if (len(tables) + 1) * (ration + 1) * (total + 1) > _MOST_CELLS:
         raise TooLarge
     stages = list(_stages(tables, total, rationed, ration, deadline))

@@ -33,6 +33,8 @@ _MOST_VARIABLES = 200_000
 def solve(
     problem: Problem, settings: Settings, rng: Generator, deadline: Deadline
 ) -> Answer | None:
+    if problem.fewest_hosts:
+        deadline = deadline.share(0.9)  # Keep time to pack again, should the fleet have changed.
     whole = pool.of(problem, deadline)
     search = _Search(problem, rng)
     if whole.bound_by_domains.any() and problem.fewest_hosts:
