@@ -133,7 +133,9 @@ def test_a_rebuild_claims_nothing_and_heeds_only_the_image(driver):
     unfit = host(
         "a", 1, forced_down=True, enabled=False, supported_instances=[["x86_64", "kvm", "hvm"]]
     )
-    cloud = NovaCloud([unfit | {"instances": [guest("vm")]}, host("b")], driver=driver)
+    cloud = NovaCloud(
+        [unfit | {"instances": [guest("vm")]}, host("b")], driver=driver, objective="fewest_hosts"
+    )
     rebuild = {"force_hosts": ["a"], "scheduler_hints": {"_nova_check_type": ["rebuild"]}}
     [[choice]] = cloud.select(
         **rebuild, image=image(hw_architecture="x86_64"), numa_topology={"cells": []}
@@ -221,6 +223,7 @@ def test_a_refusal_names_the_request_and_the_causes_but_no_hosts_or_counts(cloud
         (obj("Flavor", "1.2"), "expected a RequestSpec object, got Flavor"),
         ({"nova_object.name": "RequestSpec"}, "missing key `nova_object.version`"),
         (obj("RequestSpec", "1.15"), "spec_obj: missing key `flavor`"),
+        (spec(flavor=flavor(vcpus=0, memory_mb=0)), "it asks for no resources"),
         (spec(flavor=None), "spec_obj.flavor: expected `object`, got `null`"),
         (spec(flavor=flavor(vcpus=-1)), "spec_obj.flavor.vcpus: expected `int` >= 0"),
         (spec(flavor=flavor(extra_specs={"resources:VCPU": "9" * 20})), "spec_obj.flavor.VCPU"),
@@ -296,3 +299,8 @@ class TestCasts:
         assert sorted(cloud.ranked(availability_zone="east")) == ["a", "later"]
         self.twice(cloud, "delete_aggregate", aggregate=obj("Aggregate", "1.3", uuid="u"))
         assert causes(cloud, availability_zone="east") == "availability_zone"
+
+    def test_a_late_deletion_spares_a_new_aggregate_of_the_same_name(self, cloud):
+        cloud.call("update_aggregates", aggregates=[obj("Aggregate", "1.3", uuid="new", name="x")])
+        cloud.call("delete_aggregate", aggregate=obj("Aggregate", "1.3", uuid="old", name="x"))
+        assert len(cloud.export()["aggregates"]) == 1

@@ -406,3 +406,22 @@ def test_novas_dotted_paths_and_old_names_are_accepted():
 def test_other_rules_are_refused_by_name(options, message):
     with pytest.raises(InvalidConfiguration, match=message):
         Cloud(**options)
+
+
+def test_a_query_on_use_is_bounded_and_is_not_half_honoured_in_a_mixed_batch():
+    cloud, on_use = (
+        Cloud([host("a", 512)], enabled_filters=["JsonFilter"]),
+        [">", "$free_ram_mb", 0],
+    )
+    with pytest.raises(InvalidRequest, match="too many terms for so many instances"):
+        cloud.place(60, scheduler_hints={"query": ["and", *[on_use] * 50]})
+    assert cloud.refusal(2, parts=[{}, {}], scheduler_hints={"query": on_use}).causes == {
+        "unsupported:query": 1
+    }
+
+
+def test_a_move_keeps_a_trait_whose_name_looks_like_a_secret():
+    cloud = Cloud([host("a", traits=["CUSTOM_HSM_KEY"]), host("b")])
+    cloud.place(["x"], extra_specs={"trait:CUSTOM_HSM_KEY": "required"})
+    cloud.call("confirm", instance_uuids=["x"])
+    assert cloud.allowed(["x"]) == ["a"]

@@ -294,3 +294,29 @@ def test_a_long_solve_holds_up_nobody_and_its_answer_is_checked_again():
         assert not slow.done()
         assert "h000" not in slow.result()
     assert len(set(slow.result())) < 130
+
+
+def test_a_move_to_another_partition_holds_each_end_for_its_own(driver):
+    def member(partition):
+        return {"id": "g", "policy": "partition", "partition": partition}
+
+    cloud = Cloud(
+        [host("a", instances=[guest("x", group=member("old"))]), host("b")], driver=driver
+    )
+    cloud.place(["x"], group=member("new"), force_hosts=["b"])
+    assert (cloud.allowed(group=member("old")), cloud.allowed(group=member("new"))) == (
+        ["a"],
+        ["b"],
+    )
+
+
+def test_a_forced_part_uses_up_the_limits_of_the_others(driver):
+    cloud = Cloud(racked(a=[64], b=[512]), driver=driver, **TENANT_RACKS)
+    assert cloud.place(2, parts=[{"force_hosts": ["a0"]}, {}]) == ["a0", "a0"]
+
+
+def test_a_few_members_of_a_group_do_not_make_a_large_mixed_batch_hard():
+    hosts = [host(f"h{n:03}", 10, racks=[f"r{n % 9}"]) for n in range(600)]
+    pair = {"num_instances": 2, "group": {"id": "g", "policy": "anti-affinity", "scope": "rack"}}
+    parts = [*sizes(1) * 400, pair, {"resources": ram(10), "num_instances": 300}]
+    assert len(Cloud(hosts, driver="solver").place(702, parts=parts)) == 702

@@ -24,8 +24,16 @@ _SECRET_KEY = re.compile(
 )
 
 
+# What a rule matches against hosts is no secret, and a later move must still meet it.
+_REQUIREMENT_KEYS = ("trait", "resources", "capabilities:", "aggregate_instance_extra_specs:")
+
+
 def _without_secrets(pairs: Metadata | None) -> Metadata | None:
-    return pairs and tuple(pair for pair in pairs if not _SECRET_KEY.search(pair[0]))
+    return pairs and tuple(
+        (key, value)
+        for key, value in pairs
+        if key.startswith(_REQUIREMENT_KEYS) or not _SECRET_KEY.search(key)
+    )
 
 
 class Group(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -110,6 +118,10 @@ class Part(Struct, frozen=True, omit_defaults=True):
     self_contained: bool = False  # A move inherits nothing from the instance's claim.
     filter_forced: bool = False  # A forced host must pass the optional filters too.
     rebuild: bool = False
+
+    @property
+    def skips_filters(self) -> bool:
+        return bool(self.force_hosts or self.force_nodes) and not self.filter_forced
 
     def step(self, resource_class: str) -> int:
         return dict(self.weighed_as or self.resources).get(resource_class, 0)

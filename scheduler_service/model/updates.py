@@ -83,6 +83,9 @@ def update_aggregates(state: State, updates: Sequence[AggregateUpdate]) -> Chang
 
 def delete_aggregate(state: State, update: AggregateUpdate) -> Changes:
     old = _stored(state, update)
+    # A namesake with another uuid of the cloud's is a successor, which a late cast must not remove.
+    if old and update.uuid and old.uuid not in (update.uuid, edits.new_aggregate(old.name).uuid):
+        return Changes()
     return Changes(aggregates={old.name: None} if old else {})
 
 

@@ -128,6 +128,7 @@ def pose(state: State, request: Request, rulebook: Rulebook, now: float) -> Prob
     if request.objective and settings.driver != "solver":
         ignored.add("objective")
     fewest = (request.objective or settings.objective) == "fewest_hosts"
+    fewest &= not any(part.rebuild for part in request.parts)  # It takes no room.
     return Problem(situation.fleet, demands, tuple(sorted(ignored)), fewest)
 
 

@@ -7,7 +7,7 @@ from scheduler_service.model.request import HINTS
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
-from scheduler_service.rules.constraints import Constraint
+from scheduler_service.rules.constraints import Constraint, Shape
 from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Score
 
@@ -37,8 +37,7 @@ class Rulebook:
 
     def _filters_for(self, scene: Scene) -> list[Filter]:
         part = scene.part
-        skipped = (part.force_hosts or part.force_nodes) and not part.filter_forced
-        optional = () if skipped else self.filters.values()
+        optional = () if part.skips_filters else self.filters.values()
         filters = [*catalogue.ALWAYS_FIRST, *optional, *catalogue.ALWAYS_LAST]
         filters.sort(key=lambda rule: rule.late)
         return [rule for rule in filters if rule.on_rebuild or not part.rebuild]
@@ -49,6 +48,10 @@ class Rulebook:
     def constraints(self, scene: Scene) -> list[Constraint]:
         for rule in self._filters_for(scene):
             scene.constraints.extend(list(rule.constrain(scene)))
+        if scene.part.skips_filters and not all(p.skips_filters for p in scene.situation.parts):
+            # The parts that are not forced are owed these limits, whoever else uses them up.
+            for rule in (rule for rule in self.filters.values() if not rule.late):
+                scene.constraints.extend([c for c in rule.constrain(scene) if isinstance(c, Shape)])
         return scene.constraints
 
     def scores(self, scene: Scene) -> list[Score]:

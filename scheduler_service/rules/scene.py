@@ -22,7 +22,7 @@ class Member:
 
     key: str
     rows: tuple[int, ...]
-    partition: str | None
+    partitions: tuple[str | None, ...]  # One for each row, as a move may change it.
 
 
 class Situation:
@@ -82,8 +82,8 @@ class Situation:
             claims = [c for c in self.claims_of(key) if key in listed or c.group_key == group]
             if claims:
                 rows = tuple(row_of[claim.node] for claim in claims)
-                terms = claims[0].group
-                members.append(Member(key, rows, terms.partition if terms else None))
+                partitions = tuple(c.group.partition if c.group else None for c in claims)
+                members.append(Member(key, rows, partitions))
         return members
 
 

@@ -17,6 +17,8 @@ from scheduler_service.model.values import Bools, Floats, Ints
 from scheduler_service.rules.constraints import Apart, AtMost, Limit, Skew, Together
 from scheduler_service.rules.problem import Problem
 
+_QUICK_SKEW = 8  # Each step of skew takes another sort.
+
 
 class Batch:
     def __init__(self, problem: Problem) -> None:
@@ -43,7 +45,10 @@ class Batch:
         """Whether solving is a matter of sorting, and can be done under the lock."""
         gathers = any((pair > 0).any() for _, pair in self._objective.pairs)
         rationed = any(isinstance(shape, AtMost) and shape.spare > 0 for shape in self._shapes)
-        return self._is_direct and self._diminishes and not gathers and not rationed
+        lax = any(
+            isinstance(shape, Skew) and shape.max_skew > _QUICK_SKEW for shape in self._shapes
+        )
+        return self._is_direct and self._diminishes and not (gathers or rationed or lax)
 
     def solve(self, deadline: Deadline) -> Answer | None:
         quota = self._quotas()
@@ -140,6 +145,7 @@ class Batch:
             return only if fits else None
         best, best_worth = None, -np.inf
         for low, high in self._windows(sizes):
+            deadline.check()
             counts = _fill(kinds, rank, gains, low, high, self._count, rationed, ration, deadline)
             if counts is not None and (total := gains[rank < counts[kinds]].sum()) > best_worth:
                 best, best_worth = counts, total
@@ -159,6 +165,8 @@ class Batch:
             high = np.clip(floor + skew.max_skew - members, 0, sizes)
             if (low <= high).all() and low.sum() <= self._count <= high.sum():
                 yield low, high
+            if (high == sizes).all():
+                return  # A higher floor could only ask more.
 
     def _best_first(self, hosts: Ints) -> list[int]:
         hosts = np.sort(hosts)

@@ -1,10 +1,11 @@
 """Batches of unlike instances, and any batch that is to open the fewest hosts.
 
 Local search finds good packings quickly, and a bound often proves one best. The MIP is exact where
-it is small, and is the only way to meet rules that span hosts if the filter driver cannot.
+it is small, and is the only way to meet the rules that span hosts if the filter driver cannot.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,8 +22,8 @@ from scheduler_service.drivers.solver.packer import Packer
 from scheduler_service.drivers.solver.pool import Pool
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
-from scheduler_service.rules.constraints import Together
-from scheduler_service.rules.problem import Problem
+from scheduler_service.rules.constraints import Mask, Together
+from scheduler_service.rules.problem import Demand, Problem
 
 Rows = Sequence[Sequence[int]]
 
@@ -34,14 +35,9 @@ def solve(
     problem: Problem, settings: Settings, rng: Generator, deadline: Deadline
 ) -> Answer | None:
     if problem.fewest_hosts:
-        deadline = deadline.share(0.9)  # Keep time to pack again, should the fleet have changed.
+        deadline = deadline.share(0.93)  # Keep time to pack again, should the fleet have changed.
     whole = pool.of(problem, deadline)
-    search = _Search(problem, rng)
-    if whole.bound_by_domains.any() and problem.fewest_hosts:
-        in_turn = filter.place(problem, settings, rng)
-        if isinstance(in_turn, Placed):
-            search.consider([[in_turn.choices[p][0] for p in d.positions] for d in problem.demands])
-
+    search = _Search(problem, dataclasses.replace(settings, max_attempts=1), rng)
     pieces = sorted(
         ((piece.least_cost(), piece) for piece in _pieces(problem, whole)),
         key=lambda entry: (entry[0], -entry[1].room.sum()),
@@ -93,8 +89,8 @@ def _pieces(problem: Problem, whole: Pool) -> Iterator[Pool]:
 class _Search:
     """Holds the best answer so far. Every answer is checked by the rules before it is kept."""
 
-    def __init__(self, problem: Problem, rng: Generator) -> None:
-        self._problem, self._rng = problem, rng
+    def __init__(self, problem: Problem, settings: Settings, rng: Generator) -> None:
+        self._problem, self._settings, self._rng = problem, settings, rng
         self._empty = (problem.fleet.instances == 0) & problem.fewest_hosts
         self.rows: Rows | None = None
         self.cost = math.inf
@@ -116,19 +112,27 @@ class _Search:
             with suppress(TimeoutError):
                 bound = max(bound, self._by_mip(piece, packer is not None, deadline))
             if self.cost > bound:
-                self._pack(packer or self._packer(piece, deadline), piece, bound, deadline)
+                self._pack(packer, piece, bound, deadline)
         return bound
 
     def _packer(self, piece: Pool, deadline: Deadline) -> Packer | None:
-        """Under rules that span hosts, local search can only start from a valid answer."""
-        if not piece.bound_by_domains.any():
-            return Packer(piece, self._rng, None, deadline)
-        index = np.full(len(self._empty), -1)
-        index[piece.rows] = np.arange(len(piece.rows))
-        start = None if self.rows is None else index[np.concatenate(self.rows)]
-        return (
-            None if start is None or start.min() < 0 else Packer(piece, self._rng, start, deadline)
-        )
+        """The filter driver first finds places for the instances under rules that span hosts."""
+        fleet, anchors = self._problem.fleet, np.full(self._problem.count, -1)
+        in_pool, demands, count = Mask("pool", fleet.mask(piece.rows.tolist()), ""), [], 0
+        for demand in itertools.compress(self._problem.demands, piece.bound_by_domains):
+            positions = range(count, count := count + demand.count)
+            demands.append(
+                Demand(demand.part, positions, [*demand.constraints, in_pool], demand.scores)
+            )
+        if demands:
+            anchored = filter.place(Problem(fleet, demands, (), False), self._settings, self._rng)
+            if not isinstance(anchored, Placed):
+                return None
+            index = {row: number for number, row in enumerate(piece.rows.tolist())}
+            anchors[piece.bound_by_domains.repeat(piece.counts)] = [
+                index[row] for row, *_ in anchored.choices
+            ]
+        return Packer(piece, self._rng, anchors, deadline)
 
     def _pack(
         self,

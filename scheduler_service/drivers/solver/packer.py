@@ -19,33 +19,32 @@ class Packer:
     """Finds a packing, and then packings that use ever fewer costly hosts.
 
     It knows only the rules that are local to a host. An instance under any other keeps to the kind
-    of host on which ``start``, a valid packing, has it.
+    of host that ``anchors`` gives it. The rest have -1 there.
     """
 
-    def __init__(self, pool: Pool, rng: Generator, start: Ints | None, deadline: Deadline) -> None:
+    def __init__(self, pool: Pool, rng: Generator, anchors: Ints, deadline: Deadline) -> None:
         self._pool, self._rng = pool, rng
         self._demand = np.repeat(np.arange(len(pool.counts)), pool.counts)
         self._size = pool.sizes[:, self._demand]
         self._unit = 1 / self._size.max(axis=1, keepdims=True)
         self._barred = pool.room == 0
-        # The kind of host that each instance must stay on, or -1.
-        self._kind = np.full(len(self._demand), -1)
-        if start is not None and pool.bound_by_domains.any():
-            self._kind = np.where(pool.bound_by_domains[self._demand], pool.kinds[start], -1)
-            self._begin(start)
-        else:
-            self._begin(self._fill_in_order(deadline))
+        self._kind = np.where(anchors >= 0, pool.kinds[anchors], -1)
+        self._begin(self._fill_in_order(anchors, deadline))
+        costly = np.concatenate([pool.free, self._barred])[:, pool.costly]
+        self._hosts_differ = bool((costly != costly[:, :1]).any() or (anchors >= 0).any())
         self._is_choosy = bool(self._barred.any() or (self._kind >= 0).any())
         self.best: Ints | None = None  # A host for each instance.
 
-    def _fill_in_order(self, deadline: Deadline) -> Ints:
+    def _fill_in_order(self, anchors: Ints, deadline: Deadline) -> Ints:
         """Fill one host after another, each time with what best matches the room left."""
-        pool, left = self._pool, self._pool.counts.copy()
+        pool, left = self._pool, self._pool.counts * ~self._pool.bound_by_domains
+        unclaimed = pool.free.copy()
+        np.subtract.at(unclaimed.T, anchors[anchors >= 0], self._size[:, anchors >= 0].T)
         scaled = pool.sizes * self._unit**2
         placed: list[list[int]] = [[] for _ in left]
         for host in range(len(pool.rows)):
             deadline.check()
-            free, fits = pool.free[:, host].copy(), ~self._barred[:, host] & (left > 0)
+            free, fits = unclaimed[:, host], ~self._barred[:, host] & (left > 0)
             while (fits := fits & (pool.sizes <= free[:, None]).all(axis=0)).any():
                 demand = np.where(fits, free @ scaled, -1).argmax()
                 placed[demand].append(host)
@@ -58,7 +57,9 @@ class Packer:
             placed[demand] += self._rng.choice(
                 np.flatnonzero(pool.room[demand]), left[demand]
             ).tolist()
-        return np.concatenate(placed)
+        hosts = anchors.copy()
+        hosts[anchors < 0] = [host for each in placed for host in each]
+        return hosts
 
     def _begin(self, hosts: Ints) -> None:
         self._host = hosts.copy()
@@ -136,10 +137,9 @@ class Packer:
 
     def _exchange(self, host: int, residents: Ints) -> bool:
         """Move everything to a closed host, if one suits it better."""
-        closed = np.flatnonzero(~self._open)
-        if not (self._pool.costly[host] and len(closed)):
+        if not (self._hosts_differ and self._pool.costly[host]):
             return False
-        hosts = np.append(host, closed)
+        hosts = np.append(host, np.flatnonzero(~self._open))
         load = self._over[:, host] + self._pool.free[:, host]
         harm = self._weight[:, host] @ np.maximum(load[:, None] - self._pool.free[:, hosts], 0)
         if self._is_choosy:
@@ -163,20 +163,20 @@ class Packer:
             return False
         hosts = np.concatenate([self._host[partners], targets])
         incoming = np.zeros((len(self._size), len(hosts)))
-        incoming[:, : len(partners)] = self._size[:, partners]
+        incoming[:, : len(partners)] = self._size.take(partners, axis=1)
         outgoing = self._size[:, movers, None]
 
         # By dimension, mover and partner: how far over each of the two hosts would be.
-        over, weight = self._over[:, hosts], self._weight[:, hosts]
+        over, weight = self._over.take(hosts, axis=1), self._weight.take(hosts, axis=1)
         here = (self._over[:, host, None, None] - outgoing) + incoming[:, None]
         there = (over - incoming)[:, None] + outgoing
         np.maximum(here, 0, out=here)
         np.maximum(there, 0, out=there)
-        harm = np.einsum("d,dmp->mp", self._weight[:, host], here) + np.einsum(
-            "dp,dmp->mp", weight, there
-        )
+        harm = (self._weight[:, host] @ here.reshape(len(here), -1)).reshape(
+            len(movers), -1
+        ) + np.einsum("dp,dmp->mp", weight, there)
         present = self._weight[:, host] @ np.maximum(self._over[:, host], 0)
-        harm -= (weight * np.maximum(over, 0)).sum(axis=0) + present
+        harm -= np.einsum("dp,dp->p", weight, np.maximum(over, 0)) + present
         if self._is_choosy:
             home = np.array([host])
             change = (

@@ -100,6 +100,8 @@ def decode(
     check_type = hints.pop("_nova_check_type", ())
     hints.pop("group", None)
     rebuild = check_type == ("rebuild",)
+    if not (sizing.resources or rebuild or sizing.unsupported):
+        raise InvalidRequest(f"{_PLACE}.flavor: it asks for no resources")
     # Between a batch's instances Nova counts the flavor itself, whatever it claims.
     disk = (flavor.root_gb or 0) + (flavor.ephemeral_gb or 0)
     weighed_as = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})

@@ -78,9 +78,14 @@ def _spread(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint
 
 def _partition(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
     own = scene.own_keys
-    others = [m for m in scene.members() if m.partition != group.partition and m.key not in own]
+    others = [
+        row
+        for member in scene.members()
+        for row, partition in zip(member.rows, member.partitions, strict=True)
+        if partition != group.partition and member.key not in own
+    ]
     complaint = f"shares a {group.scope} with another partition of group {group.id}"
-    yield Mask(group.policy, domains.all(headcount(domains, others) == 0), complaint)
+    yield Mask(group.policy, domains.all(domains.count(others) == 0), complaint)
     if len(scene.situation.parts) > 1:
         label = scene.situation.label(group.partition)
         yield Apart(group.policy, scene.group_key, domains, complaint, label)

@@ -12,12 +12,13 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules import attributes
 from scheduler_service.rules.attributes import Figure
-from scheduler_service.rules.constraints import Constraint, Limit
+from scheduler_service.rules.constraints import Constraint, Limit, Mask
 from scheduler_service.rules.scene import Scene
 
 MAX_CHARACTERS = 4096
 MAX_DEPTH = 16
 MAX_TERMS = 256
+MAX_EVALUATIONS = 2048  # Of terms, summed over the instances that one host could take.
 
 _COMPARISONS = {
     "=": operator.eq,
@@ -40,7 +41,7 @@ class _Operand(NamedTuple):
 def query(scene: Scene) -> Iterator[Constraint]:
     if not (text := "".join(scene.part.hints.get("query", ()))):
         return
-    expression, evaluator = _parse(text), _Evaluator(scene)
+    (expression, terms), evaluator = _parse(text), _Evaluator(scene)
     count, other_room = scene.part.count, scene.room_left()
     # A batch's alternates are ranked as if one more instance were to come.
     questions = count + (count > 1)
@@ -48,11 +49,16 @@ def query(scene: Scene) -> Iterator[Constraint]:
     rows = np.flatnonzero(other_room)
     # A figure such as free memory changes as a host fills, so ask again for each instance.
     for added in range(questions):
+        if terms * added > MAX_EVALUATIONS:
+            raise _invalid("has too many terms for so many instances on one host")
         passes = evaluator.passes(expression, rows, added)
         room[rows[~passes]] = added
         rows = rows[passes & (other_room[rows] > added)]
         if not (len(rows) and evaluator.changes_with_count):
             break
+    if evaluator.changes_with_count and len(scene.situation.parts) > 1:
+        complaint = "cannot follow a query on its use through a mixed batch"
+        yield Mask("unsupported:query", scene.fleet.mask([]), complaint)
     yield Limit("query", object(), scene.fleet.nodes, "does not satisfy the query hint", room)
 
 
@@ -60,7 +66,7 @@ def _invalid(problem: str) -> InvalidRequest:
     return InvalidRequest(f"the query hint {problem}")
 
 
-def _parse(text: str) -> list[Any]:
+def _parse(text: str) -> tuple[list[Any], int]:
     if len(text) > MAX_CHARACTERS:
         raise _invalid(f"is longer than {MAX_CHARACTERS} characters")
     try:
@@ -69,9 +75,9 @@ def _parse(text: str) -> list[Any]:
         raise _invalid("is not JSON") from None
     except RecursionError:
         raise _invalid(f"is nested more than {MAX_DEPTH} deep") from None
-    if _count_terms(expression, 1) > MAX_TERMS:
+    if (terms := _count_terms(expression, 1)) > MAX_TERMS:
         raise _invalid(f"has more than {MAX_TERMS} terms")
-    return expression
+    return expression, terms
 
 
 def _count_terms(expression: Any, depth: int) -> int:
