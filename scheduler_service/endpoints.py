@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import oslo_messaging
 from oslo_context.context import RequestContext
@@ -11,6 +13,7 @@ from oslo_log import log
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
 from scheduler_service import rpcapi
+from scheduler_service.admission import Admission
 from scheduler_service.backends.base import Interrupted
 from scheduler_service.exceptions import (
     InvalidRequest,
@@ -23,55 +26,89 @@ from scheduler_service.formats import decisions, fleet_file, request
 from scheduler_service.formats.nova import casts, objects, replies, spec
 from scheduler_service.formats.schema import Name, Uuids, convert
 from scheduler_service.manager import Manager
+from scheduler_service.metrics import CallMetrics
 
 LOG = log.getLogger(__name__)
 
+DELIVERY_KEY = "scheduler_delivery_id"
+_CAST_RETRY_SECONDS = 60
+
+
+class Caller(NamedTuple):
+    request_id: str
+    delivery_id: str | None
+
+
+class _Endpoint:
+    def __init__(self, manager: Manager, metrics: CallMetrics, admission: Admission) -> None:
+        self._manager = manager
+        self._metrics = metrics
+        self._admission = admission
+
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Expose a method. It gets the request id, and our errors reach the caller unadorned."""
-    signature = inspect.signature(function)
+    """Expose a method. It is told its caller, and our errors go back unadorned."""
+    signature, name = inspect.signature(function), function.__name__
 
     @oslo_messaging.expose
     @functools.wraps(function)
-    def serve(self: Any, context: dict[str, Any], /, **arguments: Any) -> Any:
+    def serve(self: _Endpoint, context: dict[str, Any], /, **arguments: Any) -> Any:
+        began, outcome = time.perf_counter(), "error"
         try:
-            request_id = _enter(context)
+            caller = _enter(context)
             try:
-                signature.bind(self, request_id, **arguments)
+                signature.bind(self, caller, **arguments)
             except TypeError as error:
-                raise InvalidRequest(f"{function.__name__}: {error}") from None
-            return function(self, request_id, **arguments)
+                raise InvalidRequest(f"{name}: {error}") from None
+            result, outcome = function(self, caller, **arguments), "ok"
+            return result
         except SchedulerError as error:
             if not isinstance(error, NoValidHost | replies.NoValidHost):
                 cause = error.__cause__ if isinstance(error, RuleFailed) else None
-                LOG.warning("%s: %s", function.__name__, error, exc_info=cause)
+                LOG.warning("%s: %s", name, error, exc_info=cause)
             public = Unavailable if isinstance(error, Interrupted) else type(error)
-            bare = public(*error.args, **error.kwargs)
-            expected = ExpectedException()
-            expected.exc_info = (public, bare, None)  # No traceback goes over the wire.
+            outcome, expected = public.__name__, ExpectedException()
+            expected.exc_info = (public, public(*error.args, **error.kwargs), None)  # No traceback.
             raise expected from None
+        finally:
+            self._metrics.called(name, outcome, time.perf_counter() - began)
 
     return serve
 
 
-def _enter(context: dict[str, Any]) -> str:
+def _cast(function: Callable[..., None]) -> Callable[..., Any]:
+    """Nobody will hear that a cast failed, or send it again. So it waits out a short outage."""
+
+    @functools.wraps(function)
+    def persist(*args: Any, **arguments: Any) -> None:
+        deadline = time.monotonic() + _CAST_RETRY_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(Unavailable):
+                return function(*args, **arguments)
+            time.sleep(1)
+        return function(*args, **arguments)
+
+    return _method(persist)
+
+
+def _enter(context: dict[str, Any]) -> Caller:
     """Make the caller's request id this thread's, for the log. Its token is left behind."""
-    current = RequestContext()
-    given = convert(context.get("request_id") or None, Name | None, "context.request_id")
-    current.request_id = given or current.request_id
-    return current.request_id
+    try:
+        given = convert(context.get("request_id") or None, Name | None, "context.request_id")
+        delivery_id = convert(context.get(DELIVERY_KEY), Name | None, "the message's id")
+    except InvalidRequest:
+        RequestContext()
+        raise
+    return Caller(RequestContext(request_id=given).request_id, delivery_id)
 
 
-class SchedulerEndpoint:
+class SchedulerEndpoint(_Endpoint):
     target = oslo_messaging.Target(version=rpcapi.SCHEDULER_VERSION)
-
-    def __init__(self, manager: Manager) -> None:
-        self._manager = manager
 
     @_method
     def select_destinations(
         self,
-        request_id: str,
+        caller: Caller,
         spec_obj: Any = None,
         instance_uuids: Any = None,
         return_objects: Any = False,
@@ -89,7 +126,10 @@ class SchedulerEndpoint:
             asked, sizing = spec.decode(fields, instance_uuids, manager.settings, dry_run)
         else:
             asked = request.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
-        decision = manager.select(request_id, asked)
+        with self._admission.place():
+            decision = manager.select(caller.request_id, asked)
+        if decision.outcome == "refused":
+            self._metrics.refused(decision.diagnosis.causes)
         LOG.info("%s", decisions.summary(decision))
         if sizing and decision.outcome == "refused":
             raise replies.refusal(decision)
@@ -99,77 +139,81 @@ class SchedulerEndpoint:
             return replies.selections(decision, sizing, return_alternates)
         return decisions.reply(decision, return_objects, return_alternates)
 
-    @_method
-    def update_aggregates(self, _: str, aggregates: Any) -> None:
-        self._manager.update_aggregates(casts.aggregates(aggregates))
+    @_cast
+    def update_aggregates(self, caller: Caller, aggregates: Any) -> None:
+        self._manager.update_aggregates(casts.aggregates(aggregates), caller.delivery_id)
 
-    @_method
-    def delete_aggregate(self, _: str, aggregate: Any) -> None:
-        self._manager.delete_aggregate(casts.aggregate(aggregate))
+    @_cast
+    def delete_aggregate(self, caller: Caller, aggregate: Any) -> None:
+        self._manager.delete_aggregate(casts.aggregate(aggregate), caller.delivery_id)
 
-    @_method
-    def update_instance_info(self, _: str, host_name: Any, instance_info: Any) -> None:
+    @_cast
+    def update_instance_info(self, caller: Caller, host_name: Any, instance_info: Any) -> None:
         host = convert(host_name, Name, "host_name")
-        self._manager.instances_seen(host, casts.instances(instance_info), complete=False)
+        self._manager.instances_seen(
+            host, casts.instances(instance_info), False, caller.delivery_id
+        )
 
-    @_method
-    def sync_instance_info(self, _: str, host_name: Any, instance_uuids: Any) -> None:
+    @_cast
+    def sync_instance_info(self, caller: Caller, host_name: Any, instance_uuids: Any) -> None:
         host = convert(host_name, Name, "host_name")
-        self._manager.instances_seen(host, casts.uuids(instance_uuids), complete=True)
+        self._manager.instances_seen(host, casts.uuids(instance_uuids), True, caller.delivery_id)
 
-    @_method
-    def delete_instance_info(self, _: str, host_name: Any, instance_uuid: Any) -> None:
+    @_cast
+    def delete_instance_info(self, caller: Caller, host_name: Any, instance_uuid: Any) -> None:
         host = convert(host_name, Name, "host_name")
-        self._manager.instance_gone(host, convert(instance_uuid, Name, "instance_uuid"))
+        self._manager.instance_gone(
+            host, convert(instance_uuid, Name, "instance_uuid"), caller.delivery_id
+        )
 
 
-class FleetEndpoint:
+class FleetEndpoint(_Endpoint):
     target = oslo_messaging.Target(namespace="fleet", version=rpcapi.FLEET_VERSION)
 
-    def __init__(self, manager: Manager) -> None:
-        self._manager = manager
-
     @_method
-    def report_host(self, _: str, host: Any, complete: Any = False) -> None:
+    def report_host(self, _: Caller, host: Any, complete: Any = False) -> None:
         self._manager.report_host(fleet_file.decode_host(host), convert(complete, bool, "complete"))
 
     @_method
-    def heartbeat(self, _: str, host: Any) -> None:
+    def heartbeat(self, _: Caller, host: Any) -> None:
         self._manager.heartbeat(convert(host, Name, "host"))
 
     @_method
-    def confirm(self, _: str, instance_uuids: Any) -> None:
+    def confirm(self, _: Caller, instance_uuids: Any) -> None:
         self._manager.confirm(convert(instance_uuids, Uuids, "instance_uuids"))
 
     @_method
-    def revert(self, _: str, instance_uuids: Any) -> None:
+    def revert(self, _: Caller, instance_uuids: Any) -> None:
         self._manager.revert(convert(instance_uuids, Uuids, "instance_uuids"))
 
     @_method
-    def release(self, _: str, instance_uuids: Any) -> None:
+    def release(self, _: Caller, instance_uuids: Any) -> None:
         self._manager.release(convert(instance_uuids, Uuids, "instance_uuids"))
 
     @_method
-    def report_build(self, _: str, instance_uuid: Any, succeeded: Any) -> None:
+    def report_build(self, caller: Caller, instance_uuid: Any, succeeded: Any) -> None:
         uuid = convert(instance_uuid, Name, "instance_uuid")
-        self._manager.report_build(uuid, convert(succeeded, bool, "succeeded"))
+        self._manager.report_build(uuid, convert(succeeded, bool, "succeeded"), caller.delivery_id)
 
     @_method
-    def explain(self, _: str, request_id: Any) -> dict[str, Any]:
+    def explain(self, _: Caller, request_id: Any) -> dict[str, Any]:
         return decisions.explanation(self._manager.explain(convert(request_id, Name, "request_id")))
 
     @_method
-    def status(self, _: str) -> dict[str, Any]:
+    def status(self, _: Caller) -> dict[str, Any]:
         return self._manager.status()
 
 
-class BaseEndpoint:
+class BaseEndpoint(_Endpoint):
     target = oslo_messaging.Target(namespace="baseapi", version="1.0")
 
     @_method
-    def ping(self, _: str, arg: Any = None) -> dict[str, Any]:
+    def ping(self, _: Caller, arg: Any = None) -> dict[str, Any]:
         return {"service": "scheduler", "arg": arg}
 
 
-def endpoints(manager: Manager) -> list[object]:
-    return [SchedulerEndpoint(manager), FleetEndpoint(manager), BaseEndpoint()]
+def endpoints(manager: Manager, metrics: CallMetrics, admission: Admission) -> list[object]:
+    return [
+        kind(manager, metrics, admission)
+        for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)
+    ]

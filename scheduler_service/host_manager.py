@@ -1,11 +1,12 @@
 """Keeps the state in step with the backend. Every read and write of the fleet goes through here."""
 
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from scheduler_service.backends.base import Backend, Interrupted, OutOfStep
+from scheduler_service.backends.base import IDLE_SECONDS, Backend, Interrupted, OutOfStep
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model import lifecycle
 from scheduler_service.model.state import Changes, State
@@ -16,11 +17,19 @@ R = TypeVar("R")
 # Given the state and the time, a job returns its result and the changes to make. It must not
 # touch the state itself, and it may be run more than once.
 Job = Callable[[State, float], tuple[R, Changes]]
-_Entry = tuple[Job[Any], Future[Any]]
 
 _ATTEMPTS = 5
 _HEARTBEAT_POLL_SECONDS = 1.0
 _CLOCK_SKEW_SECONDS = 5.0
+_LAPSES_PER_TURN = 250  # So that a great many coming due together do not hold up placement.
+_SLOW_JOB_SECONDS = 900
+
+
+class _Entry(NamedTuple):
+    job: Job[Any]
+    outcome: Future[Any]
+    once: str | None
+    slow: bool
 
 
 class HostManager:
@@ -42,11 +51,15 @@ class HostManager:
         self._busy = False
         self._turn = threading.Condition()
 
-    def run(self, job: Job[R]) -> R:
-        """Run a job on the latest state, and return once its changes are stored."""
+    def run(self, job: Job[R], once: str | None = None, slow: bool = False) -> R:
+        """Run a job on the latest state, and return once its changes are stored.
+
+        If a job with the same ``once`` has run, this one is skipped, and returns no changes.
+        A ``slow`` job may keep the lock for minutes, where any other would be taken to have frozen.
+        """
         outcome: Future[R] = Future()
         with self._turn:
-            self._waiting.append((job, outcome))
+            self._waiting.append(_Entry(job, outcome, once, slow))
             self._turn.wait_for(lambda: outcome.done() or not self._busy)
             if outcome.done():
                 return outcome.result()
@@ -63,12 +76,14 @@ class HostManager:
     def read(self, view: Callable[[State, float], R]) -> R:
         return self.run(lambda state, now: (view(state, now), Changes()))
 
-    def write(self, edit: Callable[[State, float], Changes]) -> Changes:
+    def write(
+        self, edit: Callable[[State, float], Changes], once: str | None = None, slow: bool = False
+    ) -> Changes:
         def job(state: State, now: float) -> tuple[Changes, Changes]:
             changes = edit(state, now)
             return changes, changes
 
-        return self.run(job)
+        return self.run(job, once, slow)
 
     def knows(self, host: str) -> bool:
         """Whether the last snapshot has this host. That needs no turn, and no lock."""
@@ -83,35 +98,38 @@ class HostManager:
 
     def _settle(self, group: list[_Entry]) -> None:
         try:
-            results = self._transact_with_retries([job for job, _ in group])
+            results = self._transact_with_retries(group)
         except Exception as error:
             if len(group) > 1 and not isinstance(error, Unavailable):
                 for entry in group:  # Find out whose changes the backend would not take.
                     self._settle([entry])
                 return
             results = [error] * len(group)
-        for (_, outcome), result in zip(group, results, strict=True):
+        for (_, outcome, *_), result in zip(group, results, strict=True):
             if isinstance(result, Exception):
                 outcome.set_exception(result)
             else:
                 outcome.set_result(result)
 
-    def _transact_with_retries(self, jobs: list[Job[Any]]) -> list[Any]:
-        for _ in range(_ATTEMPTS):
+    def _transact_with_retries(self, group: list[_Entry]) -> list[Any]:
+        patience = _SLOW_JOB_SECONDS if any(entry.slow for entry in group) else IDLE_SECONDS
+        for attempt in range(_ATTEMPTS):
             try:
-                return self._transact(jobs)
+                # It may be our own slowness for which the database cut us off.
+                return self._transact(group, patience * 2**attempt)
             except Interrupted as error:
                 reason = str(error)
                 if isinstance(error, OutOfStep):
                     self._state = None
         raise Unavailable(reason)
 
-    def _transact(self, jobs: list[Job[Any]]) -> list[Any]:
+    def _transact(self, group: list[_Entry], patience: int) -> list[Any]:
+        lapses = _LAPSES_PER_TURN if self._state else math.inf  # A command gets only one turn.
         state = self._state or self._load()
         self._poll_heartbeats()
         undo: list[Changes] = []
         try:
-            with self._backend.locked(self._version) as transaction:
+            with self._backend.locked(self._version, patience) as transaction:
                 state.apply(transaction.news)
                 self._version = transaction.version
                 with self._turn:
@@ -119,18 +137,19 @@ class HostManager:
                 state.hear(heard)
 
                 now = self._clock()
-                written = lifecycle.lapse(state.take_overdue(now))
+                written = lifecycle.lapse(state.take_overdue(now, lapses))
                 undo.append(state.apply(written))
                 results = []
-                for job in jobs:
+                for job, _, once, _ in group:
+                    is_first = once is None or transaction.receive(once, now)
                     try:
-                        result, changes = job(state, now)
+                        result, changes = job(state, now) if is_first else (Changes(), Changes())
                     except Exception as error:
                         result, changes = error, Changes()
                     results.append(result)
                     undo.append(state.apply(changes))
                     written.update(changes)
-                if written:
+                if written or any(entry.once for entry in group):
                     transaction.commit(written, now)
                     self._version += 1
                     undo.clear()

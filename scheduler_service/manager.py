@@ -39,12 +39,15 @@ class Manager:
         clock: Callable[[], float] = time.time,
         seed: int | None = None,
     ) -> None:
-        self.settings = settings
         self.backend = backend
-        self.rulebook = Rulebook(settings, plugins.installed())
+        self.reconfigure(settings)
         self._clock = clock
         self._rng = np.random.default_rng(seed)
         self._hosts = HostManager(backend, settings.default_availability_zone, clock)
+
+    def reconfigure(self, settings: Settings) -> None:
+        self.rulebook = Rulebook(settings, plugins.installed())
+        self.settings = settings
 
     def select(self, request_id: str, request: Request) -> Decision:
         """Decide and claim. A refusal is a decision too."""
@@ -86,26 +89,30 @@ class Manager:
     def release(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
         self._hosts.write(lambda state, _: lifecycle.release(state, uuids, missing_ok))
 
-    def report_build(self, uuid: str, succeeded: bool) -> None:
+    # Of the calls with the same ``once``, on any process, only the first has any effect.
+
+    def report_build(self, uuid: str, succeeded: bool, once: str | None) -> None:
         ttl = self.settings.build_failure_ttl
+        self._hosts.write(lambda s, now: lifecycle.report_build(s, uuid, succeeded, now, ttl), once)
+
+    def instances_seen(
+        self, host: str, seen: Sequence[Sighting], complete: bool, once: str | None
+    ) -> None:
         self._hosts.write(
-            lambda state, now: lifecycle.report_build(state, uuid, succeeded, now, ttl)
+            lambda state, _: updates.instances_seen(state, host, seen, complete), once
         )
+
+    def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
+        self._hosts.write(lambda state, _: updates.instance_gone(state, host, uuid), once)
+
+    def update_aggregates(self, aggregates: Sequence[AggregateUpdate], once: str | None) -> None:
+        self._hosts.write(lambda state, _: updates.update_aggregates(state, aggregates), once)
+
+    def delete_aggregate(self, aggregate: AggregateUpdate, once: str | None) -> None:
+        self._hosts.write(lambda state, _: updates.delete_aggregate(state, aggregate), once)
 
     def report_host(self, entry: HostEntry, complete: bool = False) -> None:
         self._hosts.write(lambda state, now: edits.report_host(state, entry, complete, now))
-
-    def instances_seen(self, host: str, sightings: Sequence[Sighting], complete: bool) -> None:
-        self._hosts.write(lambda state, _: updates.instances_seen(state, host, sightings, complete))
-
-    def instance_gone(self, host: str, uuid: str) -> None:
-        self._hosts.write(lambda state, _: updates.instance_gone(state, host, uuid))
-
-    def update_aggregates(self, aggregates: Sequence[AggregateUpdate]) -> None:
-        self._hosts.write(lambda state, _: updates.update_aggregates(state, aggregates))
-
-    def delete_aggregate(self, aggregate: AggregateUpdate) -> None:
-        self._hosts.write(lambda state, _: updates.delete_aggregate(state, aggregate))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
@@ -121,7 +128,7 @@ class Manager:
     def import_fleet(self, listing: FleetListing, prune: bool = False) -> Changes:
         ttl = self.settings.claim_ttl
         return self._hosts.write(
-            lambda state, now: edits.import_fleet(state, listing, now, ttl, prune)
+            lambda state, now: edits.import_fleet(state, listing, now, ttl, prune), slow=True
         )
 
     # The views below copy what they need under the lock, and do the slow part outside it.
@@ -161,7 +168,8 @@ class Manager:
 
     def refresh(self) -> None:
         """Catch up with other processes and with heartbeats, and let overdue claims lapse."""
-        self._hosts.read(lambda state, now: None)
+        while self._hosts.read(State.has_overdue):
+            pass
 
     def purge(self) -> dict[str, int]:
-        return self.backend.purge(self._clock() - self.settings.decision_ttl)
+        return self.backend.purge(self._clock() - self.settings.decision_ttl, self._clock())

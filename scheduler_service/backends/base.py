@@ -10,6 +10,8 @@ from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.state import Changes
 
+IDLE_SECONDS = 10  # How long a frozen process may keep the lock.
+
 
 class Interrupted(Unavailable):
     """A dropped connection or a deadlock. Trying again at once may well work."""
@@ -23,6 +25,9 @@ class Transaction(Protocol):
     version: int  # Of the last commit before this one.
     news: Changes  # What others have committed since the caller's version.
 
+    def receive(self, message_id: str, now: float) -> bool:
+        """Note a message, and say whether it is new."""
+
     def commit(self, changes: Changes, now: float) -> None:
         """Store the changes as the next version. Without this call, nothing is stored."""
 
@@ -35,8 +40,8 @@ class Backend(Protocol):
     def load(self) -> tuple[int, Changes]:
         """Every record, as of the version given or later. Takes no lock."""
 
-    def locked(self, version: int) -> AbstractContextManager[Transaction]:
-        """Keep out every other writer, in every process."""
+    def locked(self, version: int, patience: int) -> AbstractContextManager[Transaction]:
+        """Keep out every other writer, unless this one falls silent for ``patience`` seconds."""
 
     def record_heartbeat(self, host: str, now: float) -> None: ...
 
@@ -45,7 +50,7 @@ class Backend(Protocol):
     def decisions(self, request_id: str) -> list[Decision]:
         """The latest decisions with this id, newest first."""
 
-    def purge(self, before: float) -> dict[str, int]:
+    def purge(self, before: float, now: float) -> dict[str, int]:
         """Drop the history that is older than this, and count what went."""
 
     def close(self) -> None: ...

@@ -22,8 +22,11 @@ class MemoryBackend:
         return self.version, Changes()
 
     @contextmanager
-    def locked(self, version: int) -> Iterator["MemoryBackend"]:
+    def locked(self, version: int, patience: int) -> Iterator["MemoryBackend"]:
         yield self
+
+    def receive(self, message_id: str, now: float) -> bool:
+        return True  # With no other worker, there is no second copy.
 
     def commit(self, changes: Changes, now: float) -> None:
         self.version += 1
@@ -39,7 +42,7 @@ class MemoryBackend:
     def decisions(self, request_id: str) -> list[Decision]:
         return self._decisions.get(request_id, [])
 
-    def purge(self, before: float) -> dict[str, int]:
+    def purge(self, before: float, now: float) -> dict[str, int]:
         """Nothing here outlives the command."""
         return {}
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from oslo_log import log
 
-from scheduler_service import service
-from scheduler_service.backends.sql.backend import SqlBackend
+from scheduler_service import plugins
 from scheduler_service.cmd import exits
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import InvalidConfiguration
-from scheduler_service.manager import Manager
+from scheduler_service.rules.rulebook import Rulebook
+from scheduler_service.supervisor import Supervisor
 
 LOG = log.getLogger(__name__)
 
@@ -26,12 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _serve(files: Sequence[str]) -> int:
     conf = loading.load(files)
     settings = loading.settings_from(conf)
-    manager = Manager(settings, SqlBackend(settings.connection))
+    Rulebook(settings, plugins.installed())
+    supervisor = Supervisor(conf, settings)
     try:
         log.setup(conf, loading.PROJECT)
     except (OSError, log.LogConfigError) as error:
         raise InvalidConfiguration(f"cannot set up the log: {error}") from None
     if unused := loading.unused_options(conf):
         LOG.warning("These options have no effect here: %s", ", ".join(unused))
-    service.run(conf, manager)
+    supervisor.run()
     return exits.DONE

@@ -50,8 +50,8 @@ def status(report: View) -> Iterator[str]:
     yield from fields({key: value for key, value in report.items() if key != "resources"})
     if resources := report["resources"].items():
         yield ""
-        rows = [(name, use["used"], use["capacity"]) for name, use in resources]
-        yield from table(["RESOURCE", "USED", "CAPACITY"], rows)
+        rows = [(name, use["used"], use["free"], use["capacity"]) for name, use in resources]
+        yield from table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
 
 
 def selection(report: View) -> Iterator[str]:

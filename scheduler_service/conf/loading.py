@@ -29,6 +29,12 @@ def defaults() -> cfg.ConfigOpts:
     conf.set_default("use_stderr", True)
     for group, members in [*options.list_opts(), *messaging_options.list_opts()]:
         conf.register_opts(members, group=None if group == "DEFAULT" else group)
+    # Take from the broker only about as much as can be worked on, so that memory is bounded.
+    conf.set_default("rabbit_qos_prefetch_count", 128, "oslo_messaging_rabbit")
+    # Each reply to a caller that has gone keeps a thread for this long.
+    conf.set_default("kombu_missing_consumer_retry_timeout", 5, "oslo_messaging_rabbit")
+    # Find a broker soon after it is back, however long it has been away.
+    conf.set_default("rabbit_interval_max", 5, "oslo_messaging_rabbit")
     return conf
 
 

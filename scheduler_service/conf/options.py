@@ -99,7 +99,12 @@ _SCHEDULER = [
         help="How hosts are chosen.",
     ),
     rpcapi.TOPIC_OPTION,
-    cfg.IntOpt("workers", default=1, min=1, max=1, help="The number of worker processes."),
+    cfg.IntOpt("workers", default=1, min=1, max=256, help="The number of worker processes."),
+    cfg.StrOpt(
+        "metrics_bind",
+        regex=r"^(\S*:\d{1,5})?$",
+        help="The address:port on which to serve /metrics and /healthz. Unset, neither is served.",
+    ),
     cfg.IntOpt(
         "max_attempts",
         default=3,

@@ -16,6 +16,7 @@ class Settings:
     driver: str
     topic: str
     workers: int
+    metrics_bind: str | None
     max_attempts: int
     claim_ttl: int
     decision_ttl: int

@@ -21,15 +21,17 @@ def timestamp(moment: float) -> str:
 
 def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     fleet = state.fleet
-    up = int(np.count_nonzero(fleet.up(now, settings.service_down_time)))
-    disabled = len(fleet) - int(np.count_nonzero(fleet["enabled"].where(bool)))
-    resources = {
-        name: {
-            "capacity": int(fleet.stock(name).capacity.sum()),
-            "used": int(fleet.used(name).sum()),
+    is_up, enabled = fleet.up(now, settings.service_down_time), fleet["enabled"].where(bool)
+    up, disabled = int(np.count_nonzero(is_up)), int(np.count_nonzero(~enabled))
+    resources = {}
+    for name in fleet.resource_classes():
+        capacity, used = fleet.stock(name).capacity, fleet.used(name)
+        free = np.maximum(capacity - used, 0) @ (is_up & enabled)
+        resources[name] = {
+            "capacity": int(capacity.sum()),
+            "used": int(used.sum()),
+            "free": int(free),
         }
-        for name in fleet.resource_classes()
-    }
     return {
         "hosts": {"total": len(fleet), "up": up, "down": len(fleet) - up, "disabled": disabled},
         "claims": {"confirmed": state.confirmed_claims, "pending": int(fleet.pending.sum())},

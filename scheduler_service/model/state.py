@@ -81,10 +81,13 @@ class State:
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
         return self._in_group.get(group, {})
 
-    def take_overdue(self, now: float) -> list[Instance]:
+    def has_overdue(self, now: float) -> bool:
+        return bool(self._expiries) and self._expiries[0][0] <= now
+
+    def take_overdue(self, now: float, most: float) -> list[Instance]:
         """The instances whose pending claims have run out. Each is given once."""
-        overdue = {}
-        while self._expiries and self._expiries[0][0] <= now:
+        overdue: dict[str, Instance] = {}
+        while len(overdue) < most and self.has_overdue(now):
             expiry, key = heapq.heappop(self._expiries)
             instance = self.instances.get(key)
             if instance and instance.pending and instance.pending.expires_at == expiry:

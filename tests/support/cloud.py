@@ -6,12 +6,14 @@ import time
 from oslo_config import cfg
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
+from scheduler_service.admission import Admission
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.conf import loading, options
-from scheduler_service.endpoints import FleetEndpoint, SchedulerEndpoint
+from scheduler_service.endpoints import endpoints
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
+from scheduler_service.metrics import CallMetrics
 
 GIB = 1024
 VM = {"VCPU": 1, "MEMORY_MB": 4 * GIB}
@@ -49,7 +51,7 @@ class Cloud:
         self.manager = Manager(
             settings(**overrides), backend, time.time if real_time else lambda: self.now, seed
         )
-        self._endpoints = [SchedulerEndpoint(self.manager), FleetEndpoint(self.manager)]
+        self._endpoints = endpoints(self.manager, CallMetrics(), Admission(64, 10))
         self.last_request_id = None
         if hosts or aggregates:
             self.load({"hosts": list(hosts), "aggregates": list(aggregates)})

@@ -9,6 +9,7 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import sqlalchemy as sa
 
 BIN = Path(sys.executable).parent
@@ -95,7 +96,7 @@ def wait_until(condition, seconds=30):
 class Daemon:
     """A real scheduler-service, with a socket that stands in for systemd's."""
 
-    def __init__(self, config, command=None):
+    def __init__(self, config, command=None, **environment):
         name = scratch_name()
         self._systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._systemd.bind(f"\0{name}")
@@ -103,7 +104,7 @@ class Daemon:
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*(command or [BIN / "scheduler-service"]), "--config-file", config],
-                env={**os.environ, "NOTIFY_SOCKET": f"@{name}"},
+                env={**os.environ, "NOTIFY_SOCKET": f"@{name}", **environment},
                 stdout=log,
                 stderr=log,
             )
@@ -111,6 +112,9 @@ class Daemon:
     @property
     def log(self):
         return self._log.read_text()
+
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
 
     def notification(self, seconds):
         self._systemd.settimeout(seconds)

@@ -1,15 +1,16 @@
 """Stores records under one lock, and reads back only what has changed."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
-from scheduler_service.backends.base import OutOfStep
+from scheduler_service.backends.base import Interrupted, OutOfStep
 from scheduler_service.backends.sql import schema, tables
 from scheduler_service.backends.sql.database import Database
 from scheduler_service.model.claim import Instance
@@ -17,8 +18,12 @@ from scheduler_service.model.decision import Decision
 from scheduler_service.model.host import Aggregate, Host, host_of
 from scheduler_service.model.state import Changes
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 _CHUNK = 1000
 _DECISIONS_PER_ID = 20
+_RECEIPT_SECONDS = 3600  # Longer than the broker keeps a worker's fanout queue for it.
 
 _encode = msgspec.json.Encoder().encode
 _DECODERS: dict[str, Any] = {
@@ -49,8 +54,22 @@ _NEWS: sa.Executable = sa.union_all(
         tables.fleet.c.purged_through > _SINCE
     ),
 )
+_FIND_RECEIPT = tables.receipts.select().where(tables.receipts.c.name == sa.bindparam("name"))
+_ADD_RECEIPT = tables.receipts.insert()
 _ADD_DECISION = tables.decisions.insert()
 _ADD_TOMBSTONE = tables.tombstones.insert()
+
+
+def _retried(operation: Callable[P, R]) -> Callable[P, R]:
+    """A pooled connection is found to be dead only by using it."""
+
+    @functools.wraps(operation)
+    def twice(*args: P.args, **kwargs: P.kwargs) -> R:
+        with suppress(Interrupted):
+            return operation(*args, **kwargs)
+        return operation(*args, **kwargs)
+
+    return twice
 
 
 class SqlBackend:
@@ -82,8 +101,8 @@ class SqlBackend:
             return version, _decoded(rows)
 
     @contextmanager
-    def locked(self, version: int) -> Iterator["_Transaction"]:
-        with self._connect() as connection:
+    def locked(self, version: int, patience: int) -> Iterator["_Transaction"]:
+        with self._connect() as connection, self._database.patient(connection, patience):
             latest = self._database.raise_version(connection) - 1
             if latest < version:
                 raise OutOfStep("the database has gone back to an earlier version")
@@ -92,6 +111,7 @@ class SqlBackend:
             )
             yield _Transaction(connection, self._upserts, latest, news)
 
+    @_retried
     def record_heartbeat(self, host: str, now: float) -> None:
         with self._connect() as connection:
             connection.execute(self._note_heartbeat, {"name": host, "seen_at": now})
@@ -102,6 +122,7 @@ class SqlBackend:
         with self._connect() as connection:
             return {name: seen_at for name, seen_at in connection.execute(query)}  # noqa: C416
 
+    @_retried
     def decisions(self, request_id: str) -> list[Decision]:
         table = tables.decisions
         query = (
@@ -113,8 +134,14 @@ class SqlBackend:
         with self._connect() as connection:
             return [msgspec.json.decode(body, type=Decision) for body in connection.scalars(query)]
 
-    def purge(self, before: float) -> dict[str, int]:
+    @_retried
+    def purge(self, before: float, now: float) -> dict[str, int]:
         with self._connect() as connection:
+            receipts = tables.receipts
+            connection.execute(
+                receipts.delete().where(receipts.c.created_at < now - _RECEIPT_SECONDS)
+            )
+            connection.commit()
             return {
                 "decisions": _purge(connection, tables.decisions, before),
                 "tombstones": _purge(connection, tables.tombstones, before),
@@ -130,6 +157,12 @@ class _Transaction:
     _upserts: dict[str, sa.Insert]
     version: int
     news: Changes
+
+    def receive(self, message_id: str, now: float) -> bool:
+        if self._connection.execute(_FIND_RECEIPT, {"name": message_id}).first():
+            return False
+        self._connection.execute(_ADD_RECEIPT, {"name": message_id, "created_at": now})
+        return True
 
     def commit(self, changes: Changes, now: float) -> None:
         version = self.version + 1

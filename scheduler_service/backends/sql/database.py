@@ -9,12 +9,13 @@ import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from scheduler_service.backends.base import Interrupted
+from scheduler_service.backends.base import IDLE_SECONDS, Interrupted
 from scheduler_service.backends.sql import tables
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 
 _CONNECT_SECONDS = 10
 _LOCK_WAIT_SECONDS = 50
+_SILENCE_SECONDS = 120  # After which a server that has vanished without a word is given up on.
 
 _DEFAULT_DRIVERS = {"mysql": "mysql+pymysql", "postgresql": "postgresql+psycopg"}
 _SYNONYMS = {"mariadb": "mysql", "postgres": "postgresql"}
@@ -63,6 +64,18 @@ class Database:
         if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
             return Unavailable(message)
         return SchedulerError(message)
+
+    @contextmanager
+    def patient(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
+        """Give one transaction longer than usual. Its connection is not used again."""
+        if seconds == IDLE_SECONDS or self.kind == "sqlite":
+            yield
+            return
+        connection.exec_driver_sql(_idle_limit(connection, seconds))
+        try:
+            yield
+        finally:
+            connection.invalidate()
 
     def raise_version(self, connection: sa.Connection) -> int:
         """Take the fleet's lock and learn the next version, in one round trip."""
@@ -118,10 +131,34 @@ def _engine(url: sa.URL) -> sa.Engine:
         return engine
     query = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
     if url.get_backend_name() == "mysql":
-        query["charset"] = "utf8mb4"
-    return sa.create_engine(
+        query = {"read_timeout": str(_SILENCE_SECONDS), **query, "charset": "utf8mb4"}
+    else:
+        query = {"keepalives_idle": "10", "tcp_user_timeout": str(_SILENCE_SECONDS * 1000), **query}
+    engine = sa.create_engine(
         url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
     )
+    sa.event.listen(engine, "engine_connect", _limit_idleness)
+    return engine
+
+
+def _limit_idleness(connection: sa.Connection) -> None:
+    if not connection.info.get("is_limited"):
+        connection.exec_driver_sql(_idle_limit(connection, IDLE_SECONDS))
+        connection.commit()
+        connection.info["is_limited"] = True
+
+
+def _idle_limit(connection: sa.Connection, seconds: int) -> str:
+    """Has the server end a transaction whose process has frozen, and so free the lock."""
+    if connection.dialect.name == "postgresql":
+        return f"SET idle_in_transaction_session_timeout = {seconds * 1000}"
+    # MySQL can only limit idleness of any kind.
+    name = (
+        "idle_transaction_timeout"
+        if getattr(connection.dialect, "is_mariadb", False)
+        else "wait_timeout"
+    )
+    return f"SET SESSION {name} = {seconds}"
 
 
 def _make_directory(url: sa.URL) -> None:

@@ -54,6 +54,13 @@ decisions = _history(
     sa.Column("body", _BODY, nullable=False),
 )
 
+# The messages that have taken effect, of those that reach more than one worker.
+receipts = _table(
+    "receipts",
+    sa.Column("name", sa.String(255), primary_key=True),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+)
+
 heartbeats = _table(
     "heartbeats",
     sa.Column("name", sa.String(768), primary_key=True),

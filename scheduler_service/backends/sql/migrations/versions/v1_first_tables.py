@@ -55,6 +55,11 @@ def upgrade() -> None:
         sa.Column("body", _BODY, nullable=False),
     )
     _create(
+        "receipts",
+        sa.Column("name", sa.String(255), primary_key=True),
+        sa.Column("created_at", sa.Double, nullable=False, index=True),
+    )
+    _create(
         "heartbeats",
         sa.Column("name", sa.String(768), primary_key=True),
         sa.Column("seen_at", sa.Double, nullable=False, index=True),

@@ -1,0 +1,79 @@
+"""Prometheus metrics: each worker counts its own calls, and the supervisor adds them up."""
+
+from collections import Counter as Sums
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
+_MOST_CAUSES = 200  # Callers can make up resource classes, and so causes.
+
+# The value of each series, by its family, its name and its labels.
+Samples = dict[tuple[str, str, tuple[tuple[str, str], ...]], float]
+
+
+class CallMetrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._calls = Counter("scheduler_calls", "Calls.", ["method", "outcome"], registry=registry)
+        self._seconds = Histogram(
+            "scheduler_call_seconds", "Time taken.", ["method"], registry=registry, buckets=_BUCKETS
+        )
+        self._refusals = Counter(
+            "scheduler_refusals", "Refusals that had this cause.", ["cause"], registry=registry
+        )
+        self._causes: set[str] = set()
+
+    def called(self, method: str, outcome: str, seconds: float) -> None:
+        self._calls.labels(method, outcome).inc()
+        self._seconds.labels(method).observe(seconds)
+
+    def refused(self, causes: Iterable[str]) -> None:
+        for cause in causes:
+            if len(self._causes) < _MOST_CAUSES:
+                self._causes.add(cause)
+            self._refusals.labels(cause if cause in self._causes else "other").inc()
+
+    def samples(self) -> Samples:
+        return {
+            (family.name, sample.name, tuple(sample.labels.items())): sample.value
+            for family in self._registry.collect()
+            for sample in family.samples
+            if not sample.name.endswith("_created")
+        }
+
+    def families(self, workers: Iterable[Samples]) -> Iterator[Metric]:
+        """These metrics, holding the sums of these workers' samples."""
+        families = {family.name: family for family in self._registry.collect()}
+        for (family, name, labels), value in added(workers).items():
+            families[family].add_sample(name, dict(labels), value)
+        yield from families.values()
+
+
+def added(workers: Iterable[Samples]) -> Samples:
+    sums: Sums[Any] = Sums()
+    for samples in workers:
+        sums.update(samples)
+    return dict(sums)
+
+
+def gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"scheduler_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def fleet_gauges(status: Mapping[str, Any]) -> Iterator[Metric]:
+    hosts = {state: status["hosts"][state] for state in ("up", "down", "disabled")}
+    yield gauge("hosts", "Nodes. A disabled one is also up or down.", "state", hosts)
+    yield gauge("claims", "Claims.", "state", status["claims"])
+    for key, meaning in (
+        ("capacity", "All there is."),
+        ("used", "Claimed."),
+        ("free", "Unclaimed on usable hosts."),
+    ):
+        amounts = {name: figures[key] for name, figures in status["resources"].items()}
+        yield gauge(f"resource_{key}", meaning, "resource_class", amounts)
