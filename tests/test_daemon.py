@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import oslo_messaging
 import pytest
@@ -18,42 +18,36 @@ from scheduler_service.backends.sql import tables
 from scheduler_service.exceptions import InvalidRequest, NoValidHost, Unavailable
 from scheduler_service.rpcapi import SchedulerAPI
 from tests.support.cloud import VM, host, ram
+from tests.support.deployment import Deployment
 from tests.support.servers import BIN, Daemon, scratch_name, wait_until, write_config
 
 
-class Deployment:
-    def __init__(self, directory, broker, connection, **scheduler):
-        self.topic = scratch_name()
-        self.broker = broker
-        self.config = write_config(
-            directory / "scheduler.conf",
-            DEFAULT={"transport_url": broker},
-            database={"connection": connection},
-            scheduler={"topic": self.topic, **scheduler},
-        )
-
-    def __enter__(self):
-        self.daemon = Daemon(self.config).wait_ready()
-        self.api = SchedulerAPI(self.broker, topic=self.topic, timeout=30)
+@contextmanager
+def serving(directory, broker, connection, **options):
+    with Deployment(directory, broker, connection) as deployment:
+        deployment.daemon = deployment.start(**options)
+        deployment.config = directory / "scheduler.conf"
         for name in "abc":
-            self.api.report_host(None, host(name, 8))
-        return self
+            deployment.api.report_host(None, host(name, 8))
+        yield deployment
+        assert deployment.daemon.stop() == 0
+        assert "Traceback" not in deployment.daemon.log
 
-    def __exit__(self, *_):
-        self.api.close()
-        assert self.daemon.stop() == 0
-        assert "Traceback" not in self.daemon.log
+
+def config_for(directory, broker, connection):
+    groups = {"DEFAULT": {"transport_url": broker}, "database": {"connection": connection}}
+    return write_config(directory / "scheduler.conf", **groups)
 
 
 @pytest.fixture(scope="module")
 def running(broker, tmp_path_factory):
     directory = tmp_path_factory.mktemp("daemon")
-    with Deployment(directory, broker, f"sqlite:///{directory}/db") as deployment:
+    with serving(directory, broker, f"sqlite:///{directory}/db") as deployment:
         yield deployment
 
 
 def test_the_life_of_an_instance(broker, database, tmp_path):
-    with Deployment(tmp_path, broker, database, driver="solver") as deployment:
+    with serving(tmp_path, broker, database, driver="solver") as deployment:
         api, context = deployment.api, RequestContext(auth_token="s3cret-token")
         api.heartbeat(context, "a")
         first, second = api.select_destinations(context, {"resources": VM, "num_instances": 2})
@@ -122,7 +116,7 @@ def test_commands_can_ask_the_service(running, tmp_path):
 
 
 def test_sigterm_finishes_the_calls_in_hand(broker, database, tmp_path):
-    with Deployment(tmp_path, broker, database) as deployment, ThreadPoolExecutor() as pool:
+    with serving(tmp_path, broker, database) as deployment, ThreadPoolExecutor() as pool:
         with sa.create_engine(database, poolclass=sa.NullPool).connect() as rival:
             rival.execute(tables.fleet.update().values(id=1))
             calls = [
@@ -145,7 +139,7 @@ def test_the_daemon_waits_for_a_server_that_is_down_and_can_be_stopped(
     connection = (
         f"mysql+pymysql://{address}" if absent == "database" else f"sqlite:///{tmp_path}/db"
     )
-    with Daemon(Deployment(tmp_path, f"rabbit://{address}", connection).config) as daemon:
+    with Daemon(config_for(tmp_path, f"rabbit://{address}", connection)) as daemon:
         wait_until(lambda: daemon.log.count("Connection refused") >= 2)
         assert daemon.notification(0.01) is None
         assert daemon.stop() == 0
@@ -154,9 +148,7 @@ def test_the_daemon_waits_for_a_server_that_is_down_and_can_be_stopped(
 
 
 def test_the_daemon_keeps_trying_a_broker_that_turns_it_away(broker, tmp_path):
-    with Daemon(
-        Deployment(tmp_path, f"{broker}-absent", f"sqlite:///{tmp_path}/db").config
-    ) as daemon:
+    with Daemon(config_for(tmp_path, f"{broker}-absent", f"sqlite:///{tmp_path}/db")) as daemon:
         wait_until(lambda: daemon.log.count("the broker failed") >= 2)
         assert daemon.stop() == 0
     assert "Traceback" not in daemon.log

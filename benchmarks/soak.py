@@ -1,0 +1,223 @@
+"""Mixed operations through four workers in two daemons, while things break.
+
+Run: python -m benchmarks.soak
+"""
+
+import argparse
+import itertools
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks import audit
+from scheduler_service.backends.sql.backend import SqlBackend
+from scheduler_service.exceptions import NoValidHost
+from tests.support import faults
+from tests.support.deployment import Deployment, persistently
+
+CALLERS = 12
+SIZES = [{"VCPU": cpus, "MEMORY_MB": gib * 1024} for cpus, gib in [(1, 2), (2, 4), (4, 4), (4, 16)]]
+GROUPS = [
+    {"id": f"{policy}-{scope}-{number}", "policy": policy, "scope": scope}
+    for policy, scope in [
+        ("anti-affinity", "host"),
+        ("anti-affinity", "rack"),
+        ("affinity", "rack"),
+    ]
+    for number in range(3)
+]
+# Small and nearly always full, and packed, so that rivals want the same room.
+FLEET = {
+    "hosts": [
+        {"host": f"h{n:02}", "racks": [f"r{n // 5}"], "inventory": {"VCPU": 16, "MEMORY_MB": 32768}}
+        for n in range(30)
+    ]
+}
+PACKING = {"ram_weight_multiplier": -1, "cpu_weight_multiplier": -1, "io_ops_weight_multiplier": 0}
+VANISHING_CALLER = """
+import os, sys, threading, time
+from scheduler_service.rpcapi import SchedulerAPI
+api = SchedulerAPI(sys.argv[1], topic=sys.argv[2])
+def ask():
+    while True:
+        api.status()
+for _ in range(40):
+    threading.Thread(target=ask).start()
+time.sleep(1)
+os._exit(0)
+"""
+
+
+class Caller:
+    """Owns its instances, and notes the spans for which each was certain to hold room."""
+
+    def __init__(self, api, seed):
+        self._api, self._rng = api, random.Random(seed)
+        self._names = (f"{seed}-{number}" for number in itertools.count())
+        self._current = {}
+        self.stays, self.counts = [], Counter()
+
+    def step(self):
+        if len(self._current) < 4 or self._rng.random() < 0.45:
+            uuids = [next(self._names) for _ in range(self._rng.choice([1, 1, 1, 2, 3]))]
+            group = self._rng.choice(GROUPS + [None] * 6)
+            for stay in self._select(uuids, self._rng.choice(SIZES), group):
+                self._current[stay["uuid"]] = stay
+            return
+        uuid, kind = self._rng.choice(sorted(self._current)), self._rng.random()
+        if kind < 0.7:
+            self._current.pop(uuid)["to"] = time.monotonic()
+            self._call("release", [uuid])
+        elif kind < 0.8:
+            self._call("heartbeat", self._current[uuid]["host"])
+        else:
+            self._move(uuid)
+
+    def _call(self, method, *args):
+        self.counts[method] += 1
+        context = {"request_id": f"req-{next(self._names)}"}
+        return persistently(getattr(self._api, method), context, *args, seconds=300)
+
+    def _select(self, uuids, resources, group, **more):
+        try:
+            reply = self._call(
+                "select_destinations", {"resources": resources, "group": group, **more}, uuids
+            )
+        except NoValidHost:
+            self.counts["refused"] += 1
+            return []
+        common = {"resources": resources, "group": group, "from": time.monotonic(), "to": None}
+        stays = [{"uuid": c["instance_uuid"], "host": c["host"], **common} for c, *_ in reply]
+        self.stays += stays
+        return stays
+
+    def _move(self, uuid):
+        old = self._current[uuid]
+        self._call("confirm", [uuid])
+        if old["group"] and old["group"]["policy"] == "affinity":
+            return  # A lone member's move rightly spans two racks, which the audit would not know.
+        for new in self._select([uuid], old["resources"], old["group"], ignore_hosts=[old["host"]]):
+            method, kept, dropped = self._rng.choice([("confirm", new, old), ("revert", old, new)])
+            dropped["to"], self._current[uuid] = time.monotonic(), kept
+            self._call(method, [uuid])
+
+
+def break_things(deployment, broker, database, proxy, rng, done, start):
+    def workers():
+        return [worker for daemon in deployment.daemons[-2:] for worker in daemon.workers()]
+
+    def at_commit(moment, action):
+        struck = threading.Event()
+
+        def strike(now):
+            if now != moment or struck.is_set():
+                return False
+            struck.set()
+            return action() is None
+
+        proxy.on_commit = strike
+        struck.wait(10)
+
+    def kill_workers():
+        for worker in deployment.daemons[-1].workers():
+            worker.kill()
+
+    def freeze():
+        frozen = workers()
+        for worker in frozen:
+            worker.suspend()
+        time.sleep(12)
+        for worker in frozen:
+            worker.resume()
+        return "and do not cut the connection"
+
+    def vanish():
+        command = [sys.executable, "-c", VANISHING_CALLER, broker.url, deployment.topic]
+        subprocess.run(command, stderr=subprocess.DEVNULL, check=True)
+
+    def roll():
+        deployment.daemons[-2].stop()
+        start()
+
+    kinds = {
+        "broker restart": broker.restart,
+        "database restart": database.restart,
+        "dropped connections": proxy.cut,
+        "killed worker": lambda: rng.choice(workers()).kill(),
+        "killed before commit": lambda: at_commit("before", kill_workers),
+        "killed after commit": lambda: at_commit("after", kill_workers),
+        "commit's reply lost": lambda: at_commit("after", lambda: None),
+        "frozen with the lock": lambda: (at_commit("before", freeze), time.sleep(12)),
+        "vanished caller": vanish,
+        "rolling restart": roll,
+    }
+    injected = Counter()
+    for name in itertools.cycle(rng.sample(sorted(kinds), len(kinds))):
+        if done.wait(10):
+            return injected
+        kinds[name]()
+        injected[name] += 1
+    return injected
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--operations", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--without-lock", action="store_true", help="and without faults")
+    arguments = parser.parse_args()
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        broker, database = map(stack.enter_context, (faults.own_broker(), faults.own_mariadb()))
+        with closing(SqlBackend(database.url)) as backend:
+            backend.sync()
+        proxy = stack.enter_context(closing(faults.Proxy(database.url)))
+        deployment = stack.enter_context(
+            Deployment(directory, broker.url, database.url, FLEET["hosts"])
+        )
+        command = [sys.executable, "-m", "benchmarks.unlocked"] if arguments.without_lock else None
+        drivers = itertools.cycle(["filter", "solver"])
+
+        def start():
+            options = {"workers": 2, "driver": next(drivers), "claim_ttl": 10**6, "rules": PACKING}
+            deployment.start(command=command, connection=proxy.url, **options)
+
+        start(), start()
+        # A call that times out may yet be served. Waiting this long, none is while its caller goes on.
+        api, done, began = deployment.client(timeout=20), threading.Event(), time.monotonic()
+        callers = [Caller(api, f"{arguments.seed}-{number}") for number in range(CALLERS)]
+
+        def work(caller):
+            while (
+                sum(c.counts.total() - c.counts["refused"] for c in callers) < arguments.operations
+            ):
+                caller.step()
+
+        with ThreadPoolExecutor(CALLERS + 1) as pool:
+            if arguments.without_lock:
+                done.set()
+            rng = random.Random(arguments.seed)
+            chaos = pool.submit(break_things, deployment, broker, database, proxy, rng, done, start)
+            try:
+                list(pool.map(work, callers))
+            finally:
+                done.set()
+        stays = [stay for caller in callers for stay in caller.stays]
+        found = audit.violations(FLEET, stays, persistently(deployment.cloud.export))
+        print(
+            f"operations, in {time.monotonic() - began:.0f} s: {dict(sum((c.counts for c in callers), Counter()))}"
+        )
+        print(f"faults: {dict(chaos.result())}")
+        print(f"{len(stays)} claims audited; violations: {found or 'none'}")
+    return bool(found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
