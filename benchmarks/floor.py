@@ -11,7 +11,8 @@ import threading
 import oslo_messaging
 import sqlalchemy as sa
 from oslo_config import cfg
-from oslo_service import systemd
+
+from scheduler_service.supervisor import tell_systemd
 
 HOSTS = 10_000
 
@@ -75,7 +76,7 @@ def main():
     target = oslo_messaging.Target(exchange="nova", topic="floor", server="floor")
     transport = oslo_messaging.get_rpc_transport(conf)
     oslo_messaging.get_rpc_server(transport, target, [Endpoint(engine), Ping()]).start()
-    systemd.notify_once()
+    tell_systemd("READY=1")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Event().wait()
 

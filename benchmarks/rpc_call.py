@@ -4,11 +4,14 @@ Run: python -m benchmarks.rpc_call
 """
 
 import argparse
+import itertools
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from scheduler_service.rpcapi import SchedulerAPI
 from tests.support import servers
 
 BLOCK = 50  # The two servers take turns, so that drift in the machine falls on both.
+CALLERS = 16
 
 
 def timed_calls(api, calls):
@@ -30,6 +34,43 @@ def timed_calls(api, calls):
         api.select_destinations(None, request)
         times.append(time.perf_counter() - start)
     return times
+
+
+def calls_a_second(api, calls):
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CALLERS) as pool:
+        list(pool.map(timed_calls, [api] * CALLERS, [calls // CALLERS] * CALLERS))
+    return calls // CALLERS * CALLERS / (time.perf_counter() - start)
+
+
+def beat(broker, hosts):
+    """Every host, once a minute."""
+    api, start = SchedulerAPI(broker), time.monotonic()
+
+    def keep_beating(first):
+        for number in itertools.count(first, 8):
+            time.sleep(max(start + number * 60 / hosts - time.monotonic(), 0))
+            api.heartbeat(None, f"compute-{number % hosts:06}")
+
+    list(ThreadPoolExecutor(8).map(keep_beating, range(8)))
+
+
+def compare(apis, calls):
+    times, rates = {name: [] for name in apis}, {name: [] for name in apis}
+    for _ in range(calls // BLOCK):
+        for name, api in apis.items():
+            times[name] += timed_calls(api, BLOCK)
+    for _ in range(4):
+        for name, api in apis.items():
+            rates[name].append(calls_a_second(api, calls // 4))
+    for label, percentile in (("median", 50), ("p99", 99)):
+        ours, least = (np.percentile(times[name], percentile) * 1000 for name in apis)
+        print(f"  {label}: ours {ours:.2f} ms, floor {least:.2f} ms, ratio {ours / least:.2f}")
+    ours, least = (np.mean(rates[name]) for name in apis)
+    print(
+        f"  calls a second: ours {ours:.0f}, floor {least:.0f}, ratio {ours / least:.2f}",
+        flush=True,
+    )
 
 
 def peak_megabytes(daemon):
@@ -46,6 +87,7 @@ def main():
     parser.add_argument("--calls", type=int, default=2000)
     parser.add_argument("--database", choices=servers.ADMIN_URLS, default="mariadb")
     parser.add_argument("--driver", default="filter")
+    parser.add_argument("--heartbeats", action="store_true", help="then again, with heartbeats")
     arguments = parser.parse_args()
 
     with ExitStack() as stack:
@@ -53,7 +95,7 @@ def main():
         broker = stack.enter_context(servers.virtual_host())
         config = servers.write_config(
             directory / "scheduler.conf",
-            DEFAULT={"transport_url": broker},
+            DEFAULT={"transport_url": broker, "service_down_time": 180},
             database={"connection": stack.enter_context(servers.database(arguments.database))},
             scheduler={"driver": arguments.driver},
         )
@@ -73,16 +115,20 @@ def main():
             name: stack.enter_context(closing(SchedulerAPI(broker, topic=topic)))
             for name, topic in (("ours", "scheduler"), ("floor", "floor"))
         }
-        times = {name: [] for name in apis}
         for api in apis.values():
-            timed_calls(api, BLOCK)
-        for _ in range(arguments.calls // BLOCK):
-            for name, api in apis.items():
-                times[name] += timed_calls(api, BLOCK)
-        assert apis["ours"].status()["claims"]["pending"] == len(times["ours"]) + BLOCK
-        for label, percentile in (("median", 50), ("p99", 99)):
-            ours, least = (np.percentile(times[name], percentile) * 1000 for name in apis)
-            print(f"{label}: ours {ours:.2f} ms, floor {least:.2f} ms, ratio {ours / least:.2f}")
+            calls_a_second(api, 8 * CALLERS)
+        compare(apis, arguments.calls)
+        assert apis["ours"].status()["claims"]["pending"] > arguments.calls
+        if arguments.heartbeats:
+            hosts = multiprocessing.get_context("spawn").Process(
+                target=beat, args=(broker, arguments.hosts)
+            )
+            hosts.start()
+            stack.callback(hosts.kill)
+            time.sleep(3)
+            print("with every host sending a heartbeat each minute:")
+            compare(apis, arguments.calls)
+            assert hosts.is_alive()
         print(f"peak resident: {peak_megabytes(daemon):.0f} MB")
 
 

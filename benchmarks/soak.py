@@ -190,7 +190,7 @@ def main():
             deployment.start(command=command, connection=proxy.url, **options)
 
         start(), start()
-        # A call that times out may yet be served. Waiting this long, none is while its caller goes on.
+        # A call that has timed out must not be served later, when its caller has moved on.
         api, done, began = deployment.client(timeout=20), threading.Event(), time.monotonic()
         callers = [Caller(api, f"{arguments.seed}-{number}") for number in range(CALLERS)]
 

@@ -81,10 +81,10 @@ class Supervisor:
                 LOG.info(
                     "Ready: the %s driver, on topic %s", self._settings.driver, self._settings.topic
                 )
-                _tell_systemd("READY=1")
+                tell_systemd("READY=1")
             if is_ready and "WATCHDOG_USEC" in os.environ and time.monotonic() >= next_pulse:
                 next_pulse = time.monotonic() + int(os.environ["WATCHDOG_USEC"]) / 4e6
-                _tell_systemd("WATCHDOG=1")
+                tell_systemd("WATCHDOG=1")
 
     def _fork(self) -> _Child:
         ours, theirs = multiprocessing.Pipe()
@@ -161,7 +161,7 @@ class Supervisor:
         LOG.info("Reloaded the configuration")
 
     def _stop(self) -> None:
-        _tell_systemd("STOPPING=1")
+        tell_systemd("STOPPING=1")
         for child in self._children:
             child.process.terminate()
         deadline = time.monotonic() + _STOP_SECONDS
@@ -170,7 +170,7 @@ class Supervisor:
             child.process.kill()
 
 
-def _tell_systemd(message: str) -> None:
+def tell_systemd(message: str) -> None:
     """oslo.service can say READY, but has no word for the watchdog."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):

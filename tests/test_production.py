@@ -172,7 +172,8 @@ import os, sys, threading, time
 from scheduler_service.rpcapi import SchedulerAPI
 api = SchedulerAPI(sys.argv[1], topic=sys.argv[2])
 for _ in range(40):
-    threading.Thread(target=api.select_destinations, args=(None, {"resources": {"VCPU": 1}})).start()
+    asked = (None, {"resources": {"VCPU": 1}})
+    threading.Thread(target=api.select_destinations, args=asked).start()
 time.sleep(3)
 os._exit(0)
 """
