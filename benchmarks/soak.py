@@ -211,9 +211,8 @@ def main():
                 done.set()
         stays = [stay for caller in callers for stay in caller.stays]
         found = audit.violations(FLEET, stays, persistently(deployment.cloud.export))
-        print(
-            f"operations, in {time.monotonic() - began:.0f} s: {dict(sum((c.counts for c in callers), Counter()))}"
-        )
+        counts = sum((caller.counts for caller in callers), Counter())
+        print(f"operations, in {time.monotonic() - began:.0f} s: {dict(counts)}")
         print(f"faults: {dict(chaos.result())}")
         print(f"{len(stays)} claims audited; violations: {found or 'none'}")
     return bool(found)

@@ -1,5 +1,8 @@
 """Nova's arithmetic: normalise each weigher over the candidates, multiply, and add up."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from scheduler_service.drivers.filling import Filling
@@ -21,12 +24,11 @@ class _Term:
         self._bounds = (0.0, 0.0)
         self.bound_rows: tuple[int, ...] = ()  # The bounds hold until one of these rows changes.
 
-    def fit(self, candidates: Ints, again: bool = False) -> bool:
+    def fit(self, extreme: Callable[[Floats, Any], int], again: bool = False) -> bool:
         """Find the bounds, and rescore every host if they moved. Say whether they did."""
-        values = self.raw[candidates]
-        top = int(candidates[values.argmax()])
+        top = extreme(self.raw, np.argmax)
         if self.score.measure.floor is None:
-            bottom = int(candidates[values.argmin()])
+            bottom = extreme(self.raw, np.argmin)
             self.bound_rows, low = (top, bottom), self.raw[bottom]
         else:
             self.bound_rows, low = (top,), self._floor
@@ -40,7 +42,8 @@ class _Term:
             if low:
                 self.weights -= low
             self.weights /= high - low
-            self.weights *= self.score.multiplier
+            if isinstance(self.score.multiplier, np.ndarray) or self.score.multiplier != 1:
+                self.weights *= self.score.multiplier
         return True
 
     def step(self, row: int) -> bool:
@@ -63,14 +66,17 @@ class Ranking:
         self._terms = [_Term(s, filling.tally.get(s.key)) for s in filling.demand.scores]
         self._candidates: Ints | None = None
         for term in self._terms if filling.weighed.any() else ():
-            term.fit(self._weighed())
+            term.fit(self._extreme)
         self._add_up()
 
-    def _weighed(self) -> Ints:
+    def _extreme(self, values: Floats, find: Any) -> int:
+        """The row of the highest or the lowest value among the hosts that are weighed."""
+        if self._filling.demand.count == 1 and self._filling.weighed[row := int(find(values))]:
+            return row
         if self._candidates is None:
             # Last first: ties go to the first host, so the last one holds a bound the longest.
-            self._candidates = np.flatnonzero(self._filling.weighed)[::-1]
-        return self._candidates
+            self._candidates = np.flatnonzero(self._filling.weighed)[::-1].copy()
+        return int(self._candidates[find(values.take(self._candidates))])
 
     def _add_up(self) -> None:
         self.totals = np.where(self._filling.open, 0.0, -np.inf)
@@ -92,13 +98,13 @@ class Ranking:
             measure = term.score.measure
             if not measure.domains.per_row:
                 term.raw += measure.domains.total(measure.charged(None, [row]))
-                moved |= term.fit(self._weighed(), again=True)
+                moved |= term.fit(self._extreme, again=True)
             elif (
                 term.step(row)
                 or not filling.is_local
                 or (narrowed and not all(filling.weighed[r] for r in term.bound_rows))
             ):
-                moved |= term.fit(self._weighed())
+                moved |= term.fit(self._extreme)
         if moved:
             self._add_up()
         else:

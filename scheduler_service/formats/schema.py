@@ -1,5 +1,6 @@
 """The types that all plain input is built from, and errors that name the place."""
 
+import functools
 import re
 import threading
 from collections.abc import Collection, Iterable, Mapping
@@ -53,17 +54,23 @@ def _flag(kind: type, value: Any) -> Flag:
         raise ValueError("Expected true or false") from None
 
 
+@functools.cache
+def _box(kind: Any) -> Any:
+    """msgspec remembers how to read a struct, but studies any other type afresh each time."""
+    return msgspec.defstruct("Box", [("value", kind)], array_like=True)
+
+
 def convert(value: Any, kind: Any, place: str) -> Any:
     """``value`` as ``kind``. Numbers and booleans may be quoted."""
     try:
-        return msgspec.convert(value, kind, strict=False, dec_hook=_flag)
+        return msgspec.convert([value], _box(kind), strict=False, dec_hook=_flag).value
     except (msgspec.ValidationError, UnicodeError) as error:
         problem, _, path = str(error).partition(" - at ")
     if "matching regex" in problem:
         problem = "text is empty, has a space at either end, or holds a control character"
     problem = problem.replace("Object contains unknown field", "unknown key")
     problem = problem.replace("Object missing required field", "missing key")
-    path = path.replace("`key` in ", "").strip("`$")
+    path = path.replace("`key` in ", "").strip("`$").removeprefix("[0]")
     raise InvalidRequest(f"{place}{path}: {problem[0].lower()}{problem[1:]}")
 
 

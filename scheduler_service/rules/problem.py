@@ -58,15 +58,14 @@ class Demand:
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
         """The hosts that can take one more instance, and how many each cause removed."""
-        allowed: Bools | None = None
-        causes: dict[str, int] = {}
+        first = self.constraints[0]  # Some rules are always on.
+        allowed = np.ones_like(first.fits(tally.get(first.key)))
+        left, causes = len(allowed), dict[str, int]()
         for constraint in self.constraints:
-            fits = constraint.fits(tally.get(constraint.key))
-            before = len(fits) if allowed is None else np.count_nonzero(allowed)
-            allowed = fits.copy() if allowed is None else allowed & fits
-            if lost := int(before - np.count_nonzero(allowed)):
-                causes[constraint.cause] = causes.get(constraint.cause, 0) + lost
-        assert allowed is not None  # Some rules are always on.
+            allowed &= constraint.fits(tally.get(constraint.key))
+            before, left = left, int(np.count_nonzero(allowed))
+            if left < before:
+                causes[constraint.cause] = causes.get(constraint.cause, 0) + before - left
         return allowed, causes
 
     def charged(self, tally: Tally, rows: Rows) -> Tally:
