@@ -1,5 +1,6 @@
 """One manager, listening on the scheduler's topic."""
 
+import threading
 import time
 from typing import Any
 
@@ -28,6 +29,31 @@ class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
         return super().dispatch(incoming)
 
 
+class _Server(RPCServer):  # type: ignore[misc]
+    """oslo.messaging acknowledges a message as soon as it reads it, which has two ill effects."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._room = threading.Semaphore(2 * self.conf.executor_thread_pool_size)
+
+    def _on_incoming(self, incoming: Any) -> None:
+        self._room.acquire()  # It would read without bound. Leave the backlog with the broker.
+        super()._on_incoming(incoming)
+
+    def _process_incoming(self, incoming: Any) -> None:
+        try:
+            super()._process_incoming(incoming)
+        finally:
+            self._room.release()
+
+    def finish(self) -> None:
+        self.stop()
+        self.wait()
+        # It reads more while it closes its connection, and would drop them.
+        for message in self.listener._poll_style_listener.incoming:
+            self._process_incoming([message])
+
+
 class Service:
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
         self._manager = manager
@@ -53,7 +79,7 @@ class Service:
 
     def _listen(self) -> None:
         settings = self._manager.settings
-        self._server = RPCServer(
+        self._server = _Server(
             self._transport,
             oslo_messaging.Target(topic=settings.topic, server=settings.host),
             _Dispatcher(self._endpoints, None, oslo_messaging.ExplicitRPCAccessPolicy),
@@ -62,6 +88,5 @@ class Service:
 
     def stop(self) -> None:
         """Take no more calls, and finish the ones in hand."""
-        self._server.stop()
-        self._server.wait()
+        self._server.finish()
         self._transport.cleanup()

@@ -15,9 +15,11 @@ from contextlib import ExitStack, closing, contextmanager
 
 import oslo_messaging
 import pytest
+import sqlalchemy as sa
 from oslo_config import cfg
 
 from scheduler_service.admission import Admission
+from scheduler_service.backends.sql import tables
 from scheduler_service.endpoints import DELIVERY_KEY
 from scheduler_service.exceptions import NoValidHost, Unavailable
 from tests.conftest import needing
@@ -386,3 +388,17 @@ def test_many_claims_lapse_a_few_at_a_time():
     assert 0 < cloud.manager.status()["claims"]["pending"] < 1000
     cloud.manager.refresh()
     assert cloud.claims() == []
+
+
+@on_servers
+def test_a_flood_that_cannot_be_served_is_turned_away_by_name(deploy, database):
+    deployment = deploy(vast("a"))
+    deployment.start()
+    with ThreadPoolExecutor(300) as pool:
+        with sa.create_engine(database, poolclass=sa.NullPool).connect() as rival:
+            rival.execute(tables.fleet.update().values(id=1))
+            calls = [pool.submit(select, deployment.api, f"vm{n}") for n in range(300)]
+            wait_until(lambda: sum(call.done() for call in calls) == 300 - 48, 45)
+        errors = Counter(str(call.exception()) for call in calls)
+    assert errors == {"the scheduler is overloaded: try again later": 252, "None": 48}
+    assert len(held(deployment)) == 48
