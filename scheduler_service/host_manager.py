@@ -20,7 +20,7 @@ Job = Callable[[State, float], tuple[R, Changes]]
 
 _ATTEMPTS = 5
 _HEARTBEAT_POLL_SECONDS = 1.0
-_CLOCK_SKEW_SECONDS = 5.0
+_CLOCK_SKEW_SECONDS = 7.0  # Five for the clocks, and two for a heartbeat to be stored.
 _LAPSES_PER_TURN = 250  # So that a great many coming due together do not hold up placement.
 _SLOW_JOB_SECONDS = 900
 
@@ -47,6 +47,8 @@ class HostManager:
         self._version = 0
         self._polled_at = 0.0
         self._heard: dict[str, float] = {}
+        self._unsaved: dict[str, float] = {}
+        self._saved_at = 0.0
         self._waiting: list[_Entry] = []
         self._busy = False
         self._turn = threading.Condition()
@@ -91,10 +93,19 @@ class HostManager:
         return state is not None and bool(state.fleet.rows_of_host(host))
 
     def heartbeat(self, host: str) -> None:
+        """A lone one is stored at once. When they come thick and fast, they are stored together."""
         now = self._clock()
-        self._backend.record_heartbeat(fold(host), now)
         with self._turn:
-            self._heard[fold(host)] = now
+            self._heard[fold(host)] = self._unsaved[fold(host)] = now
+        if abs(now - self._saved_at) >= _HEARTBEAT_POLL_SECONDS / 2:
+            self._save_heartbeats(now)
+
+    def _save_heartbeats(self, now: float) -> None:
+        with self._turn:
+            unsaved, self._unsaved = self._unsaved, {}
+        if unsaved:
+            self._saved_at = now
+            self._backend.record_heartbeats(unsaved)
 
     def _settle(self, group: list[_Entry]) -> None:
         try:
@@ -171,6 +182,7 @@ class HostManager:
     def _poll_heartbeats(self) -> None:
         now = self._clock()
         if abs(now - self._polled_at) >= _HEARTBEAT_POLL_SECONDS:
+            self._save_heartbeats(now)
             polled = self._backend.heartbeats(min(now, self._polled_at) - _CLOCK_SKEW_SECONDS)
             self._polled_at = now
             with self._turn:

@@ -126,8 +126,11 @@ def test_heartbeats_reach_other_processes(connect):
     one.now = two.now = one.now + 61
     assert two.allowed() == ["b"]
     one.call("heartbeat", host="a")
-    two.now += 1
+    one.call("heartbeat", host="b")
+    one.now = two.now = one.now + 1
+    one.manager.refresh()
     assert two.allowed() == ["a", "b"]
+    assert all(view["last_heartbeat"] for view in two.manager.hosts())
 
 
 def test_purging_keeps_claims_and_a_process_that_slept_through_it_catches_up(connect):

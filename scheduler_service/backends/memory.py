@@ -33,8 +33,8 @@ class MemoryBackend:
         for decision in changes.decisions:
             self._decisions[decision.request_id].insert(0, decision)
 
-    def record_heartbeat(self, host: str, now: float) -> None:
-        """The only host manager that could want it has it already."""
+    def record_heartbeats(self, seen: dict[str, float]) -> None:
+        """The only host manager that could want them has them already."""
 
     def heartbeats(self, since: float) -> dict[str, float]:
         return {}

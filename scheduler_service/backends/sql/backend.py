@@ -112,9 +112,11 @@ class SqlBackend:
             yield _Transaction(connection, self._upserts, latest, news)
 
     @_retried
-    def record_heartbeat(self, host: str, now: float) -> None:
+    def record_heartbeats(self, seen: dict[str, float]) -> None:
         with self._connect() as connection:
-            connection.execute(self._note_heartbeat, {"name": host, "seen_at": now})
+            # In order, so that two workers cannot deadlock.
+            rows = [{"name": name, "seen_at": seen[name]} for name in sorted(seen)]
+            connection.execute(self._note_heartbeat, rows)
             connection.commit()
 
     def heartbeats(self, since: float) -> dict[str, float]:
