@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks import audit
 from scheduler_service.backends.sql.backend import SqlBackend
-from scheduler_service.exceptions import NoValidHost
+from scheduler_service.exceptions import InvalidRequest, NoValidHost
 from tests.support import faults
 from tests.support.deployment import Deployment, persistently
 
@@ -198,7 +198,10 @@ def main():
             while (
                 sum(c.counts.total() - c.counts["refused"] for c in callers) < arguments.operations
             ):
-                caller.step()
+                try:
+                    caller.step()
+                except InvalidRequest:  # A claim that was granted is not known.
+                    caller.counts["denied a claim"] += 1
 
         with ThreadPoolExecutor(CALLERS + 1) as pool:
             if arguments.without_lock:
@@ -215,7 +218,7 @@ def main():
         print(f"operations, in {time.monotonic() - began:.0f} s: {dict(counts)}")
         print(f"faults: {dict(chaos.result())}")
         print(f"{len(stays)} claims audited; violations: {found or 'none'}")
-    return bool(found)
+    return bool(found or counts["denied a claim"])
 
 
 if __name__ == "__main__":
