@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -170,7 +171,8 @@ class _Transaction:
         version = self.version + 1
         removed: list[dict[str, Any]] = []
         for kind, table in tables.records.items():
-            records = getattr(changes, kind).items()
+            # In key order, a large import fills the index a page at a time.
+            records = sorted(getattr(changes, kind).items(), key=operator.itemgetter(0))
             rows = (
                 {"name": name, "version": version, "body": _encode(record).decode()}
                 for name, record in records
