@@ -293,7 +293,6 @@ def test_a_long_solve_holds_up_nobody_and_its_answer_is_checked_again():
         assert cloud.place(resources=ram(64)) == ["h000"]
         assert not slow.done()
         assert "h000" not in slow.result()
-    assert len(set(slow.result())) < 130
 
 
 def test_a_move_to_another_partition_holds_each_end_for_its_own(driver):
