@@ -293,6 +293,15 @@ def test_a_long_solve_holds_up_nobody_and_its_answer_is_checked_again():
         assert cloud.place(resources=ram(64)) == ["h000"]
         assert not slow.done()
         assert "h000" not in slow.result()
+        assert len(set(slow.result())) < 130  # The filter driver would spread over all 149.
+
+
+def test_with_no_time_at_all_the_answer_is_the_filter_drivers():
+    hosts = [host(f"h{n}", 16 + n, racks=[f"r{n % 5}", f"s{n % 4}"]) for n in range(20)]
+    group = {"id": "g", "policy": "anti-affinity", "scope": "rack", "max_per_domain": 3}
+    cloud = Cloud(hosts, driver="solver", pulp_solver_timeout_seconds=0.001)
+    assert cloud.place(10, group=group) == Cloud(hosts).place(10, group=group)
+    assert cloud.explain()["solver"]["status"] == "feasible"
 
 
 def test_a_move_to_another_partition_holds_each_end_for_its_own(driver):

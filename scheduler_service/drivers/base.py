@@ -1,6 +1,6 @@
 """What the drivers have in common: their contract, and placing a batch one instance at a time."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -24,6 +24,10 @@ class Placed:
     causes: dict[str, int]
     finalists: Finalists = field(default_factory=dict)
     solver: SolverStatus | None = None
+
+    def rows(self, problem: Problem) -> list[list[int]]:
+        """For each demand, the rows that were chosen."""
+        return [[self.choices[position][0] for position in d.positions] for d in problem.demands]
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,17 @@ class Picker(Protocol):
 PickerFactory = Callable[[Filling], Picker]
 
 
+def fill(filling: Filling, picker: Picker) -> Iterator[int]:
+    """Take hosts until the demand is met or none is open. Each is yielded before it is taken."""
+    for _ in range(filling.demand.count):
+        if filling.rows:
+            picker.follow(filling.rows[-1])
+        if (row := picker.pick()) is None:
+            return
+        yield row
+        filling.take(row)
+
+
 def place_in_turn(
     problem: Problem, settings: Settings, picker_for: PickerFactory
 ) -> Placed | Stuck:
@@ -86,16 +101,11 @@ def place_in_turn(
     for demand in problem.demands:
         filling = Filling(demand, tally)
         picker = picker_for(filling)
-        for _ in range(demand.count):
-            if filling.rows:
-                picker.follow(filling.rows[-1])
-            row = picker.pick()
-            if row is None:
-                placed = sum(map(len, rows)) + len(filling.rows)
-                return Stuck(demand, demand.charged(tally, filling.rows), placed)
+        for row in fill(filling, picker):
             first_view = first_view or (filling.causes, picker.finalists(row))
-            filling.take(row)
         rows.append(filling.rows)
+        if len(filling.rows) < demand.count:
+            return Stuck(demand, demand.charged(tally, filling.rows), sum(map(len, rows)))
         if problem.count > 1:
             tally = demand.charged(tally, filling.rows)
     assert first_view  # A batch is never empty.

@@ -89,6 +89,11 @@ class Problem:
     def count(self) -> int:
         return sum(demand.count for demand in self.demands)
 
+    @cached_property
+    def costly(self) -> Bools:
+        """The empty hosts, if the objective counts those."""
+        return (self.fleet.instances == 0) & self.fewest_hosts
+
     def tally(self, rows: Sequence[Rows]) -> Tally:
         """The loads of a batch that gives each demand these rows."""
         tally: Tally = {}

@@ -27,13 +27,18 @@ class Rulebook:
         self.has_plugins = bool(
             {*self.filters, *self.weighers} - {*catalogue.FILTERS, *catalogue.WEIGHERS}
         )
-        self.multipliers = {
-            name: settings.multipliers.get(weigher.stem, 1.0)
-            for name, weigher in self.weighers.items()
-        } | names.cost_weights(settings, self.weighers)
-        # Rules that read a multiplier must see the one in force.
-        stems = {self.weighers[name].stem: value for name, value in self.multipliers.items()}
-        self.settings = dataclasses.replace(settings, multipliers={**settings.multipliers, **stems})
+        costs = names.cost_weights(settings, self.weighers)
+        replaced = {self.weighers[name].stem: value for name, value in costs.items()}
+        self.settings = dataclasses.replace(
+            settings, multipliers={**settings.multipliers, **replaced}
+        )
+
+    @property
+    def multipliers(self) -> dict[str, float]:
+        return {name: self._multiplier(weigher) for name, weigher in self.weighers.items()}
+
+    def _multiplier(self, weigher: Weigher) -> float:
+        return self.settings.multipliers.get(weigher.stem, 1.0)
 
     def _filters_for(self, scene: Scene) -> list[Filter]:
         part = scene.part
@@ -57,7 +62,7 @@ class Rulebook:
     def scores(self, scene: Scene) -> list[Score]:
         scores = []
         for name, weigher in self._weighers_for(scene).items():
-            multiplier = overrides.multiplier(scene.fleet, weigher.stem, self.multipliers[name])
+            multiplier = overrides.multiplier(scene.fleet, weigher.stem, self._multiplier(weigher))
             if multiplier is not None and (measure := weigher.measure(scene)):
                 scores.append(Score(name, measure, weigher.sign * multiplier))
         return scores

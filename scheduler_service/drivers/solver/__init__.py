@@ -10,12 +10,13 @@ from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers import filter
 from scheduler_service.drivers.base import Placed, Proposal, Search, Stuck, with_alternates
 from scheduler_service.drivers.filling import Filling
-from scheduler_service.drivers.solver import bounds, identical, mixed, objective
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer
+from scheduler_service.drivers.solver import bounds, identical, mending, mixed, objective
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.rules.problem import Problem
 
+_SEARCHING_SHARE = 0.95  # The rest is for claiming and replying.
 _EXHAUSTED = "The solver has proved that no choice of hosts fits the whole batch."
 
 
@@ -24,29 +25,37 @@ def place(
 ) -> Placed | Stuck | Search:
     settings = dataclasses.replace(settings, host_subset_size=1)
     in_turn = partial(_in_turn, problem, settings, rng)
-    if proposal:
-        if rows := _still_valid(problem, proposal.nodes):
+    if proposal and proposal.nodes:
+        rows = _rows(problem, proposal.nodes)
+        if problem.allows(rows):
             return _placed(problem, settings, rng, rows, proposal.solver)
-        if proposal.out_of_time:
-            return in_turn(timed_out=True)
-        if not proposal.nodes:
-            return in_turn(proof=_EXHAUSTED)
+        if proposal.out_of_time and (mended := mending.mended(problem, settings, rng, rows)):
+            return _placed(problem, settings, rng, mended, _status_of(problem, mended))
+    if proposal and proposal.out_of_time:
+        return in_turn(timed_out=True)
+    if proposal and not proposal.nodes:
+        return in_turn(proof=_EXHAUSTED)
     if problem.count == 1 and not problem.fewest_hosts:
         return in_turn()
     if proof := bounds.disproof(problem):
         return in_turn(proof=proof if problem.count > 1 else None)
 
-    if len(problem.demands) > 1 or problem.fewest_hosts:
+    if problem.fewest_hosts or len(problem.demands) > 1:
         if not problem.fewest_hosts and isinstance(first_try := in_turn(), Placed):
             return first_try  # A mixed batch is promised to fit, not to score best.
-        return partial(_search, problem, partial(mixed.solve, problem, settings, rng.spawn(1)[0]))
+        [rng] = rng.spawn(1)  # The search runs beside other calls.
+        return partial(
+            _search, problem, settings, rng, partial(mixed.solve, problem, settings, rng)
+        )
     batch = identical.Batch(problem)
     if not batch.is_quick:
-        return partial(_search, problem, batch.solve)
+        return partial(_search, problem, settings, rng.spawn(1)[0], batch.solve)
     answer = batch.solve(Deadline())
-    if answer and problem.allows(answer.rows):
-        return _placed(problem, settings, rng, answer.rows, answer.status)
-    return in_turn(proof=_EXHAUSTED)
+    if answer is None:
+        return in_turn(proof=_EXHAUSTED)
+    if not problem.allows(answer.rows):
+        raise RuntimeError("the solver's answer breaks a rule")
+    return _placed(problem, settings, rng, answer.rows, answer.status)
 
 
 def _in_turn(
@@ -63,43 +72,58 @@ def _in_turn(
     result = filter.place(problem, settings, rng)
     if isinstance(result, Stuck):
         return dataclasses.replace(result, proof=proof, timed_out=timed_out)
-    rows = [[result.choices[position][0] for position in d.positions] for d in problem.demands]
+    return dataclasses.replace(result, solver=_status_of(problem, result.rows(problem)))
+
+
+def _status_of(problem: Problem, rows: Rows) -> SolverStatus:
+    """For an answer that was not searched for."""
     if problem.fewest_hosts:
-        return dataclasses.replace(result, solver=mixed.status_of(problem, rows))
-    status = OPTIMAL if problem.count == 1 else objective.status_of(problem, rows)
-    return dataclasses.replace(result, solver=status)
+        return mixed.status_of(problem, rows)
+    return OPTIMAL if problem.count == 1 else objective.status_of(problem, rows)
 
 
 def _search(
-    problem: Problem, solve: Callable[[Deadline], Answer | None], seconds_left: Callable[[], float]
+    problem: Problem,
+    settings: Settings,
+    rng: Generator,
+    solve: Callable[[Deadline, Rows | None], Answer | None],
+    seconds_left: Callable[[], float],
 ) -> Proposal:
-    deadline = Deadline(seconds_left)
+    """The filter driver goes first, so that there is an answer to beat and to fall back on."""
+    at_first = seconds_left()
+    plain = filter.place(problem, settings, rng)
+    rival = plain.rows(problem) if isinstance(plain, Placed) else None
+    # Ranking alternates, mending an answer or explaining a refusal takes up to as long again.
+    kept_back = at_first - seconds_left()
+    deadline = Deadline(lambda: seconds_left() - kept_back).share(_SEARCHING_SHARE)
     try:
-        answer = solve(deadline)
+        deadline.check()
+        answer = solve(deadline, rival)
     except TimeoutError:
-        return Proposal(out_of_time=True)
+        if rival is None:
+            return Proposal(out_of_time=True)
+        answer = Answer(rival, _status_of(problem, rival))
     if answer is None:
         return Proposal()
     nodes = [""] * problem.count
     for demand, taken in zip(problem.demands, answer.rows, strict=True):
         for position, row in zip(demand.positions, taken, strict=True):
             nodes[position] = problem.fleet.keys[row]
-    return Proposal(nodes, answer.status, deadline.passed)
+    # Another search would spend ``kept_back`` twice over before it had begun.
+    return Proposal(nodes, answer.status, deadline.seconds_left() < 2 * kept_back)
 
 
-def _still_valid(problem: Problem, nodes: Sequence[str]) -> list[list[int]] | None:
+def _rows(problem: Problem, nodes: Sequence[str]) -> Rows:
+    """For each demand, the rows of those of its nodes that are still in the fleet."""
     row_of = problem.fleet.row_of
-    if not (nodes and all(node in row_of for node in nodes)):
-        return None
-    rows = [[row_of[nodes[position]] for position in d.positions] for d in problem.demands]
-    return rows if problem.allows(rows) else None
+    return [[row_of[nodes[p]] for p in d.positions if nodes[p] in row_of] for d in problem.demands]
 
 
 def _placed(
     problem: Problem,
     settings: Settings,
     rng: Generator,
-    rows: Sequence[Sequence[int]],
+    rows: Rows,
     status: SolverStatus | None,
 ) -> Placed:
     ranked = partial(filter.BestFirst, settings, rng)

@@ -7,9 +7,11 @@ from scheduler_service.model.decision import SolverStatus
 
 OPTIMAL = SolverStatus("optimal", 0.0)
 
+Rows = Sequence[Sequence[int]]  # For each demand, a row for each instance.
+
 
 class Answer(NamedTuple):
-    rows: Sequence[Sequence[int]]  # For each demand, a row for each instance.
+    rows: Rows
     status: SolverStatus
 
 

@@ -4,13 +4,14 @@ If the rules divide the hosts in only one way, with no overlap, each domain has 
 worth for each count, and what is left is to share the batch among the domains. Else it takes a MIP.
 """
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
 from scheduler_service.drivers.solver import knapsack, pruning
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, feasible
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows, feasible
 from scheduler_service.drivers.solver.objective import Objective, rank_within
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Bools, Floats, Ints
@@ -50,7 +51,7 @@ class Batch:
         )
         return self._is_direct and self._diminishes and not (gathers or rationed or lax)
 
-    def solve(self, deadline: Deadline) -> Answer | None:
+    def solve(self, deadline: Deadline, rival: Rows | None = None) -> Answer | None:
         quota = self._quotas()
         if not quota.any():
             return None
@@ -64,7 +65,7 @@ class Batch:
             with suppress(knapsack.TooLarge):
                 chosen = self._directly(hosts, worth, quota, deadline)
                 return None if chosen is None else Answer([self._best_first(chosen)], OPTIMAL)
-        return self._by_mip(slots, worth, deadline)
+        return self._by_mip(slots, worth, deadline, rival)
 
     def _quotas(self) -> Ints:
         """The most instances that each kind of host can be given."""
@@ -103,11 +104,14 @@ class Batch:
             return None if counts is None else hosts[rank_within(kinds) < counts[kinds]]
 
         offers: list[dict[int, Floats]] = [{} for _ in quota]
-        starts = np.flatnonzero(rank_within(hosts) == 0)
-        for host, marginals in zip(
-            hosts[starts].tolist(), np.split(worth, starts[1:]), strict=True
+        rank = rank_within(hosts)
+        starts = np.flatnonzero(rank == 0)
+        tables = np.insert(_running_totals(worth, rank), starts, 0)  # End to end.
+        edges = itertools.pairwise([*(starts + np.arange(len(starts))).tolist(), len(tables)])
+        for host, kind, (start, end) in zip(
+            hosts[starts].tolist(), kinds[starts].tolist(), edges, strict=True
         ):
-            offers[self._kinds[host]][host] = np.append(0, marginals.cumsum())
+            offers[kind][host] = tables[start:end]
         counts = np.array([self._count])
         if self._shapes or len(offers) > 1:
             gains = [
@@ -173,7 +177,9 @@ class Batch:
         order = np.argsort(-self._objective.marginal(hosts, 0), kind="stable")
         return self._objective.rows[hosts[order]].tolist()
 
-    def _by_mip(self, slots: Ints, worth: Floats, deadline: Deadline) -> Answer | None:
+    def _by_mip(
+        self, slots: Ints, worth: Floats, deadline: Deadline, rival: Rows | None
+    ) -> Answer | None:
         from scheduler_service.drivers.solver.mip import Model  # PuLP is slow to import.
 
         kept = np.flatnonzero(slots)
@@ -182,10 +188,17 @@ class Batch:
         solution = model.solve()
         if solution is None:
             return None
-        [rows] = solution.rows
+        rivals = [] if solution.is_optimal else rival or []
+        rows = max([*solution.rows, *rivals], key=self._objective.worth)
         bound = min(solution.bound, self._objective.ceiling())
         status = OPTIMAL if solution.is_optimal else feasible(self._objective.worth(rows), bound)
         return Answer([self._best_first(np.searchsorted(self._objective.rows, rows))], status)
+
+
+def _running_totals(gains: Floats, rank: Ints) -> Floats:
+    """Starting afresh wherever ``rank`` is 0."""
+    totals = np.cumsum(gains)
+    return totals - (totals - gains)[np.arange(len(gains)) - rank]
 
 
 def _fill(
@@ -208,8 +221,7 @@ def _fill(
         return low + np.bincount(kinds[best], minlength=len(low))
 
     # As with hosts: for each count, only the best few of the domains that are alike can matter.
-    totals = np.cumsum(gains)
-    totals -= (totals - gains)[np.arange(len(gains)) - rank]
+    totals = _running_totals(gains, rank)
     free = np.flatnonzero((low[kinds] == 0) & (rank < high[kinds]))
     classes = 2 * rank[free] + rationed[kinds[free]]
     quota = np.repeat(count - np.arange(count), 2)

@@ -66,7 +66,7 @@ def _price(padded: Floats, total: int) -> float:
     finite = padded[np.isfinite(padded)]
     high = float(finite.max() - finite.min()) + 1
     low, counts = -high, np.arange(padded.shape[1])
-    for _ in range(60):
+    for _ in range(24):  # A rough price only makes the core larger.
         price = (low + high) / 2
         taken = (padded - price * counts).argmax(axis=1).sum()
         if taken == total:

@@ -12,7 +12,7 @@ import pulp
 
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.domains import Domains
-from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.model.values import Floats, Ints
 from scheduler_service.rules.constraints import Apart, AtMost, Limit, Shape, Skew, Together
 from scheduler_service.rules.problem import Problem
 
@@ -103,10 +103,10 @@ class Model:
             totals = np.cumsum(marginals).tolist()
             self._worth += [w * size for w, size in zip(totals, sizes, strict=True)]
 
-    def open_fewest(self, empty: Bools, fewer_than: float) -> None:
-        """The objective is minus the number of ``empty`` hosts used."""
+    def open_fewest(self, fewer_than: float) -> None:
+        """The objective is minus the number of empty hosts used."""
         for row, variables in _by_domain(self._problem.fleet.nodes, self._counts).items():
-            if empty[row]:
+            if self._problem.costly[row]:
                 self._opened[row] = self._switch(variables)
         self._worth = [-1 * switch for switch in self._opened.values()]
         if self._opened and math.isfinite(fewer_than):

@@ -7,37 +7,33 @@ it is small, and is the only way to meet the rules that span hosts if the filter
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 from numpy.random import Generator
 
 from scheduler_service.conf.settings import Settings
-from scheduler_service.drivers import filter
-from scheduler_service.drivers.base import Placed
-from scheduler_service.drivers.solver import objective, pool
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, feasible
+from scheduler_service.drivers.solver import mending, objective, pool
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows, feasible
 from scheduler_service.drivers.solver.packer import Packer
 from scheduler_service.drivers.solver.pool import Pool
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.rules.constraints import Mask, Together
-from scheduler_service.rules.problem import Demand, Problem
-
-Rows = Sequence[Sequence[int]]
+from scheduler_service.rules.problem import Problem
 
 _SMALL_MODEL = 1500  # Variables. A larger MIP rarely betters local search in the time there is.
 _MOST_VARIABLES = 200_000
 
 
 def solve(
-    problem: Problem, settings: Settings, rng: Generator, deadline: Deadline
+    problem: Problem, settings: Settings, rng: Generator, deadline: Deadline, rival: Rows | None
 ) -> Answer | None:
-    if problem.fewest_hosts:
-        deadline = deadline.share(0.93)  # Keep time to pack again, should the fleet have changed.
     whole = pool.of(problem, deadline)
-    search = _Search(problem, dataclasses.replace(settings, max_attempts=1), rng)
+    search = _Search(problem, settings, rng)
+    if rival:
+        search.consider(rival)
     pieces = sorted(
         ((piece.least_cost(), piece) for piece in _pieces(problem, whole)),
         key=lambda entry: (entry[0], -entry[1].room.sum()),
@@ -61,8 +57,11 @@ def solve(
 
 def status_of(problem: Problem, rows: Rows) -> SolverStatus:
     """For an answer that was not searched for."""
-    used = np.unique(np.concatenate(rows))
-    return _status(int(np.count_nonzero(problem.fleet.instances[used] == 0)), 0)
+    return _status(_cost(problem, rows), 0)
+
+
+def _cost(problem: Problem, rows: Rows) -> int:
+    return int(np.count_nonzero(problem.costly[np.unique(np.concatenate(rows))]))
 
 
 def _status(cost: float, least: float) -> SolverStatus:
@@ -91,14 +90,13 @@ class _Search:
 
     def __init__(self, problem: Problem, settings: Settings, rng: Generator) -> None:
         self._problem, self._settings, self._rng = problem, settings, rng
-        self._empty = (problem.fleet.instances == 0) & problem.fewest_hosts
         self.rows: Rows | None = None
         self.cost = math.inf
 
     def consider(self, rows: Rows) -> None:
-        cost = np.count_nonzero(self._empty[np.unique(np.concatenate(rows))])
+        cost = _cost(self._problem, rows)
         if cost < self.cost and self._problem.allows(rows):
-            self.rows, self.cost = rows, int(cost)
+            self.rows, self.cost = rows, cost
 
     def explore(self, piece: Pool, bound: float, deadline: Deadline) -> float:
         """Search a pool. Return a bound on the cost of any better answer that it may yet hold."""
@@ -117,21 +115,19 @@ class _Search:
 
     def _packer(self, piece: Pool, deadline: Deadline) -> Packer | None:
         """The filter driver first finds places for the instances under rules that span hosts."""
-        fleet, anchors = self._problem.fleet, np.full(self._problem.count, -1)
-        in_pool, demands, count = Mask("pool", fleet.mask(piece.rows.tolist()), ""), [], 0
-        for demand in itertools.compress(self._problem.demands, piece.bound_by_domains):
-            positions = range(count, count := count + demand.count)
-            demands.append(
-                Demand(demand.part, positions, [*demand.constraints, in_pool], demand.scores)
-            )
-        if demands:
-            anchored = filter.place(Problem(fleet, demands, (), False), self._settings, self._rng)
-            if not isinstance(anchored, Placed):
-                return None
-            index = {row: number for number, row in enumerate(piece.rows.tolist())}
-            anchors[piece.bound_by_domains.repeat(piece.counts)] = [
-                index[row] for row, *_ in anchored.choices
-            ]
+        in_pool = Mask("pool", self._problem.fleet.mask(piece.rows.tolist()), "")
+        demands = [
+            dataclasses.replace(demand, constraints=[*demand.constraints, in_pool])
+            for demand in itertools.compress(self._problem.demands, piece.bound_by_domains)
+        ]
+        rows = mending.completed(demands, {}, self._settings, self._rng, deadline)
+        if rows is None:
+            return None
+        index = {row: number for number, row in enumerate(piece.rows.tolist())}
+        anchors = np.full(self._problem.count, -1)
+        anchors[piece.bound_by_domains.repeat(piece.counts)] = [
+            index[row] for taken in rows for row in taken
+        ]
         return Packer(piece, self._rng, anchors, deadline)
 
     def _pack(
@@ -156,7 +152,7 @@ class _Search:
         most = _SMALL_MODEL if is_sideshow else _MOST_VARIABLES
         if self.rows and len(piece.counts) * (self.cost - 1) > most:
             return 0  # It would be too large even after pruning.
-        piece = piece.undominated(int(min(self.cost - 1, self._problem.count)))
+        piece = piece.undominated(int(min(self.cost - 1, self._problem.count)), deadline)
         if piece.least_cost() >= self.cost:
             return self.cost
         if np.count_nonzero(piece.room) > most:
@@ -164,7 +160,7 @@ class _Search:
         offers = [(piece.rows[room > 0], room[room > 0]) for room in piece.room]
         share = 0.25 if is_sideshow else 0.7 if has_rival else 1
         model = Model(self._problem, offers, deadline.share(share))
-        model.open_fewest(self._empty, self.cost)
+        model.open_fewest(self.cost)
         solution = model.solve()
         if solution is None:
             return self.cost

@@ -45,7 +45,7 @@ class Pool:
         hosts = (covered < needs[:, None]).sum(axis=1) + (needs > 0)
         return float(hosts.max()) if hosts.max() <= self.costly.sum() else np.inf
 
-    def undominated(self, most_opened: int) -> "Pool":
+    def undominated(self, most_opened: int, deadline: Deadline) -> "Pool":
         """Drop each costly host for which ``most_opened`` others would do at least as well.
 
         Checking against only the first few hosts is enough to drop nearly all that can be.
@@ -54,6 +54,7 @@ class Pool:
         traits = np.concatenate([self.free, np.sign(self.room, dtype=np.float64)])[:, costly]
         betters = np.zeros(len(costly), np.int64)
         for index in range(min(4 * most_opened, len(costly))):
+            deadline.check()
             later = slice(index + 1, None)
             same_kind = self.kinds[costly[later]] == self.kinds[costly[index]]
             betters[later] += same_kind & (traits[:, later] <= traits[:, index, None]).all(axis=0)
@@ -67,7 +68,7 @@ def of(problem: Problem, deadline: Deadline) -> Pool:
     wide = [[shape.domains for shape in d.shapes if not shape.is_local] for d in demands]
     kinds = pruning.kinds_of(np.arange(len(fleet)), {domains for each in wide for domains in each})
     quota = np.full(kinds.max() + 1, problem.count)
-    costly = (fleet.instances == 0) & problem.fewest_hosts
+    costly = problem.costly
     kept, appeal, seats = fleet.mask([]), np.zeros(len(fleet)), np.zeros(len(fleet))
     dimensions: dict[Hashable, Limit] = {}
     for demand in demands:
