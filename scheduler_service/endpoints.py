@@ -50,16 +50,20 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     """Expose a method. It is told its caller, and our errors go back unadorned."""
     signature, name = inspect.signature(function), function.__name__
 
+    @functools.lru_cache
+    def check(*given: str) -> None:
+        try:
+            signature.bind(None, None, **dict.fromkeys(given))
+        except TypeError as error:
+            raise InvalidRequest(f"{name}: {error}") from None
+
     @oslo_messaging.expose
     @functools.wraps(function)
     def serve(self: _Endpoint, context: dict[str, Any], /, **arguments: Any) -> Any:
         began, outcome = time.perf_counter(), "error"
         try:
             caller = _enter(context)
-            try:
-                signature.bind(self, caller, **arguments)
-            except TypeError as error:
-                raise InvalidRequest(f"{name}: {error}") from None
+            check(*arguments)
             result, outcome = function(self, caller, **arguments), "ok"
             return result
         except SchedulerError as error:

@@ -26,6 +26,8 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.rules.rulebook import Rulebook
 
+_VERSION = metadata.version("scheduler_service")
+
 
 def _seconds_until(moment: float) -> float:
     return moment - time.monotonic()
@@ -159,17 +161,24 @@ class Manager:
         return views.claims(*self._hosts.read(copy))
 
     def status(self) -> dict[str, Any]:
+        return self._hosts.read(self._status)
+
+    def _status(self, state: State, now: float) -> dict[str, Any]:
         return {
-            "version": metadata.version("scheduler_service"),
+            "version": _VERSION,
             "driver": self.settings.driver,
             "database": self.backend.location,
-            **self._hosts.read(lambda state, now: views.totals(state, self.settings, now)),
+            **views.totals(state, self.settings, now),
         }
 
-    def refresh(self) -> None:
-        """Catch up with other processes and with heartbeats, and let overdue claims lapse."""
-        while self._hosts.read(State.has_overdue):
-            pass
+    def refresh(self) -> dict[str, Any]:
+        """Catch up with other processes, let all overdue claims lapse, and give the status."""
+        status = None
+        while status is None:
+            status = self._hosts.read(
+                lambda state, now: None if state.has_overdue(now) else self._status(state, now)
+            )
+        return status
 
     def purge(self) -> dict[str, int]:
         return self.backend.purge(self._clock() - self.settings.decision_ttl, self._clock())

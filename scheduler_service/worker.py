@@ -85,8 +85,7 @@ class _Worker:
         next_purge = time.monotonic()
         while not self._stopping.is_set():
             try:
-                self._manager.refresh()
-                self._status, self._status_at = self._manager.status(), time.monotonic()
+                self._status, self._status_at = self._manager.refresh(), time.monotonic()
                 if time.monotonic() >= next_purge:
                     next_purge = time.monotonic() + _PURGE_SECONDS
                     self._manager.purge()

@@ -1,5 +1,6 @@
 """What a flavor's extra specs and an image's properties mean for the resources claimed."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -30,6 +31,11 @@ class Sizing:
 
 def size(amounts: Mapping[str, int], needs: Requirements, place: str) -> Sizing:
     """``resources:CLASS`` replaces an amount. A host is one provider, so groups simply add up."""
+    return _size(tuple(amounts.items()), needs, place)
+
+
+@functools.lru_cache(maxsize=1024)  # A cloud has few flavors.
+def _size(amounts: Resources, needs: Requirements, place: str) -> Sizing:
     groups: dict[str, Counter[str]] = {"": Counter()}
     for key, value in needs.extra_specs or ():
         if match := _GROUP_KEY.fullmatch(key):
@@ -42,7 +48,7 @@ def size(amounts: Mapping[str, int], needs: Requirements, place: str) -> Sizing:
     replaced = {name for group in groups.values() for name in group}
     if replaced & {VCPU, PCPU}:
         replaced |= {VCPU, PCPU}
-    groups[""].update({name: amount for name, amount in amounts.items() if name not in replaced})
+    groups[""].update({name: amount for name, amount in amounts if name not in replaced})
     if needs.enables("hw:mem_encryption"):
         groups[""]["MEM_ENCRYPTION_CONTEXT"] = 1
     total = sum(groups.values(), Counter())

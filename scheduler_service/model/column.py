@@ -53,7 +53,7 @@ class Column(Generic[V]):
     def __init__(self, codes: Ints | None = None, vocabulary: _Vocabulary[V] | None = None) -> None:
         self.codes = read_only(np.empty(0, np.int64) if codes is None else codes)
         self._vocabulary = vocabulary or _Vocabulary()
-        self._derived: LRUCache[Hashable, Any] = LRUCache(_REMEMBERED)
+        self._derived: dict[Hashable, Any] = {}  # An LRU cache costs each decision too much.
 
     def __getitem__(self, row: int) -> V:
         return self._vocabulary.values[self.codes[row]]
@@ -90,6 +90,8 @@ class Column(Generic[V]):
         try:
             return self._derived[key]
         except KeyError:
+            if len(self._derived) >= _REMEMBERED:
+                self._derived.clear()
             result = self._derived[key] = build(self, *args)
             return result
 

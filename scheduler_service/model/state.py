@@ -106,6 +106,8 @@ class State:
 
     def apply(self, changes: Changes) -> Changes:
         """Make the changes, and return the ones that undo them."""
+        if not changes:
+            return Changes()
         undo = Changes(
             _swap(self.hosts, changes.hosts),
             _swap(self.aggregates, changes.aggregates),

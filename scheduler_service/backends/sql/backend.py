@@ -173,6 +173,8 @@ class _Transaction:
         for kind, table in tables.records.items():
             # In key order, a large import fills the index a page at a time.
             records = sorted(getattr(changes, kind).items(), key=operator.itemgetter(0))
+            if not records:
+                continue
             rows = (
                 {"name": name, "version": version, "body": _encode(record).decode()}
                 for name, record in records

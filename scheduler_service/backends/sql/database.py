@@ -1,7 +1,8 @@
 """Connections, and all that differs between SQLite, MariaDB or MySQL, and PostgreSQL."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ class Database:
         if seconds == IDLE_SECONDS or self.kind == "sqlite":
             yield
             return
-        connection.exec_driver_sql(_idle_limit(connection, seconds))
+        connection.exec_driver_sql(_idle_limit(connection.dialect, seconds))
         try:
             yield
         finally:
@@ -137,27 +138,23 @@ def _engine(url: sa.URL) -> sa.Engine:
     engine = sa.create_engine(
         url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
     )
-    sa.event.listen(engine, "engine_connect", _limit_idleness)
+    # Not "engine_connect": any listener on the engine itself slows every statement.
+    sa.event.listen(engine.pool, "connect", functools.partial(_limit_idleness, engine.dialect))
     return engine
 
 
-def _limit_idleness(connection: sa.Connection) -> None:
-    if not connection.info.get("is_limited"):
-        connection.exec_driver_sql(_idle_limit(connection, IDLE_SECONDS))
-        connection.commit()
-        connection.info["is_limited"] = True
+def _limit_idleness(dialect: sa.Dialect, connection: Any, _: Any) -> None:
+    with closing(connection.cursor()) as cursor:
+        cursor.execute(_idle_limit(dialect, IDLE_SECONDS))
+    connection.commit()
 
 
-def _idle_limit(connection: sa.Connection, seconds: int) -> str:
+def _idle_limit(dialect: sa.Dialect, seconds: int) -> str:
     """Has the server end a transaction whose process has frozen, and so free the lock."""
-    if connection.dialect.name == "postgresql":
+    if dialect.name == "postgresql":
         return f"SET idle_in_transaction_session_timeout = {seconds * 1000}"
     # MySQL can only limit idleness of any kind.
-    name = (
-        "idle_transaction_timeout"
-        if getattr(connection.dialect, "is_mariadb", False)
-        else "wait_timeout"
-    )
+    name = "idle_transaction_timeout" if getattr(dialect, "is_mariadb", False) else "wait_timeout"
     return f"SET SESSION {name} = {seconds}"
 
 
