@@ -1,0 +1,1 @@
+"""Questions about the whole fleet: evacuation, balance, capacity and failures."""
