@@ -53,7 +53,9 @@ class Score:
         self._deviations, self._squares = {}, {}
         for name in self._weights:
             deviations = (terms[name] - terms[name] @ online.astype(float) / self._nodes) * online
-            self._deviations[name], self._squares[name] = deviations, deviations @ deviations
+            self._deviations[name] = deviations
+            # A hair low, or a square root would magnify the rounding left by an even result.
+            self._squares[name] = deviations @ deviations * (1 - 1e-14)
         self._linear = sum(_SUMS[name] * terms[name].sum() for name in _SUMS if name in terms)
 
     @property
