@@ -4,6 +4,7 @@ Run: python -m benchmarks.solver_deadline
 """
 
 import argparse
+import gc
 import random
 import time
 
@@ -57,6 +58,7 @@ def main():
         for limit in arguments.limits:
             cloud = Cloud(fleet, driver="solver", pulp_solver_timeout_seconds=limit, **options)
             cloud.place(dry_run=True)
+            gc.freeze()  # As a worker does, once it has loaded the fleet.
             start = time.perf_counter()
             try:
                 cloud.place(count, resources=ram(1), **request)

@@ -22,11 +22,13 @@ from scheduler_service.exceptions import (
     SchedulerError,
     Unavailable,
 )
-from scheduler_service.formats import decisions, fleet_file, request
+from scheduler_service.formats import decisions, fleet_file, plans
+from scheduler_service.formats import request as requests
 from scheduler_service.formats.nova import casts, objects, replies, spec
-from scheduler_service.formats.schema import Name, Uuids, convert
+from scheduler_service.formats.schema import Name, Names, Uuids, convert
 from scheduler_service.manager import Manager
 from scheduler_service.metrics import CallMetrics
+from scheduler_service.planning import capacity
 
 LOG = log.getLogger(__name__)
 
@@ -129,7 +131,7 @@ class SchedulerEndpoint(_Endpoint):
             fields = spec_obj or spec.from_legacy(request_spec, filter_properties)
             asked, sizing = spec.decode(fields, instance_uuids, manager.settings, dry_run)
         else:
-            asked = request.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
+            asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
         with self._admission.place():
             decision = manager.select(caller.request_id, asked)
         if decision.outcome == "refused":
@@ -202,6 +204,13 @@ class FleetEndpoint(_Endpoint):
     @_method
     def explain(self, _: Caller, request_id: Any) -> dict[str, Any]:
         return decisions.explanation(self._manager.explain(convert(request_id, Name, "request_id")))
+
+    @_method
+    def capacity(self, _: Caller, request: Any, without: Any = ()) -> dict[str, Any]:
+        asked = requests.decode(request, None, self._manager.rulebook)
+        without = convert(without, Names, "without")
+        with self._admission.place():
+            return plans.headroom(capacity.count(self._manager.sandbox(), asked, without))
 
     @_method
     def status(self, _: Caller) -> dict[str, Any]:

@@ -18,12 +18,15 @@ from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file, views
 from scheduler_service.host_manager import HostManager
-from scheduler_service.model import edits, lifecycle, updates
+from scheduler_service.model import edits, lifecycle, listing, updates
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.edits import FleetListing, HostEntry
+from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
+from scheduler_service.planning import moves
+from scheduler_service.planning.moves import Plan
+from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
 from scheduler_service.rules.rulebook import Rulebook
 
 _VERSION = metadata.version("scheduler_service")
@@ -114,24 +117,55 @@ class Manager:
         self._hosts.write(lambda state, _: updates.delete_aggregate(state, aggregate), once)
 
     def report_host(self, entry: HostEntry, complete: bool = False) -> None:
-        self._hosts.write(lambda state, now: edits.report_host(state, entry, complete, now))
+        self._hosts.write(lambda state, now: listing.report_host(state, entry, complete, now))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
             self._hosts.read(lambda state, _: edits.require_host(state, host))
         self._hosts.heartbeat(host)
 
-    def set_enabled(self, hosts: Sequence[str], enabled: bool) -> None:
-        self._hosts.write(lambda state, _: edits.set_enabled(state, hosts, enabled))
+    def set_enabled(self, hosts: Sequence[str], enabled: bool, reason: str | None = None) -> None:
+        self._hosts.write(lambda state, _: edits.set_enabled(state, hosts, enabled, reason))
+
+    def hosts_in(self, racks: Sequence[str]) -> list[str]:
+        return self._hosts.read(lambda state, _: edits.hosts_in(state, racks))
 
     def remove_hosts(self, hosts: Sequence[str], force: bool = False) -> None:
         self._hosts.write(lambda state, _: edits.remove_hosts(state, hosts, force))
 
-    def import_fleet(self, listing: FleetListing, prune: bool = False) -> Changes:
+    def import_fleet(self, listed: FleetListing, prune: bool = False) -> Changes:
         ttl = self.settings.claim_ttl
         return self._hosts.write(
-            lambda state, now: edits.import_fleet(state, listing, now, ttl, prune), slow=True
+            lambda state, now: listing.import_fleet(state, listed, now, ttl, prune), slow=True
         )
+
+    def sandbox(self, progress: Progress = quietly) -> Sandbox:
+        """A copy of the state, to plan on outside the lock."""
+        return self._hosts.read(partial(self._sandbox, progress))
+
+    def _sandbox(self, progress: Progress, state: State, now: float) -> Sandbox:
+        [rng] = self._rng.spawn(1)
+        return Sandbox(state.copy(), self.rulebook, now, rng, self._countdown, progress)
+
+    def _countdown(self) -> Callable[[], float]:
+        return partial(_seconds_until, time.monotonic() + self.settings.pulp_solver_timeout_seconds)
+
+    def claim_plan(self, planner: Callable[[Sandbox], Plan], progress: Progress = quietly) -> Plan:
+        """Plan, and hold all the destinations. A plan that leaves anything out holds none."""
+
+        def hold(plan: Plan | None, state: State, now: float) -> tuple[Plan | None, Changes]:
+            plan = plan or planner(self._sandbox(progress, state, now))
+            if plan.unplaced:
+                return plan, Changes()
+            changes = moves.claims(self._sandbox(quietly, state, now), plan)
+            return (None, Changes()) if changes is None else (plan, changes)
+
+        # If rivals keep spoiling it, the last plan is made under the lock.
+        for is_last in (False, False, True):
+            early = None if is_last else planner(self.sandbox(progress))
+            if plan := self._hosts.run(partial(hold, early), slow=True):
+                return plan
+        raise RuntimeError("a plan breaks the rules that it was made under")
 
     # The views below copy what they need under the lock, and do the slow part outside it.
 
@@ -154,9 +188,9 @@ class Manager:
         return views.hosts(records, fleet, self.settings, self._clock())
 
     def claims(self, host: str | None = None) -> list[dict[str, Any]]:
-        def copy(state: State, _: float) -> tuple[Any, Any]:
+        def copy(state: State, _: float) -> tuple[Any, Any, Any]:
             nodes = edits.require_host(state, host) if host else state.hosts.values()
-            return list(state.instances.values()), {node.key: node for node in nodes}
+            return list(state.instances.values()), dict(state.hosts), {node.key for node in nodes}
 
         return views.claims(*self._hosts.read(copy))
 

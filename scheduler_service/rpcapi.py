@@ -115,6 +115,12 @@ class SchedulerAPI:
     def explain(self, context: Context, request_id: str) -> dict[str, Any]:
         return self._call(self._fleet, context, "explain", request_id=request_id)
 
+    def capacity(
+        self, context: Context, request: Mapping[str, Any], without: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """How many more such instances fit, leaving out the hosts in ``without``."""
+        return self._call(self._fleet, context, "capacity", request=request, without=without)
+
     def status(self, context: Context = None) -> dict[str, Any]:
         return self._call(self._fleet, context, "status")
 

@@ -1,9 +1,12 @@
+import json
 import os
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from scheduler_service.backends.sql.backend import SqlBackend
+from scheduler_service.cmd import manage as command
 from tests.support import servers
 
 
@@ -70,3 +73,30 @@ def broker():
 def refusing_port():
     with servers.refusing_port() as port:
         yield port
+
+
+@pytest.fixture
+def manage(capsys):
+    def run(*arguments):
+        try:
+            status = command.main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def as_json(manage):
+    return lambda *arguments: json.loads(manage(*arguments, "--format", "json").out)
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def write(document, name="input.json"):
+        (tmp_path / name).write_text(json.dumps(document))
+        return tmp_path / name
+
+    return write

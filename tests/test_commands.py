@@ -7,40 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from scheduler_service.cmd import manage as command
 from tests.support.cloud import VM, host, ram
 from tests.support.servers import BIN, write_config
 
 ETC = Path(__file__).parents[1] / "etc"
 FLEET = ETC / "fleet.example.yaml"
 REQUEST = ETC / "request.example.json"
-
-
-@pytest.fixture
-def manage(capsys):
-    def run(*arguments):
-        try:
-            status = command.main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            status = stop.code
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=status, out=out, err=err)
-
-    return run
-
-
-@pytest.fixture
-def as_json(manage):
-    return lambda *arguments: json.loads(manage(*arguments, "--format", "json").out)
-
-
-@pytest.fixture
-def file_of(tmp_path):
-    def write(document, name="input.json"):
-        (tmp_path / name).write_text(json.dumps(document))
-        return tmp_path / name
-
-    return write
 
 
 def assert_fails(result, status, message):

@@ -65,8 +65,6 @@ def test_a_bad_request_is_named(request_, message):
 @pytest.mark.parametrize(
     ("request_", "name"),
     [
-        ({"mirrored": True}, "mirrored"),
-        ({"parts": [{}, {"mirrored": True}], "num_instances": 1}, "mirrored"),
         ({"extra_specs": {"hw:numa_nodes": 2}}, "numa_topology"),
         ({"image_properties": {"hw_cpu_policy": "dedicated"}}, "numa_topology"),
         ({"extra_specs": {"pci_passthrough:alias": "nic:1"}}, "pci_requests"),
@@ -126,7 +124,8 @@ def test_case_quotes_and_zeros_do_not_change_a_request():
             {"hosts": [host(n, instances=[guest("x")]) for n in "nm"]},
             "x is listed twice, on n and m",
         ),
-        ({"hosts": [host("n", instances=[guest("x", secondary="a")])]}, "unsupported:secondary"),
+        ({"hosts": [host("n", instances=[guest("x", secondary="z")])]}, "an unknown host, z"),
+        ({"hosts": [host("n", instances=[guest("x", secondary="N")])]}, "is its own host"),
         (
             {
                 "hosts": [
@@ -227,6 +226,11 @@ def test_removing_a_host():
     assert cloud.allowed(resources={"MEMORY_MB": 64 * GIB}) == ["a"]
 
 
+def read(path):
+    with files.reading(str(path), files.MIB) as document:
+        return document
+
+
 DOCUMENT = {"hosts": [{"host": "größe", "inventory": {"VCPU": 1}}]}
 
 
@@ -236,7 +240,7 @@ def test_files_as_editors_save_them(tmp_path, name, encoding):
     as_json = json.dumps(DOCUMENT, indent=1, ensure_ascii=False)
     text = as_json if name.endswith("json") else yaml.dump(DOCUMENT, allow_unicode=True)
     (tmp_path / name).write_text(f"\n{text}\n\n", encoding, newline="\r\n")
-    assert files.read(str(tmp_path / name), files.MIB) == DOCUMENT
+    assert read(tmp_path / name) == DOCUMENT
 
 
 def test_yaml_keeps_what_only_looks_like_a_number_or_a_boolean(tmp_path):
@@ -244,7 +248,7 @@ def test_yaml_keeps_what_only_looks_like_a_number_or_a_boolean(tmp_path):
         "hosts: [{host: a, racks: [010, 8, 1.10, 1:10], availability_zone: no, enabled: no,\n"
         "         inventory: {VCPU: {total: 8, allocation_ratio: 1.50}}, node: 2026-13-01}]"
     )
-    [view] = Cloud(**files.read(str(tmp_path / "f.yaml"), files.MIB)).manager.hosts()
+    [view] = Cloud(**read(tmp_path / "f.yaml")).manager.hosts()
     assert (view["racks"], view["availability_zone"]) == (["010", "1.10", "1:10", "8"], "no")
     assert (view["enabled"], view["resources"]["VCPU"]["capacity"]) == (False, 12)
 
@@ -276,6 +280,6 @@ _BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for
 def test_a_bad_file_is_named(tmp_path, name, content, message):
     (tmp_path / name).write_text(content, "latin-1")
     with pytest.raises(InvalidRequest) as raised:
-        files.read(str(tmp_path / name), files.MIB)
+        read(tmp_path / name)
     assert str(raised.value).startswith(f"{tmp_path / name}: ")
     assert message in str(raised.value)

@@ -58,9 +58,12 @@ def selection(report: View) -> Iterator[str]:
     yield printable(report["message"])
     if report["placements"]:
         yield ""
-        keys = ("instance_uuid", "host", "nodename", "alternates")
-        rows = [[placement[key] for key in keys] for placement in report["placements"]]
-        yield from table(["INSTANCE", "HOST", "NODE", "ALTERNATES"], rows)
+        columns = {"INSTANCE": "instance_uuid", "HOST": "host", "NODE": "nodename"}
+        if any(placement["secondary"] for placement in report["placements"]):
+            columns["SECONDARY"] = "secondary"
+        columns["ALTERNATES"] = "alternates"
+        rows = [[placement[key] for key in columns.values()] for placement in report["placements"]]
+        yield from table(list(columns), rows)
     yield ""
     yield from fields(
         {key: report[key] for key in ("request_id", "solver", "ignored_hints") if report[key]}
@@ -116,7 +119,7 @@ def claims(views: Sequence[View]) -> Iterator[str]:
     rows = (
         [
             view["instance_uuid"],
-            view["host"],
+            view["host"] + (f" (mirrored on {view['secondary']})" if view["secondary"] else ""),
             view["state"] + " (unreported)" * view["unreported"],
             view["expires_at"],
             view["project_id"],
@@ -126,3 +129,50 @@ def claims(views: Sequence[View]) -> Iterator[str]:
         for view in views
     )
     return table(["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES"], rows)
+
+
+def _lost(causes: Mapping[str, int]) -> str:
+    return ", ".join(f"{number} to {cause}" for cause, number in causes.items())
+
+
+def headroom(report: View) -> Iterator[str]:
+    if report.get("cut_short"):
+        yield f"At least {report['fits']} more fit. The count ran out of time."
+        return
+    yield f"{report['fits']} more would fit."
+    if report["causes"]:
+        yield ""
+        yield from table(["THEN SHORT OF", "HOSTS"], report["causes"].items())
+
+
+def plan(report: View, to_claim: bool) -> Iterator[str]:
+    moves, unplaced = report["moves"], report["unplaced"]
+    size = counts({"moves": len(moves), "waves": moves[-1]["wave"]}) if moves else "No moves"
+    before, after = (_text(report[key]) for key in ("score_before", "score_after"))
+    yield f"{size}. The score goes from {before} to {after}; lower is better."
+    if moves:
+        yield (
+            "The destinations are claimed." if to_claim and not unplaced else "Nothing is claimed."
+        )
+        yield ""
+        keys = ("wave", "instance_uuid", "role", "from", "to")
+        rows = ([move[key] for key in keys] for move in moves)
+        yield from table(["WAVE", "INSTANCE", "ROLE", "FROM", "TO"], rows)
+    if unplaced:
+        yield ""
+        rows = ([entry["instance_uuid"], _lost(entry["causes"])] for entry in unplaced)
+        yield from table(["CANNOT MOVE", "HOSTS LOST"], rows)
+
+
+def losses(report: View, scope: str) -> Iterator[str]:
+    if report["survives"]:
+        yield f"The fleet can absorb the loss of any one {scope}."
+        return
+    yield f"The fleet cannot absorb the loss of {counts({f'{scope}s': len(report['failing'])})}."
+    yield ""
+    rows = (
+        (loss["lost"], entry["instance_uuid"], _lost(entry["causes"]))
+        for loss in report["failing"]
+        for entry in loss["unplaced"]
+    )
+    yield from table([scope.upper(), "LEFT WITH NO HOST", "HOSTS LOST"], rows)

@@ -1,17 +1,14 @@
 """What a command works on: the database, a fleet file, or the running service."""
 
 import argparse
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from scheduler_service.backends.memory import MemoryBackend
-from scheduler_service.cmd import exits
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import files, fleet_file
+from scheduler_service.formats import fleet_file, fleet_sources
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
 
@@ -19,23 +16,6 @@ if TYPE_CHECKING:
     from scheduler_service.backends.sql.backend import SqlBackend
 
 _PING_SECONDS = 10
-
-
-@dataclass(frozen=True)
-class Result:
-    document: Any  # For --format json.
-    lines: Callable[[], Iterable[str]]  # For --format table.
-    status: int = exits.DONE
-
-
-@contextmanager
-def reading(path: str, max_bytes: int) -> Iterator[Any]:
-    """The document in a file. Whatever is then found wrong with it is put down to that file."""
-    document = files.read(path, max_bytes)
-    try:
-        yield document
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{path}: {error}") from None
 
 
 class Session:
@@ -60,7 +40,7 @@ class Session:
         if not self._fleet_file:
             return Manager(self.settings, self.database)
         manager = Manager(self.settings, MemoryBackend())
-        with reading(self._fleet_file, fleet_file.MAX_FILE_BYTES) as document:
+        with fleet_sources.reading(self._fleet_file) as document:
             manager.import_fleet(fleet_file.decode(document))
         return manager
 
@@ -71,6 +51,12 @@ class Session:
         # Find out soon if no daemon is there, and before anything that claims is left queued.
         api.ping(timeout=min(_PING_SECONDS, self.conf.rpc_response_timeout))
         return api
+
+    def hosts_meant(self, arguments: argparse.Namespace) -> list[str]:
+        """Those that are named, and those of the racks that are."""
+        if not (arguments.hosts or arguments.rack):
+            raise InvalidRequest("name a host, or give --rack")
+        return list(dict.fromkeys([*arguments.hosts, *self.manager.hosts_in(arguments.rack)]))
 
     def close(self) -> None:
         self._cleanups.close()

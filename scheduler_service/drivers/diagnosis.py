@@ -59,7 +59,8 @@ def _nearest_miss(state: State, problem: Problem, stuck: Stuck) -> NearestMiss:
     for constraint, rejected in zip(constraints, rejections, strict=True):
         if rejected[row]:
             load = tally.get(constraint.key)
-            lacks.setdefault(constraint.cause, constraint.lack(load, row))
+            cause = next(cause for cause, fits in constraint.verdicts(load) if not fits[row])
+            lacks.setdefault(cause, constraint.lack(load, row))
             if isinstance(constraint, Capacity):
                 shortfall[constraint.cause] = constraint.shortfall(load, row)
     host = state.hosts[problem.fleet.keys[row]]

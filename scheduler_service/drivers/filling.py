@@ -42,6 +42,11 @@ class Filling:
         """Whether taking a host affects no other."""
         return not self._wide
 
+    def tally_now(self) -> Tally:
+        """The loads after the rows taken so far, of a demand that is not yet met."""
+        tally = self.demand.locally().charged(self.tally, self.rows)
+        return {**tally, **{s.key: load for s, load in self._wide.items() if load is not None}}
+
     def take(self, row: int) -> None:
         self.rows.append(row)
         if len(self.rows) == self.demand.count:

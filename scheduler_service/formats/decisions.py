@@ -11,18 +11,16 @@ from scheduler_service.model.decision import Decision
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
-    if not return_objects:
-        return [
-            {"host": choice.host, "nodename": choice.nodename, "limits": {}}
-            for _, (choice, *_) in decision.selections()
-        ]
-    return [
-        [
-            {"host": destination.host, "nodename": destination.nodename, "instance_uuid": uuid}
-            for destination in (destinations if return_alternates else destinations[:1])
-        ]
-        for uuid, destinations in decision.selections()
-    ]
+    replies: list[Any] = []
+    for position, (uuid, destinations) in enumerate(decision.selections()):
+        extra: dict[str, Any] = {"instance_uuid": uuid} if return_objects else {"limits": {}}
+        entries = [{"host": each.host, "nodename": each.nodename, **extra} for each in destinations]
+        for entry, secondary in zip(entries, decision.secondaries_of(position), strict=False):
+            entry["secondary"] = secondary
+        replies.append(
+            (entries if return_alternates else entries[:1]) if return_objects else entries[0]
+        )
+    return replies
 
 
 def error(decision: Decision) -> SchedulerError:
@@ -82,9 +80,9 @@ def explanation(decision: Decision) -> dict[str, Any]:
                 "host": choice.host,
                 "nodename": choice.nodename,
                 "alternates": [alternate.host for alternate in alternates],
-                "secondary": None,
+                "secondary": next(iter(decision.secondaries_of(position)), None),
             }
-            for uuid, (choice, *alternates) in decision.selections()
+            for position, (uuid, (choice, *alternates)) in enumerate(decision.selections())
         ],
         "solver": msgspec.to_builtins(decision.solver),
         "hosts": diagnosis.hosts,

@@ -4,8 +4,8 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Hashable
-from contextlib import nullcontext
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -38,21 +38,52 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
-def read(path: str, max_bytes: int) -> Any:
-    """The document in a file, or on standard input for ``-``. YAML is known by its extension."""
-    is_yaml = path.lower().endswith((".yaml", ".yml"))
-    max_bytes = min(max_bytes, MAX_YAML_BYTES) if is_yaml else max_bytes
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Whatever is found wrong meanwhile is put down to this file."""
+    try:
+        yield
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+
+
+@contextmanager
+def reading(path: str, max_bytes: int) -> Iterator[Any]:
+    with blaming(path):
+        yield parse(content_of(path, max_bytes), is_yaml(path))
+
+
+def is_yaml(path: str) -> bool:
+    return path.lower().endswith((".yaml", ".yml"))
+
+
+def content_of(path: str, max_bytes: int) -> bytes:
+    """Of a file, or of standard input for ``-``."""
+    max_bytes = min(max_bytes, MAX_YAML_BYTES) if is_yaml(path) else max_bytes
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
             content = file.read(max_bytes + 1)
-        if len(content) > max_bytes:
-            raise ValueError(f"larger than the limit of {max_bytes // MIB} MiB")
-        if is_yaml:
+    except OSError as error:
+        raise InvalidRequest(str(error.strerror)) from None
+    if len(content) > max_bytes:
+        raise InvalidRequest(f"larger than the limit of {max_bytes // MIB} MiB")
+    return content
+
+
+def text_of(content: bytes) -> str:
+    """In UTF-8, 16 or 32, as JSON may be."""
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise InvalidRequest("not UTF-8 text") from None
+
+
+def parse(content: bytes | str, as_yaml: bool = False) -> Any:
+    try:
+        if as_yaml:
             _check_yaml(content)
             return yaml.load(content, _Loader)
         return json.loads(content, object_pairs_hook=_object)
-    except OSError as error:
-        problem = str(error.strerror)
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(error.doc.rstrip()) or "Unterminated" in error.msg
         reason = "it ends too soon" if cut_short else error.msg
@@ -66,7 +97,7 @@ def read(path: str, max_bytes: int) -> Any:
         problem = "nested too deeply"
     except ValueError as error:
         problem = str(error)
-    raise InvalidRequest(f"{path}: {problem}")
+    raise InvalidRequest(problem)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -86,7 +117,7 @@ class _Collection:
     keys: set[Hashable] = field(default_factory=set)
 
 
-def _check_yaml(content: bytes) -> None:
+def _check_yaml(content: bytes | str) -> None:
     """The loader keeps the last of two equal keys, and recurses without bound. Look first."""
     stack = [_Collection(None, False, 0)]
     sizes: dict[str | None, int] = {}

@@ -14,14 +14,14 @@ from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.edits import (
+from scheduler_service.model.host import Aggregate, Host, Inventory, host_of
+from scheduler_service.model.listing import (
     MAX_RACKS_PER_HOST,
     AggregateEntry,
     FleetListing,
     HostEntry,
     ListedInstance,
 )
-from scheduler_service.model.host import Aggregate, Host, Inventory
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import by_class, fold, shared
 
@@ -78,6 +78,7 @@ class _HostDocument(Document):
     cpu_info: Table | UnsetType = UNSET
     metrics: Table | UnsetType = UNSET
     pci_devices_free: Amount | UnsetType = UNSET
+    disabled_reason: schema.Text | UnsetType | None = UNSET
 
 
 class _AggregateDocument(Document):
@@ -149,8 +150,6 @@ def _instances(documents: Iterable[_InstanceDocument], place: str) -> list[Liste
 
 
 def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
-    if given.secondary:
-        raise InvalidRequest(f"{place}: unsupported:secondary")
     claim = Claim(
         node="",
         resources=schema.resources(given.resources, f"{place}.resources"),
@@ -163,7 +162,7 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
         ),
         movable=bool(given.movable),
     )
-    return ListedInstance(given.uuid, claim, pending=given.state == "pending")
+    return ListedInstance(given.uuid, claim, given.state == "pending", given.secondary)
 
 
 def _cpu_info(table: Mapping[str, Any], place: str) -> str:
@@ -195,11 +194,11 @@ def encode(
     hosts: Iterable[Host], aggregates: Iterable[Aggregate], instances: Iterable[Instance]
 ) -> dict[str, Any]:
     hosts = sorted(hosts, key=lambda host: host.key)
-    names = {fold(host.host) for host in hosts}
+    names = {fold(host.host): host.host for host in hosts}
     residents: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for instance in sorted(instances, key=lambda instance: instance.key):
         for claim in instance.claims:
-            residents[claim.node].append(encode_claim(instance.uuid, claim))
+            residents[claim.node].append(encode_claim(instance.uuid, claim, names))
     return {
         "hosts": [encode_host(host) | {"instances": residents[host.key]} for host in hosts],
         "aggregates": [
@@ -216,6 +215,8 @@ def encode(
 def encode_host(host: Host) -> dict[str, Any]:
     fields = msgspec.structs.asdict(host)
     del fields["failed_at"]
+    if not host.disabled_reason:
+        del fields["disabled_reason"]
     counters = {counter: fields.pop(counter) for counter in _COUNTERS}
     return fields | {
         "inventory": {name: msgspec.structs.asdict(stock) for name, stock in host.inventory},
@@ -225,10 +226,11 @@ def encode_host(host: Host) -> dict[str, Any]:
     }
 
 
-def encode_claim(uuid: str, claim: Claim) -> dict[str, Any]:
+def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str, Any]:
     optional = {
         "project_id": claim.project_id,
         "group": msgspec.to_builtins(claim.group),
+        "secondary": claim.secondary and names[host_of(claim.secondary)],
         "request": request.encode_requirements(claim.requirements),
     }
     return {

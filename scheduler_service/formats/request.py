@@ -121,7 +121,8 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
         force_hosts=tuple(given.force_hosts or ()),
         force_nodes=tuple(given.force_nodes or ()),
         hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
-        unsupported=("mirrored",) * bool(given.mirrored) + sizing.unsupported,
+        unsupported=sizing.unsupported,
+        mirrored=None if given.mirrored is None else bool(given.mirrored),
     )
 
 
@@ -235,6 +236,7 @@ def _encode_part(part: Part) -> dict[str, Any]:
         "force_nodes": list(part.force_nodes),
         "destination": msgspec.to_builtins(part.target),
         "rebuild": part.rebuild,
+        "mirrored": part.mirrored,
         "scheduler_hints": {name: list(values) for name, values in part.hints.items()},
     }
     return {

@@ -1,6 +1,6 @@
 """The state as operators see it, in plain JSON."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,7 +26,7 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     resources = {}
     for name in fleet.resource_classes():
         capacity, used = fleet.stock(name).capacity, fleet.used(name)
-        free = np.maximum(capacity - used, 0) @ (is_up & enabled)
+        free = np.maximum(fleet.room(name), 0) @ (is_up & enabled)
         resources[name] = {
             "capacity": int(capacity.sum()),
             "used": int(used.sum()),
@@ -53,6 +53,7 @@ def hosts(
                 "host": host.host,
                 "node": host.node,
                 "enabled": host.enabled,
+                "disabled_reason": host.disabled_reason,
                 "up": bool(up[row]),
                 "last_heartbeat": None if last_seen == NEVER_SEEN else timestamp(last_seen),
                 "availability_zone": fleet["zone"][row],
@@ -60,6 +61,7 @@ def hosts(
                 "aggregates": [aggregate.name for aggregate in fleet["aggregates"][row]],
                 "traits": list(host.traits),
                 "instances": int(fleet.instances[row]),
+                "failover_memory_mb": int(fleet.reserve[row]),
                 "failed_builds": host.failures(now, settings.build_failure_ttl),
                 "resources": {
                     name: {"capacity": inventory.capacity, "used": int(used[name][row])}
@@ -70,8 +72,10 @@ def hosts(
     return views
 
 
-def claims(instances: Iterable[Instance], records: Mapping[str, Host]) -> list[dict[str, Any]]:
-    """The claims that are on these hosts."""
+def claims(
+    instances: Iterable[Instance], records: Mapping[str, Host], nodes: Collection[str]
+) -> list[dict[str, Any]]:
+    """The claims that these nodes run or mirror."""
     views = [
         {
             "instance_uuid": instance.uuid,
@@ -83,9 +87,10 @@ def claims(instances: Iterable[Instance], records: Mapping[str, Host]) -> list[d
             "project_id": claim.project_id,
             "group": msgspec.to_builtins(claim.group),
             "unreported": claim.unreported,
+            "secondary": claim.secondary and records[claim.secondary].host,
         }
         for instance in instances
         for claim in instance.claims
-        if claim.node in records
+        if any(node in nodes for node in claim.nodes)
     ]
     return sorted(views, key=lambda view: (view["host"].lower(), view["instance_uuid"]))

@@ -1,11 +1,12 @@
 """The room that instances hold."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from scheduler_service.model.request import Group, Requirements
-from scheduler_service.model.values import Resources, by_class, fold, shared
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 
 GroupKey = tuple[str | None, str]  # A group belongs to its project.
 
@@ -22,6 +23,7 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     expires_at: float | None = None  # Set while the claim is pending.
     call: str | None = None  # The fingerprint of the call that made it, to know a repeat by.
     unreported: bool = False  # The host's last complete report left it out.
+    secondary: str | None = None  # The key of the node that mirrors it.
 
     def __post_init__(self) -> None:
         for name in ("node", "resources", "project_id", "group", "requirements"):
@@ -29,8 +31,21 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
                 structs.force_setattr(self, name, shared(value))
 
     @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node, self.secondary) if self.secondary else (self.node,)
+
+    @property
     def group_key(self) -> GroupKey | None:
         return (self.project_id, self.group.id) if self.group else None
+
+
+class Mirror(NamedTuple):
+    """What a secondary holds for one claim, beyond what the instance has there anyway."""
+
+    secondary: str
+    primary: str
+    disk: int
+    memory: int  # Kept free, and not claimed.
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -60,3 +75,19 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
             yield old.node, old.resources, False
         if new:
             yield new.node, new.resources, True
+
+    def mirrors(self) -> list[Mirror]:
+        mirrors: list[Mirror] = []
+        for claim in self.claims:
+            if not claim.secondary:
+                continue
+            held = next((dict(r) for node, r, _ in self.footprint() if node == claim.secondary), {})
+            disk, memory = (
+                dict(claim.resources).get(name, 0) - held.get(name, 0)
+                for name in (DISK_GB, MEMORY_MB)
+            )
+            for earlier in (mirror for mirror in mirrors if mirror.secondary == claim.secondary):
+                disk -= earlier.disk
+                memory -= earlier.memory * (earlier.primary == claim.node)
+            mirrors.append(Mirror(claim.secondary, claim.node, max(disk, 0), max(memory, 0)))
+        return mirrors

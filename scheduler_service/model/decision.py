@@ -59,9 +59,16 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     # For each instance, its choice and then its alternates, as indexes into ``destinations``.
     choices: tuple[tuple[int, ...], ...] = ()
     solver: SolverStatus | None = None
+    # Like ``choices``, if any instance is mirrored: the secondary that goes with each.
+    secondaries: tuple[tuple[int, ...], ...] = ()
 
     def selections(self) -> Iterator[tuple[str | None, list[Destination]]]:
         """For each instance in request order: its uuid, and its choice then its alternates."""
         uuids = self.request.instance_uuids
         for position, indexes in enumerate(self.choices):
             yield uuids[position] if uuids else None, [self.destinations[i] for i in indexes]
+
+    def secondaries_of(self, position: int) -> list[str]:
+        """The hosts that go with a mirrored instance's choice and alternates."""
+        indexes = self.secondaries[position] if self.secondaries else ()
+        return [self.destinations[index].host for index in indexes]

@@ -43,6 +43,11 @@ class Domains:
             weights = np.broadcast_to(weights, table.shape)[real]
         return np.bincount(table[real], weights, self.size)
 
+    def shared(self, first: Ints, second: Ints) -> Ints:
+        """How many domains each pair of rows have in common. The rows are broadcast."""
+        ours, theirs = self.table(first), self.table(second)
+        return (((ours[:, None] == theirs[None]).any(axis=1)) & _unpadded(ours)).sum(axis=0)
+
     def any(self, flags: Bools) -> Bools:
         """For each row, whether one of its domains is flagged."""
         return self._reduce(np.logical_or, flags)

@@ -12,14 +12,12 @@ import numpy as np
 from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
 from scheduler_service.model.domains import Domains
-from scheduler_service.model.host import Aggregate, Host, Inventory
+from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Inventory
 from scheduler_service.model.request import Scope
-from scheduler_service.model.values import Bools, Floats, Ints, Resources, fold, read_only
+from scheduler_service.model.usage import Standby, Usage
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
 NEVER_SEEN = float("inf")  # So that a host that sends no heartbeats is never overdue.
-
-# How many instances came (or, if negative, went), by node, size and whether they are pending.
-Usage = dict[tuple[str, Resources, bool], int]
 
 
 class Node(NamedTuple):
@@ -115,6 +113,8 @@ class Fleet:
     usage: Mapping[str, Ints] = field(default_factory=dict)  # By resource class.
     instances: Ints = field(default_factory=_no_rows)
     pending: Ints = field(default_factory=_no_rows)
+    standby: Standby = field(default_factory=Standby)
+    reserve: Ints = field(default_factory=_no_rows)  # The memory that secondaries keep free.
     last_seen: Floats = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
@@ -148,8 +148,22 @@ class Fleet:
         used = self.usage.get(resource_class)
         return np.zeros(len(self), np.int64) if used is None else used
 
+    def free(self, resource_class: str) -> Ints:
+        return self.stock(resource_class).capacity - self.used(resource_class)
+
+    def room(self, resource_class: str) -> Ints:
+        """What is free, and not kept for the instances that would fail over."""
+        free = self.free(resource_class)
+        return (
+            free - self.reserve if resource_class == MEMORY_MB and self.standby.by_primary else free
+        )
+
     def up(self, now: float, service_down_time: float) -> Bools:
         return (self.last_seen >= now - service_down_time) & ~self["forced_down"].where(bool)
+
+    def usable(self, now: float, service_down_time: float) -> Bools:
+        in_service = ~self["traits"].where(tuple.__contains__, DISABLED_TRAIT)
+        return self.up(now, service_down_time) & self["enabled"].where(bool) & in_service
 
     @property
     def nodes(self) -> Domains:
@@ -183,6 +197,8 @@ class Fleet:
             usage={name: read_only(relaid(used, source, 0)) for name, used in self.usage.items()},
             instances=read_only(relaid(self.instances, source, 0)),
             pending=read_only(relaid(self.pending, source, 0)),
+            standby=self.standby,
+            reserve=read_only(relaid(self.reserve, source, 0)),
             last_seen=read_only(relaid(self.last_seen, source, NEVER_SEEN)),
         )
         return fleet, source
@@ -191,7 +207,7 @@ class Fleet:
         usage: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
         instances: dict[int, int] = defaultdict(int)
         pending: dict[int, int] = defaultdict(int)
-        for (key, resources, is_pending), number in changes.items():
+        for (key, resources, is_pending), number in changes.primaries.items():
             row = self.row_of.get(key)
             if row is None or not number:
                 continue  # A node that has been removed took its usage with it.
@@ -199,13 +215,23 @@ class Fleet:
             pending[row] += number * is_pending
             for name, amount in resources:
                 usage[name][row] += number * amount
-        if not instances:
+        standby, reserve = self.standby, self.reserve
+        if mirrors := {mirror: number for mirror, number in changes.mirrors.items() if number}:
+            standby, raised = standby.plus(mirrors), {}
+            for mirror, number in mirrors.items():
+                if (row := self.row_of.get(mirror.secondary)) is not None:
+                    usage[DISK_GB][row] += number * mirror.disk
+                    raised[row] = standby.reserve(mirror.secondary) - reserve[row]
+            reserve = _plus(reserve, raised)
+        elif not instances:
             return self
         return dataclasses.replace(
             self,
             usage={**self.usage, **{name: _plus(self.used(name), usage[name]) for name in usage}},
             instances=_plus(self.instances, instances),
             pending=_plus(self.pending, pending),
+            standby=standby,
+            reserve=reserve,
         )
 
     def with_heartbeats(self, seen: Mapping[str, float]) -> "Fleet":

@@ -48,6 +48,7 @@ class Host(Struct, frozen=True, omit_defaults=True, gc=False):
     cpu_info: str = "{}"  # JSON text, which can be hashed.
     metrics: tuple[tuple[str, float], ...] = ()
     pci_devices_free: int = 0
+    disabled_reason: str | None = None
 
     @property
     def key(self) -> str:

@@ -1,6 +1,6 @@
 """The life of a claim. Each function reads the state, and returns the changes to make."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from msgspec import structs
 
@@ -34,15 +34,15 @@ def claim(state: State, claims: Iterable[tuple[str, Claim]]) -> Changes:
 
 def confirm(state: State, uuids: Sequence[str]) -> Changes:
     """Keep the new claim. An instance with none is an error: its room may have gone to another."""
-    return Changes(instances={i.key: keep_new(i) for i in _find(state, uuids) if i.pending})
+    return Changes(instances={i.key: keep_new(i) for i in find(state, uuids) if i.pending})
 
 
 def revert(state: State, uuids: Sequence[str], missing_ok: bool) -> Changes:
-    return lapse(instance for instance in _find(state, uuids, missing_ok) if instance.pending)
+    return lapse(instance for instance in find(state, uuids, missing_ok) if instance.pending)
 
 
 def release(state: State, uuids: Sequence[str], missing_ok: bool) -> Changes:
-    return Changes(instances={instance.key: None for instance in _find(state, uuids, missing_ok)})
+    return Changes(instances={instance.key: None for instance in find(state, uuids, missing_ok)})
 
 
 def lapse(overdue: Iterable[Instance]) -> Changes:
@@ -51,7 +51,7 @@ def lapse(overdue: Iterable[Instance]) -> Changes:
 
 def report_build(state: State, uuid: str, succeeded: bool, now: float, ttl: float) -> Changes:
     """A success confirms a first placement and clears the host's failures; a failure adds one."""
-    [instance] = _find(state, [uuid])
+    [instance] = find(state, [uuid])
     host = state.hosts[instance.claims[-1].node]
     changes = Changes()
     if not succeeded:
@@ -105,7 +105,24 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         movable=held.movable and seen.movable,
         expires_at=held.expires_at,
         call=held.call if held.node == seen.node else None,
+        secondary=secondary_after(held, seen),
     )
+
+
+def secondary_after(held: Claim, news: Claim) -> str | None:
+    """An instance that turns up on its secondary has failed over, and the two have swapped."""
+    if news.secondary or not held.secondary:
+        return news.secondary
+    return held.node if host_of(held.secondary) == host_of(news.node) else held.secondary
+
+
+def unmirrored(instance: Instance, nodes: Container[str]) -> Instance:
+    """Without the secondaries that are on these nodes."""
+    old, new = (
+        structs.replace(claim, secondary=None) if claim and claim.secondary in nodes else claim
+        for claim in (instance.confirmed, instance.pending)
+    )
+    return Instance(instance.uuid, old, new)
 
 
 def gone_from(instance: Instance, host: str) -> Instance | None:
@@ -120,7 +137,7 @@ def gone_from(instance: Instance, host: str) -> Instance | None:
     return keep_new(remaining) if instance.confirmed and not old else remaining
 
 
-def _find(state: State, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:
+def find(state: State, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:
     found = []
     for uuid in uuids:
         if instance := state.instances.get(fold(uuid)):

@@ -118,6 +118,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     self_contained: bool = False  # A move inherits nothing from the instance's claim.
     filter_forced: bool = False  # A forced host must pass the optional filters too.
     rebuild: bool = False
+    mirrored: bool | None = None  # If not said, a move stays as it is.
 
     @property
     def skips_filters(self) -> bool:

@@ -1,5 +1,6 @@
 """Everything that is known about the fleet: its records, their indexes, and its columns."""
 
+import copy
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
@@ -10,7 +11,7 @@ from msgspec import structs
 
 from scheduler_service.model.claim import GroupKey, Instance
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.fleet import Fleet, Node, Usage
+from scheduler_service.model.fleet import Fleet, Node
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
@@ -19,6 +20,7 @@ from scheduler_service.model.host import (
     host_of,
     metadata_values,
 )
+from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Metadata, fold, shared
 
 K = TypeVar("K", bound=Hashable)
@@ -67,6 +69,16 @@ class State:
         self._heartbeats: dict[str, float] = {}
         self._expiries: list[tuple[float, str]] = []
 
+    def copy(self) -> "State":
+        """One to plan on, while this one goes on changing. Records and columns are shared."""
+        twin = copy.copy(self)
+        for name, index in vars(self).items():
+            if isinstance(index, defaultdict):
+                setattr(twin, name, defaultdict(dict, {k: v.copy() for k, v in index.items()}))
+            elif isinstance(index, dict | list):
+                setattr(twin, name, index.copy())
+        return twin
+
     def nodes_of(self, host: str) -> list[Host]:
         return [self.hosts[self.fleet.keys[row]] for row in self.fleet.rows_of_host(host)]
 
@@ -76,6 +88,7 @@ class State:
         return tuple(found[name] for name in sorted(found))
 
     def instances_on(self, node: str) -> list[Instance]:
+        """Those that it runs, and those that it mirrors."""
         return [self.instances[key] for key in self._on_node.get(node, ())]
 
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
@@ -163,18 +176,20 @@ class State:
         return Node(host, aggregates, zone, racks)
 
     def _follow_instances(self, changes: Changes, undo: Changes) -> None:
-        usage: Usage = defaultdict(int)
+        usage = Usage()
         for key, new in changes.instances.items():
             if old := undo.instances[key]:
                 self._count(old, -1, usage)
                 for claim in old.claims:
-                    _discard(self._on_node, claim.node, key)
+                    for node in claim.nodes:
+                        _discard(self._on_node, node, key)
                     if group := claim.group_key:
                         _discard(self._in_group, group, key)
             if new:
                 self._count(new, 1, usage)
                 for claim in new.claims:
-                    self._on_node[claim.node][key] = None
+                    for node in claim.nodes:
+                        self._on_node[node][key] = None
                     if group := claim.group_key:
                         self._in_group[group][key] = None
                     if claim.expires_at is not None:
@@ -183,8 +198,7 @@ class State:
 
     def _count(self, instance: Instance, number: int, usage: Usage) -> None:
         self.confirmed_claims += number * (instance.confirmed is not None)
-        for held in instance.footprint():
-            usage[held] += number
+        usage.count(instance, number)
         for claim in instance.claims:
             _add(self.projects, claim.project_id, claim.node, number)
             if image := claim.requirements.image_properties:

@@ -4,8 +4,8 @@ A constraint describes the fleet before the batch. What the batch has added so f
 which starts as ``None``. Constraints with equal keys, from different parts, share one load.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,9 @@ class Mask:
     def fits(self, load: Load) -> Bools:
         return self.allowed
 
+    def verdicts(self, load: Load) -> Iterable[tuple[str, Bools]]:
+        return ((self.cause, self.allowed),)
+
     def eligible(self) -> Bools:
         return self.allowed
 
@@ -51,6 +54,10 @@ class Shape:
     def fits(self, load: Load) -> Bools:
         """The hosts that can take one more instance."""
         raise NotImplementedError
+
+    def verdicts(self, load: Load) -> Iterable[tuple[str, Bools]]:
+        """The same, by cause."""
+        return ((self.cause, self.fits(load)),)
 
     def charged(self, load: Load, rows: Rows) -> NDArray[Any]:
         """The load after one instance has gone to each of ``rows``."""
@@ -83,9 +90,8 @@ class Limit(Shape):
 
     room: Ints  # Negative where a domain is overfull.
     amount: int = 1
-    # What a lone moving instance already holds, and where: it needs only the rest there.
-    held: int = 0
-    held_in: tuple[int, ...] = ()
+    # What a lone moving instance already holds, by domain: it needs only the rest there.
+    held: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def is_local(self) -> bool:
@@ -95,19 +101,23 @@ class Limit(Shape):
         return self.room if load is None else self.room - load
 
     def cost(self, domain: int) -> int:
-        return max(self.amount - self.held, 0) if domain in self.held_in else self.amount
+        return max(self.amount - self.held.get(domain, 0), 0)
+
+    @property
+    def least_cost(self) -> int:
+        return min(map(self.cost, self.held), default=self.amount)
 
     def fits(self, load: Load) -> Bools:
         left = self.left(load)
         roomy = left >= self.amount
-        for domain in self.held_in:
+        for domain in self.held:
             roomy[domain] = max(left[domain], 0) >= self.cost(domain)
         return self.domains.all(roomy)
 
     def charged(self, load: Load, rows: Rows) -> Ints:
         counts = self.domains.count(rows)
         added = counts * self.amount
-        for domain in self.held_in:
+        for domain in self.held:
             added[domain] = counts[domain] * self.cost(domain)
         return added if load is None else load + added
 
@@ -249,3 +259,17 @@ def room_under(constraints: Sequence[Constraint], count: int) -> Ints:
         if isinstance(limit, Limit):
             room = np.minimum(room, limit.domains.least(limit.room) // limit.amount)
     return np.maximum(room, 0)
+
+
+def sift(verdicts: Iterable[tuple[str, Bools]]) -> tuple[Bools, dict[str, int]]:
+    """The hosts that pass every verdict, and how many each cause was the first to remove."""
+    allowed, causes = None, dict[str, int]()
+    for cause, fits in verdicts:
+        if allowed is None:
+            allowed, left = np.ones_like(fits), len(fits)
+        allowed &= fits
+        before, left = left, int(np.count_nonzero(allowed))
+        if left < before:
+            causes[cause] = causes.get(cause, 0) + before - left
+    assert allowed is not None  # Some rules are always on.
+    return allowed, causes

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
@@ -18,7 +17,8 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Bools, Ints, fold
-from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under
+from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under, sift
+from scheduler_service.rules.filters.mirrors import Ledger, Pairing
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.scene import Scene, Situation
 from scheduler_service.rules.scores import Score
@@ -51,6 +51,16 @@ class Demand:
         """How many of these instances each host could take, if it took nothing else."""
         return room_under(self.constraints, self.count)
 
+    @property
+    def pairing(self) -> Pairing | None:
+        """Every demand has one if the batch makes or moves a mirrored instance."""
+        last = self.constraints[-1]
+        return last if isinstance(last, Pairing) else None
+
+    def unpaired(self) -> "Demand":
+        rules = [rule for rule in self.constraints if rule is not self.pairing]
+        return Demand(self.part, self.positions, rules, self.scores)
+
     def locally(self) -> "Demand":
         """This demand without the rules by which what goes on one host matters to another."""
         local = [rule for rule in self.constraints if not isinstance(rule, Shape) or rule.is_local]
@@ -58,15 +68,7 @@ class Demand:
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
         """The hosts that can take one more instance, and how many each cause removed."""
-        first = self.constraints[0]  # Some rules are always on.
-        allowed = np.ones_like(first.fits(tally.get(first.key)))
-        left, causes = len(allowed), dict[str, int]()
-        for constraint in self.constraints:
-            allowed &= constraint.fits(tally.get(constraint.key))
-            before, left = left, int(np.count_nonzero(allowed))
-            if left < before:
-                causes[constraint.cause] = causes.get(constraint.cause, 0) + before - left
-        return allowed, causes
+        return sift(v for rule in self.constraints for v in rule.verdicts(tally.get(rule.key)))
 
     def charged(self, tally: Tally, rows: Rows) -> Tally:
         """The tally after one instance has gone to each of ``rows``."""
@@ -100,6 +102,15 @@ class Problem:
         for demand, taken in zip(self.demands, rows, strict=True):
             tally = demand.charged(tally, taken)
         return tally
+
+    def ledger(self, rows: Sequence[Rows]) -> Ledger:
+        """Of a batch that has a pairing: which secondaries go with these rows."""
+        ledger = None
+        for demand, taken in zip(self.demands, rows, strict=True):
+            assert demand.pairing
+            ledger = demand.pairing.charged(ledger, taken)
+        assert ledger
+        return ledger
 
     def allows(self, rows: Sequence[Rows]) -> bool:
         """Whether a whole batch keeps every rule, in integers."""
@@ -176,8 +187,9 @@ def _split(state: State, request: Request) -> Iterator[tuple[Part, Sequence[int]
 
 
 def _move(part: Part, uuid: str, home: Claim) -> Part:
-    """A move keeps the project, group and requirements that the request does not restate."""
-    part = structs.replace(part, count=1, instance_uuids=(uuid,))
+    """A move keeps what the request does not restate: project, group, mirror, requirements."""
+    mirrored = bool(home.secondary) if part.mirrored is None else part.mirrored
+    part = structs.replace(part, count=1, instance_uuids=(uuid,), mirrored=mirrored)
     if part.self_contained:
         return part
     keeps_group = home.group and not part.group

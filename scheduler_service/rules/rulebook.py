@@ -1,13 +1,16 @@
 """The rules that the configuration has chosen."""
 
+import copy
 import dataclasses
+from typing import Any
 
 from scheduler_service.conf.settings import Settings
-from scheduler_service.model.request import HINTS
+from scheduler_service.model.request import HINTS, Part
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.constraints import Constraint, Shape
+from scheduler_service.rules.filters import capacity, mirrors
 from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Score
 
@@ -33,6 +36,12 @@ class Rulebook:
             settings, multipliers={**settings.multipliers, **replaced}
         )
 
+    def but(self, **changes: Any) -> "Rulebook":
+        """The same rules, under other settings."""
+        twin = copy.copy(self)
+        twin.settings = dataclasses.replace(self.settings, **changes)
+        return twin
+
     @property
     def multipliers(self) -> dict[str, float]:
         return {name: self._multiplier(weigher) for name, weigher in self.weighers.items()}
@@ -57,7 +66,26 @@ class Rulebook:
             # The parts that are not forced are owed these limits, whoever else uses them up.
             for rule in (rule for rule in self.filters.values() if not rule.late):
                 scene.constraints.extend([c for c in rule.constrain(scene) if isinstance(c, Shape)])
+        if scene.situation.once(mirrors.is_needed) and not scene.part.rebuild:
+            able = self._able(scene) if scene.part.mirrored else None
+            scene.constraints.append(mirrors.pairing(scene, able))
         return scene.constraints
+
+    def _able(self, scene: Scene) -> mirrors.Verdicts:
+        """The hosts that could run an instance, whatever room they have and whoever is there."""
+        part = scene.part
+        loose = Part(
+            (),
+            project_id=part.project_id,
+            requirements=part.requirements,
+            ignore_hosts=part.ignore_hosts,
+        )
+        view = Scene(scene.situation, loose)
+        view.constraints.extend(capacity.allotment(scene, *pair) for pair in part.resources)
+        for rule in self._filters_for(view):
+            view.constraints.extend(list(rule.constrain(view)))
+        verdicts = [(rule.cause, rule.eligible()) for rule in view.constraints]
+        return [verdict for verdict in verdicts if not verdict[1].all()] or verdicts[:1]
 
     def scores(self, scene: Scene) -> list[Score]:
         scores = []

@@ -1,15 +1,15 @@
 """What a rule looks at: the fleet, one part of a request, and where related instances are."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from scheduler_service.conf.settings import Settings
-from scheduler_service.model.claim import Claim, GroupKey
+from scheduler_service.model.claim import Claim, GroupKey, Instance
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
+from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Ints, fold
 from scheduler_service.rules.constraints import Constraint, room_under
 
@@ -39,14 +39,13 @@ class Situation:
         self._answers: dict[Hashable, Any] = {}
 
     def _without_replaced_claims(self) -> Fleet:
-        usage: Counter[Any] = Counter()
+        usage = Usage()
         for key in self.batch:
             instance = self.state.instances.get(key)
             if instance and instance.pending:
-                usage.subtract(instance.footprint())
-                if old := instance.confirmed:
-                    usage[old.node, old.resources, False] += 1
-        return self.state.fleet.with_usage(usage) if usage else self.state.fleet
+                usage.count(instance, -1)
+                usage.count(Instance(instance.uuid, instance.confirmed), 1)
+        return self.state.fleet.with_usage(usage)
 
     def once(self, question: Callable[..., R], *args: Hashable) -> R:
         """``question(self, *args)``, worked out once for all the parts of the batch."""

@@ -24,6 +24,23 @@ def place(
     problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None = None
 ) -> Placed | Stuck | Search:
     settings = dataclasses.replace(settings, host_subset_size=1)
+    if not problem.demands[0].pairing or (problem.count == 1 and not problem.fewest_hosts):
+        return _place(problem, settings, rng, proposal)
+    # Only the primaries are optimised. Where they cannot be paired, it is one at a time.
+    alone = dataclasses.replace(problem, demands=[d.unpaired() for d in problem.demands])
+    result = _place(alone, settings, rng, proposal)
+    if isinstance(result, Stuck):
+        return _in_turn(problem, settings, rng, result.proof, result.timed_out)
+    if not isinstance(result, Placed):
+        return result
+    if problem.allows(rows := result.rows(problem)):
+        return _placed(problem, settings, rng, rows, result.solver)
+    return _in_turn(problem, settings, rng)
+
+
+def _place(
+    problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None
+) -> Placed | Stuck | Search:
     in_turn = partial(_in_turn, problem, settings, rng)
     if proposal and proposal.nodes:
         rows = _rows(problem, proposal.nodes)

@@ -38,10 +38,7 @@ def _lack_of_seats(demand: Demand) -> str | None:
 
 
 def _lack_of_room(limits: list[tuple[Demand, Limit]]) -> str | None:
-    needed = sum(
-        demand.count * max(limit.amount - limit.held * bool(limit.held_in), 0)
-        for demand, limit in limits
-    )
+    needed = sum(demand.count * limit.least_cost for demand, limit in limits)
     limit = limits[0][1]
     usable: Bools = np.zeros(len(limits[0][0].room), np.bool_)
     for demand, _ in limits:

@@ -88,7 +88,7 @@ def of(problem: Problem, deadline: Deadline) -> Pool:
         for limit in demand.shapes:
             if isinstance(limit, Limit) and limit.is_local:
                 sizes[index[limit.key], number] = limit.amount
-                held[index[limit.key]] += min(limit.held, limit.amount) * bool(limit.held_in)
+                held[index[limit.key]] += limit.amount - limit.least_cost
 
     rows, counts = np.flatnonzero(kept), np.array([demand.count for demand in demands])
     needs = sizes @ counts

@@ -5,29 +5,35 @@ from typing import Any
 
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import stock_of
-from scheduler_service.model.values import Bools, Ints
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
 from scheduler_service.rules.constraints import Capacity, Constraint, Mask
 from scheduler_service.rules.scene import Scene, Situation
 
 
 def capacity(scene: Scene) -> Iterator[Constraint]:
-    held = dict(scene.home.resources) if scene.home else {}
     for name, amount in scene.part.resources:
         yield Capacity(
             cause=name,
             key=name,
             domains=scene.fleet.nodes,
             complaint="",
-            room=scene.situation.once(_free, name),
+            room=scene.situation.once(_room, name),
             amount=amount,
-            held=held.get(name, 0),
-            held_in=scene.home_rows,
+            held=_held(scene, name),
         )
         yield allotment(scene, name, amount)
 
 
-def _free(situation: Situation, name: str) -> Ints:
-    return situation.fleet.stock(name).capacity - situation.fleet.used(name)
+def _room(situation: Situation, name: str) -> Ints:
+    return situation.fleet.room(name)
+
+
+def _held(scene: Scene, name: str) -> dict[int, int]:
+    """A secondary may be keeping less memory than this for it. The pairing rule sees to that."""
+    if not scene.home:
+        return {}
+    nodes = scene.home.nodes if name in (MEMORY_MB, DISK_GB) else [scene.home.node]
+    return {scene.fleet.row_of[node]: dict(scene.home.resources).get(name, 0) for node in nodes}
 
 
 def allotment(scene: Scene, name: str, amount: int) -> Mask:

@@ -27,6 +27,5 @@ def instances(by_aggregate: bool, scene: Scene) -> Iterator[Constraint]:
         domains=scene.fleet.nodes,
         complaint=f"is at {option}",
         room=_maximum(scene, option, by_aggregate) - scene.fleet.instances,
-        held=1,
-        held_in=scene.home_rows,
+        held=dict.fromkeys(scene.home_rows, 1),
     )

@@ -35,7 +35,9 @@ def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Con
     own = scene.own_keys if scene.home else ()
     home_rows = [member.rows[0] for member in scene.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
-    yield Headcount(group.policy, scene.group_key, domains, complaint, room, held=1, held_in=home)
+    yield Headcount(
+        group.policy, scene.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
+    )
     if (room[list(home)] < 0).any():
         # Where the policy is broken already, a member may stay put but not shift about.
         yield Mask(group.policy, domains.all(room >= 0) | scene.fleet.mask(home_rows), complaint)

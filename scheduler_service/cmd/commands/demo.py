@@ -11,7 +11,8 @@ from oslo_context.context import generate_request_id
 
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import display
-from scheduler_service.cmd.session import Result, Session
+from scheduler_service.cmd.result import Result
+from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file

@@ -1,0 +1,114 @@
+"""Whole planning commands: beside hbal and hspace, and on large fleets.
+
+Run: python -m benchmarks.planning
+"""
+
+import argparse
+import json
+import random
+import re
+import tempfile
+from pathlib import Path
+
+from benchmarks import fleets
+from benchmarks.processes import measured
+from tests.support import ganeti
+from tests.support.plans import Yard
+from tests.support.servers import BIN
+
+PAIR = {"resources": {"VCPU": 2, "MEMORY_MB": 4096, "DISK_GB": 40}, "mirrored": True}
+
+
+def ours(fleet, *arguments):
+    run = measured(BIN / "scheduler-manage", "--fleet", fleet, *arguments, "--format", "json")
+    return json.loads(run.output), run
+
+
+def scores(output):
+    return [float(score) for score in re.findall(r"\d+\.\d{8}", output)]
+
+
+def after_moves(text, moves):
+    """The cluster in Ganeti's format once the moves are made, so that hbal can score it."""
+    sections = [[line.split("|") for line in part.splitlines()] for part in text.split("\n\n")[1:3]]
+    nodes, instances = ({row[0]: row for row in section} for section in sections)
+
+    def charge(row, sign):
+        nodes[row[6]][3] = str(int(nodes[row[6]][3]) - sign * int(row[1]))
+        for name in row[6:8]:
+            nodes[name][5] = str(int(nodes[name][5]) - sign * int(row[2]))
+
+    for move in moves:
+        row = instances[move["instance_uuid"]]
+        charge(row, -1)
+        if move["role"] == "primary" and move["to"] == row[7]:
+            row[7] = row[6]
+        row[6 if move["role"] == "primary" else 7] = move["to"]
+        charge(row, 1)
+    parts = text.split("\n\n")
+    parts[1:3] = ["\n".join(map("|".join, rows.values())) for rows in (nodes, instances)]
+    return "\n\n".join(parts)
+
+
+def rebalance(path, seed):
+    path.write_text(text := ganeti.make_cluster(20, "--seed", seed, "--format", "text"))
+    (plan, run), theirs = ours(path, "rebalance"), measured(ganeti.program("hbal"), "-t", path)
+    Yard(ours(path, "fleet", "export")[0]).replay(plan["moves"], random.Random(0))
+    path.write_text(after_moves(text, plan["moves"]))
+    rescored = scores(ganeti.hbal("-t", path, "-l", 0))[0]
+    steps = len(re.findall(r"\b(?:r:|f\b)", theirs.output))
+    print(
+        f"rebalance, seed {seed}: {plan['score_before']:.3f} to {plan['score_after']:.3f} "
+        f"({rescored:.3f} by hbal's count) in {len(plan['moves'])} moves and {run.seconds:.2f} s; "
+        f"hbal {scores(theirs.output)[-1]:.3f} in {steps} and {theirs.seconds:.1f} s; "
+        f"{theirs.seconds / run.seconds:.1f} times faster",
+        flush=True,
+    )
+
+
+def capacity(path, seed):
+    path.write_text(ganeti.make_cluster(50, "--seed", seed, "--format", "text"))
+    (request := path.with_suffix(".json")).write_text(json.dumps(PAIR))
+    answer, run = ours(path, "capacity", request)
+    theirs = measured(
+        *(ganeti.program("hspace"), "-t", path, "--disk-template", "drbd", "--machine-readable"),
+        *("--standard-alloc", "40960,4096,2", "--tiered-alloc", "40960,4096,2"),
+    )
+    fits = int(re.search(r"HTS_ALLOC_INSTANCES=(\d+)", theirs.output)[1])
+    print(
+        f"capacity, seed {seed}: {answer['fits']} in {run.seconds:.2f} s; hspace {fits} in "
+        f"{theirs.seconds:.1f} s; {theirs.seconds / run.seconds:.1f} times faster",
+        flush=True,
+    )
+
+
+def at_scale(path, hosts):
+    path.write_text(json.dumps(fleets.fleet(hosts, 10 * hosts)))
+    _, loading = ours(path, "status")
+    plan, run = ours(path, "evacuate", "--rack", "rack-0")
+    print(f"{hosts} hosts: loading {loading.seconds:.1f} s, {loading.megabytes:.0f} MB")
+    print(f"  evacuate: {len(plan['moves'])} moves, {run.seconds:.1f} s, {run.megabytes:.0f} MB")
+    report, run = ours(path, "fleet", "check", "--lose", "rack")
+    each = (run.seconds - loading.seconds) / (hosts / 20) * 1000
+    print(
+        f"  check: {run.seconds:.1f} s, {each:.0f} ms a rack, {run.megabytes:.0f} MB; "
+        f"{len(report['failing'])} failing",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--hosts", type=int, nargs="*", default=[1000, 10_000])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as directory:
+        for compare in (rebalance, capacity):
+            for seed in range(1, arguments.seeds + 1):
+                compare(Path(directory, "cluster.data"), seed)
+        for hosts in arguments.hosts:
+            at_scale(Path(directory, "fleet.json"), hosts)
+
+
+if __name__ == "__main__":
+    main()

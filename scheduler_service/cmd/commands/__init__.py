@@ -1,0 +1,1 @@
+"""The commands of ``scheduler-manage``. Only the one that runs is imported."""

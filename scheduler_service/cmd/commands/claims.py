@@ -1,0 +1,28 @@
+"""Commands on claims."""
+
+from argparse import Namespace
+
+from scheduler_service.cmd import display
+from scheduler_service.cmd.result import Result, done
+from scheduler_service.cmd.session import Session
+
+
+def claim_list(session: Session, arguments: Namespace) -> Result:
+    claims = session.manager.claims(arguments.host)
+    claims = [claim for claim in claims if arguments.state in (None, claim["state"])]
+    return Result({"claims": claims}, lambda: display.claims(claims))
+
+
+def claim_confirm(session: Session, arguments: Namespace) -> Result:
+    session.manager.confirm(arguments.uuids)
+    return done(f"Confirmed {', '.join(arguments.uuids)}.", confirmed=arguments.uuids)
+
+
+def claim_revert(session: Session, arguments: Namespace) -> Result:
+    session.manager.revert(arguments.uuids, missing_ok=False)
+    return done(f"Reverted {', '.join(arguments.uuids)}.", reverted=arguments.uuids)
+
+
+def claim_release(session: Session, arguments: Namespace) -> Result:
+    session.manager.release(arguments.uuids, missing_ok=False)
+    return done(f"Released {', '.join(arguments.uuids)}.", released=arguments.uuids)

@@ -1,0 +1,38 @@
+"""Commands on the service itself: its state, database and configuration."""
+
+from argparse import Namespace
+
+from scheduler_service import rpcapi
+from scheduler_service.cmd import display
+from scheduler_service.cmd.result import Result, done
+from scheduler_service.cmd.session import Session
+from scheduler_service.conf import loading
+
+
+def status(session: Session, arguments: Namespace) -> Result:
+    report = session.api.status() if arguments.rpc else session.manager.status()
+    return Result(report, lambda: display.status(report))
+
+
+def db_sync(session: Session, arguments: Namespace) -> Result:
+    revision, location = session.database.sync(), session.database.location
+    return done(f"{location} is at revision {revision}.", database=location, revision=revision)
+
+
+def db_purge(session: Session, arguments: Namespace) -> Result:
+    purged = session.manager.purge()
+    return done(f"Purged {display.counts(purged)}.", **purged)
+
+
+def config_check(session: Session, arguments: Namespace) -> Result:
+    rulebook = session.manager.rulebook
+    rpcapi.open_transport(session.conf).cleanup()
+    report = {
+        "files": list(session.conf.config_file),
+        "database": session.database.location,
+        "driver": session.settings.driver,
+        "filters": list(rulebook.filters),
+        "weighers": rulebook.multipliers,
+        "unused_options": loading.unused_options(session.conf),
+    }
+    return Result(report, lambda: ["The configuration is valid.", "", *display.fields(report)])

@@ -1,0 +1,166 @@
+"""The commands and flags of ``scheduler-manage``."""
+
+import argparse
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import Any
+
+from scheduler_service.cmd import exits, iallocator
+
+PROGRAM = "scheduler-manage"
+
+_ANYWHERE = ("fleet", "rpc")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = exits.Parser(prog=PROGRAM, description="Inspect and steer the scheduler.")
+    _add_shared_flags(parser, "config_file", ())
+    top = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add_commands in (_upkeep, _placing, _fleet, _hosts, _claims, _plans):
+        add_commands(top)
+
+    defaults = argparse.Namespace(config_file=[], format="table", fleet=None, rpc=False)
+    arguments = parser.parse_args(argv, defaults)
+    arguments.config_file += getattr(arguments, "later_config_file", [])
+    if arguments.rpc and arguments.fleet:
+        parser.error("--rpc and --fleet cannot be used together")
+    for flag in _ANYWHERE:
+        if getattr(arguments, flag) and flag not in arguments.sources:
+            parser.error(f"this command does not take --{flag}")
+    return arguments
+
+
+def _add_shared_flags(parser: ArgumentParser, files: str, sources: Sequence[str]) -> None:
+    """These may come before the command or after it, so none has a default of its own."""
+
+    def add(flag: str, meaning: str, **options: Any) -> None:
+        shown = flag not in _ANYWHERE or flag in sources
+        help_text = meaning if shown else argparse.SUPPRESS
+        parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=help_text, **options)
+
+    add("config-file", "may be repeated", action="append", metavar="FILE", dest=files)
+    add("format", "how to print the result (default: table)", choices=["table", "json"])
+    add("fleet", "work on this fleet file in memory, and store nothing", metavar="FILE")
+    add("rpc", "ask the running service instead of the database", action="store_true")
+
+
+def _group(top: Any, name: str, meaning: str) -> Any:
+    return top.add_parser(name, help=meaning).add_subparsers(required=True, metavar="ACTION")
+
+
+def _add(
+    parent: Any, command: str, meaning: str, sources: Sequence[str] = ("fleet",)
+) -> ArgumentParser:
+    """``command`` is a function in ``commands/``, whose name ends in the word to type."""
+    word = command.replace(":", "_").rpartition("_")[2]
+    parser = parent.add_parser(word, help=meaning, description=meaning)
+    parser.set_defaults(command=command, sources=sources, stands_alone=False)
+    _add_shared_flags(parser, "later_config_file", sources)
+    return parser
+
+
+def _switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, action="store_true", help=meaning)
+
+
+def _names(parser: ArgumentParser, flag: str, metavar: str, meaning: str) -> None:
+    parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning)
+
+
+def _at_least(least: int) -> Any:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"it must be at least {least}")
+        return int(text)
+
+    return number
+
+
+def _hosts_or_racks(parser: ArgumentParser) -> None:
+    parser.add_argument("hosts", metavar="HOST", nargs="*")
+    _names(parser, "--rack", "RACK", "every host in these racks")
+
+
+def _upkeep(top: Any) -> None:
+    _add(top, "demo:demo", "Run the whole service in one process, on a made-up fleet.", ())
+    _add(top, "upkeep:status", "Say where the database is, and sum up the fleet.", _ANYWHERE)
+    db = _group(top, "db", "Set up or tidy the database.")
+    _add(db, "upkeep:db_sync", "Create the schema, or bring it up to date.", ())
+    _add(db, "upkeep:db_purge", "Drop the history that is older than decision_ttl.", ())
+    config = _group(top, "config", "Check the configuration.")
+    _add(config, "upkeep:config_check", "Check the configuration, and show the rules in force.", ())
+
+
+def _placing(top: Any) -> None:
+    select = _add(top, "placing:select", "Place instances, and claim their room.", _ANYWHERE)
+    _switch(select, "--dry-run", "claim nothing")
+    capacity = _add(top, "placing:capacity", "Count how many more instances fit.", _ANYWHERE)
+    _names(capacity, "--without", "HOST", "leave these hosts out")
+    for parser in (select, capacity):
+        parser.add_argument(
+            "file", metavar="FILE", help="a request in JSON or YAML, or - for stdin"
+        )
+    explain = _add(top, "placing:explain", "Show why a request got its hosts, or none.", _ANYWHERE)
+    explain.add_argument("request_id", metavar="REQUEST_ID")
+
+
+def _fleet(top: Any) -> None:
+    fleet = _group(top, "fleet", "Import, export or check the whole fleet.")
+    load = _add(fleet, "fleet:fleet_import", "Add or update what a file lists, all or nothing.")
+    load.add_argument("file", metavar="FILE", help="a fleet file, or - for stdin")
+    _switch(load, "--prune", "remove the hosts, aggregates and claims not listed")
+    _add(fleet, "fleet:fleet_export", "Print the fleet as a fleet file.")
+    check = _add(fleet, "plans:fleet_check", "Find the single losses that could not be absorbed.")
+    check.add_argument("--lose", choices=["host", "rack"], default="host", help="default: host")
+
+
+def _hosts(top: Any) -> None:
+    host = _group(top, "host", "List, show, enable, disable, remove or report hosts.")
+    _add(host, "hosts:host_list", "List the hosts, with their state and use.")
+    show = _add(host, "hosts:host_show", "Show a host's nodes and the claims on them.")
+    show.add_argument("host", metavar="HOST")
+    _hosts_or_racks(_add(host, "hosts:host_enable", "Let hosts take instances again."))
+    disable = _add(host, "hosts:host_disable", "Place no more on hosts. What is there stays.")
+    _hosts_or_racks(disable)
+    disable.add_argument("--reason", metavar="TEXT", help="shown until the hosts are enabled")
+    remove = _add(host, "hosts:host_remove", "Remove hosts from the fleet and its aggregates.")
+    remove.add_argument("hosts", metavar="HOST", nargs="+")
+    _switch(remove, "--force", "release the claims on them too")
+    report = _add(host, "hosts:host_report", "Record what a host says of itself.", _ANYWHERE)
+    report.add_argument("file", metavar="FILE", help="one entry of a fleet file, or - for stdin")
+    _switch(report, "--complete", "it lists every instance there")
+
+
+def _claims(top: Any) -> None:
+    claim = _group(top, "claim", "List, confirm, revert or release claims.")
+    listing = _add(claim, "claims:claim_list", "List the claims. A moving instance has two.")
+    listing.add_argument("--host", help="only the claims on this host")
+    listing.add_argument("--state", choices=["pending", "confirmed"])
+    for command, meaning in (
+        ("claims:claim_confirm", "Keep the pending claims of these instances for good."),
+        (
+            "claims:claim_revert",
+            "Drop the pending claims of these instances, and keep any confirmed ones.",
+        ),
+        ("claims:claim_release", "Drop all the claims of these instances."),
+    ):
+        _add(claim, command, meaning).add_argument("uuids", metavar="UUID", nargs="+")
+
+
+def _plans(top: Any) -> None:
+    evacuate = _add(top, "plans:evacuate", "Plan the moves that empty hosts.")
+    _hosts_or_racks(evacuate)
+    relocate = _add(top, "plans:relocate", "Plan a move for one instance, or for its secondary.")
+    relocate.add_argument("uuid", metavar="UUID")
+    _names(relocate, "--exclude", "HOST", "hosts that it must not end up on")
+    rebalance = _add(top, "plans:rebalance", "Plan the moves that even out the fleet.")
+    rebalance.add_argument("--max-moves", type=_at_least(0), metavar="N", help="default: no limit")
+    for parser in (evacuate, relocate, rebalance):
+        parser.add_argument(
+            "--max-parallel", type=_at_least(1), metavar="N", help="the most moves in a wave"
+        )
+        _switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
+
+    allocator = _add(top, "ganeti:iallocator", "Answer Ganeti's allocator protocol, as hail.", ())
+    allocator.set_defaults(stands_alone=True)
+    iallocator.add_arguments(allocator)

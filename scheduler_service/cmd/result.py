@@ -1,0 +1,19 @@
+"""What a command returns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from scheduler_service.cmd import exits
+from scheduler_service.exceptions import printable
+
+
+@dataclass(frozen=True)
+class Result:
+    document: Any  # For --format json.
+    lines: Callable[[], Iterable[str]]  # For --format table.
+    status: int = exits.DONE
+
+
+def done(message: str, **document: Any) -> Result:
+    return Result(document, lambda: [printable(message)])

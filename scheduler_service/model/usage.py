@@ -1,0 +1,60 @@
+"""How the room that instances hold changes, as they come and go."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from scheduler_service.model.claim import Instance, Mirror
+from scheduler_service.model.values import Resources
+
+Amounts = Mapping[str, Mapping[str, int]]
+
+
+class Usage:
+    """How many of each kind of holding came or, if negative, went."""
+
+    def __init__(self) -> None:
+        # By node, size, and whether the claim is pending.
+        self.primaries: dict[tuple[str, Resources, bool], int] = defaultdict(int)
+        self.mirrors: dict[Mirror, int] = defaultdict(int)
+
+    def count(self, instance: Instance, number: int) -> None:
+        for held in instance.footprint():
+            self.primaries[held] += number
+        for mirror in instance.mirrors():
+            self.mirrors[mirror] += number
+
+    @classmethod
+    def between(cls, before: Instance | None, after: Instance | None) -> "Usage":
+        usage = cls()
+        for instance, number in ((before, -1), (after, 1)):
+            if instance:
+                usage.count(instance, number)
+        return usage
+
+
+@dataclass(frozen=True)
+class Standby:
+    """The memory that would fail over from each primary to each secondary. Both are node keys."""
+
+    by_secondary: Amounts = field(default_factory=dict)
+    by_primary: Amounts = field(default_factory=dict)
+
+    def plus(self, mirrors: Mapping[Mirror, int]) -> "Standby":
+        changes = [(m.secondary, m.primary, m.memory * number) for m, number in mirrors.items()]
+        return Standby(
+            _plus(self.by_secondary, changes),
+            _plus(self.by_primary, [(second, first, amount) for first, second, amount in changes]),
+        )
+
+    def reserve(self, secondary: str) -> int:
+        """What a secondary keeps free: enough for any one of its primaries to fail."""
+        return max(self.by_secondary.get(secondary, {}).values(), default=0)
+
+
+def _plus(amounts: Amounts, changes: list[tuple[str, str, int]]) -> Amounts:
+    touched = {first: dict(amounts.get(first, {})) for first in {first for first, *_ in changes}}
+    for first, second, amount in changes:
+        if total := touched[first].pop(second, 0) + amount:
+            touched[first][second] = total
+    return {**amounts, **touched}

@@ -1,0 +1,134 @@
+"""The fleet in the terms of the cluster score."""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scheduler_service.model.claim import Claim, GroupKey, Instance
+from scheduler_service.model.usage import Usage
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata
+from scheduler_service.planning.sandbox import Sandbox
+from scheduler_service.planning.score import Score, Terms
+
+SPINDLES_STAT = "spindle_capacity"
+
+
+class Load(NamedTuple):
+    """What nodes carry, or what an instance adds to one. Each field is a number or an array."""
+
+    memory: Any = 0
+    cpus: Any = 0
+    disk: Any = 0
+    primaries: Any = 0
+    copies: Any = 0
+    spindles: Any = 0
+
+    def as_secondary(self) -> "Load":
+        return Load(disk=self.disk, copies=self.copies, spindles=self.spindles)
+
+
+def load_of(claim: Claim) -> Load:
+    """On its primary. Each copy of a disk is taken to keep one spindle busy."""
+    resources = dict(claim.resources)
+    memory, cpus, disk = (resources.get(name, 0) for name in (MEMORY_MB, VCPU, DISK_GB))
+    return Load(memory, cpus, disk, 1, 1, int(disk > 0))
+
+
+def _spindles(stats: Metadata) -> float:
+    try:
+        number = float(dict(stats).get(SPINDLES_STAT, 0))
+    except ValueError:
+        return 0
+    return number if number >= 1 else 0
+
+
+def _per(total: Any) -> Any:
+    """A host that has none of something adds nothing to that term."""
+    return np.divide(1, total, out=np.zeros(len(total)), where=total > 0)
+
+
+class Balance:
+    """Disabled and down hosts are offline. A move in hand counts at both of its ends."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.fleet = fleet = sandbox.state.fleet
+        self.online = fleet.usable(sandbox.now, sandbox.rulebook.settings.service_down_time)
+        memory, cpus, disk = (fleet.stock(name) for name in (MEMORY_MB, VCPU, DISK_GB))
+        self._capacity = Load(memory.capacity, cpus.capacity, disk.capacity)
+        self._reserved_cpus = cpus.total - cpus.unreserved
+        self._per = Load(
+            memory=_per(memory.total * memory.allocation_ratio),
+            cpus=_per(cpus.total),
+            disk=_per(disk.total * disk.allocation_ratio),
+            spindles=_per(fleet["stats"].numbers(_spindles)),
+        )
+        self._secondaries, self._disks = np.zeros((2, len(fleet)), np.int64)
+        # Members beyond what their group allows on a host; and racks that its pairs share.
+        self.surplus, self.shared_racks = np.zeros((2, len(fleet)), np.int64)
+        self._members: Counter[tuple[GroupKey | None, str]] = Counter()
+        for instance in sandbox.state.instances.values():
+            for claim in instance.claims:
+                self._count(claim, 1)
+        self._add_up()
+
+    def follow(self, before: Instance, after: Instance) -> None:
+        self.fleet = self.fleet.with_usage(Usage.between(before, after))
+        self._count(before.claims[0], -1)
+        self._count(after.claims[0], 1)
+        self._add_up()
+
+    def is_surplus(self, claim: Claim) -> bool:
+        return self._members[claim.group_key, claim.node] > _most_on_a_host(claim)
+
+    def has_room(self, rows: Any, load: Load, reserve: Any, is_primary: bool) -> Any:
+        capacity = self._capacity
+        fits = (load.memory + reserve <= capacity.memory[rows]) & (load.disk <= capacity.disk[rows])
+        return fits & (load.cpus <= capacity.cpus[rows]) if is_primary else fits
+
+    def terms(self, rows: Any, load: Load, reserve: Any) -> Terms:
+        per, offline = self._per, ~self.online[rows]
+        free = self._capacity.memory[rows] - load.memory
+        return {
+            "free_memory": free * per.memory[rows],
+            "free_disk": (self._capacity.disk[rows] - load.disk) * per.disk[rows],
+            "cpu": (self._reserved_cpus[rows] + load.cpus) * per.cpus[rows],
+            "spindles": load.spindles * per.spindles[rows],
+            "reserve": reserve * per.memory[rows],
+            "primaries": load.primaries,
+            "copies": load.copies,
+            "at_risk": load.copies * ((free < reserve) & ~offline),
+            "offline_copies": load.copies * offline,
+            "offline_primaries": load.primaries * offline,
+        }
+
+    def _count(self, claim: Claim, number: int) -> None:
+        fleet = self.fleet
+        rows = [fleet.row_of[node] for node in claim.nodes]
+        for row in rows if DISK_GB in dict(claim.resources) else ():
+            self._disks[row] += number
+        if claim.secondary:
+            self._secondaries[rows[1]] += number
+            first, second = (fleet["racks"][row] for row in rows)
+            self.shared_racks[rows[0]] += number * len({*first} & {*second})
+        if math.isfinite(_most_on_a_host(claim)):
+            was_surplus = self.is_surplus(claim)
+            self._members[claim.group_key, claim.node] += number
+            self.surplus[rows[0]] += number * (was_surplus or self.is_surplus(claim))
+
+    def _add_up(self) -> None:
+        fleet = self.fleet
+        used = (fleet.used(name) for name in (MEMORY_MB, VCPU, DISK_GB))
+        self.load = Load._make(
+            [*used, fleet.instances, fleet.instances + self._secondaries, self._disks]
+        )
+        terms = self.terms(slice(None), self.load, fleet.reserve)
+        counts = {"exclusion": self.surplus, "location": self.shared_racks}
+        self.score = Score({**terms, **counts}, self.online)
+
+
+def _most_on_a_host(claim: Claim) -> float:
+    group = claim.group
+    shuns = group and (group.policy, group.scope) == ("anti-affinity", "host")
+    return group.max_per_domain if group and shuns else math.inf

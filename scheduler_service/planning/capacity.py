@@ -1,0 +1,117 @@
+"""How many more instances of one kind the configured driver could place."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_service.drivers.base import Placed, fill
+from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.filter import BestFirst
+from scheduler_service.drivers.solver.objective import rank_within
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.request import Part, Request
+from scheduler_service.model.values import Ints
+from scheduler_service.planning.sandbox import Causes, Sandbox
+from scheduler_service.rules.constraints import Limit, Shape, Skew, Together
+from scheduler_service.rules.problem import Demand
+
+_PLENTY = 2**31  # No host has this much of anything to give.
+
+
+class Headroom(NamedTuple):
+    fits: int
+    causes: Causes  # What the next instance would meet.
+    is_cut_short: bool = False  # By the time limit: more may fit.
+
+
+def count(sandbox: Sandbox, request: Request, without: Sequence[str]) -> Headroom:
+    if len(request.parts) > 1:
+        raise InvalidRequest("capacity counts one kind of instance: ask about each part by itself")
+    sandbox.disable(without)
+    part = structs.replace(request.parts[0], count=_PLENTY, instance_uuids=())
+    [demand] = sandbox.pose([part]).demands
+    wide = [shape for shape in demand.shapes if not shape.is_local]
+    if not (wide and demand.room.any()):
+        return _after(demand, demand.room)
+    if len(wide) == 1 and (quotas := _quotas(sandbox, demand, wide[0])) is not None:
+        return _after(demand, _within(demand.room, wide[0], quotas))
+    seconds_left = sandbox.countdown()
+    found = _in_turn(sandbox, demand, seconds_left)
+    if sandbox.configured_driver != "solver" or part.mirrored or found.is_cut_short:
+        return found
+    return _by_bisection(sandbox, part, demand, found, seconds_left)
+
+
+def _after(demand: Demand, counts: Ints) -> Headroom:
+    """With so many instances on each host. There can be too many to list one by one."""
+    rows, total = np.flatnonzero(counts), int(counts.sum())
+    tally = {}
+    for shape in demand.shapes:
+        each = shape.domains.count(rows, counts[rows]).astype(np.int64)
+        if isinstance(shape, Together):
+            each = total - each
+        tally[shape.key] = each * shape.amount if isinstance(shape, Limit) else each
+    return Headroom(total, demand.sift(tally if total else {})[1])
+
+
+def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
+    """What each domain ends up with, where that is a matter of sums."""
+    rows = np.flatnonzero(demand.room)
+    table = shape.domains.table(rows)
+    if (table != table[0]).any():
+        return None
+    seats = shape.domains.count(rows, demand.room[rows]).astype(np.int64)
+    if isinstance(shape, Limit):
+        return shape.room // shape.amount
+    if isinstance(shape, Skew):
+        return (shape.members + seats)[shape.counted].min() + shape.max_skew - shape.members
+    if isinstance(shape, Together):
+        chosen = int(seats.argmax())
+        if sandbox.configured_driver != "solver":  # The first instance settles it.
+            chosen = shape.domains.of(next(_picks(sandbox, Filling(demand, {}))))[0]
+        return seats * (np.arange(len(seats)) == chosen)
+    return None
+
+
+def _within(room: Ints, shape: Shape, quotas: Ints) -> Ints:
+    """Fill the hosts of each domain in order, up to its quota."""
+    domains = shape.domains.table(np.arange(len(room)))[0]
+    order = np.argsort(domains, kind="stable")
+    before = np.cumsum(room[order]) - room[order]
+    before -= before[np.arange(len(room)) - rank_within(domains[order])]
+    counts = np.empty_like(room)
+    counts[order] = np.clip(quotas[domains[order]] - before, 0, room[order])
+    return counts
+
+
+def _picks(sandbox: Sandbox, filling: Filling) -> Iterator[int]:
+    return fill(filling, BestFirst(sandbox.rulebook.settings, sandbox.rng, filling))
+
+
+def _in_turn(sandbox: Sandbox, demand: Demand, seconds_left: Callable[[], float]) -> Headroom:
+    filling = Filling(demand, {})
+    for placed, _ in enumerate(_picks(sandbox, filling)):
+        sandbox.progress(placed, None)
+        if seconds_left() <= 0:
+            return Headroom(placed, {}, is_cut_short=True)
+    return Headroom(len(filling.rows), demand.sift(filling.tally_now())[1])
+
+
+def _by_bisection(
+    sandbox: Sandbox, part: Part, demand: Demand, found: Headroom, seconds_left: Callable[[], float]
+) -> Headroom:
+    """The solver may fit more than one at a time did."""
+    too_many, trial = int(demand.room.sum()) + 1, found.fits + 1
+    while found.fits + 1 < too_many:
+        problem = sandbox.pose([structs.replace(part, count=trial)])
+        result = sandbox.decide(problem, seconds_left)
+        if isinstance(result, Placed):
+            found = _after(demand, problem.fleet.nodes.count(result.rows(problem)[0]))
+        elif result.timed_out:
+            return found._replace(is_cut_short=True)
+        else:
+            too_many = trial
+        trial = min((found.fits + too_many) // 2, 2 * found.fits)
+    return found

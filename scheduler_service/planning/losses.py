@@ -1,0 +1,103 @@
+"""Which single losses, of a host or of a rack, the rest of the fleet could not absorb."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+from scheduler_service.drivers.base import Stuck
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.host import host_of
+from scheduler_service.model.values import MEMORY_MB
+from scheduler_service.planning.sandbox import (
+    Causes,
+    Sandbox,
+    Unit,
+    causes_of,
+    largest_first,
+    part_for,
+    rehouse,
+    settled,
+)
+from scheduler_service.rules.constraints import Capacity
+
+
+def failing(sandbox: Sandbox, scope: Literal["host", "rack"]) -> dict[str, dict[str, Causes]]:
+    """For each loss that leaves instances with no host: the causes, by uuid."""
+    fleet = sandbox.state.fleet
+    losses: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for row in range(len(fleet)):
+        host = fleet["name"][row]
+        racks = [("rack", rack) for rack in fleet["racks"][row] if scope == "rack"]
+        for loss in racks or [("host", host)]:  # A host with no rack is its own.
+            losses[loss][host] = None
+    failures: dict[str, dict[str, Causes]] = {}
+    for done, ((_, name), hosts) in enumerate(sorted(losses.items()), 1):
+        if unplaced := _lose(sandbox, list(hosts)):
+            failures[name] = failures.get(name, {}) | unplaced
+        sandbox.progress(done, len(losses))
+    return failures
+
+
+def _lose(sandbox: Sandbox, hosts: Sequence[str]) -> dict[str, Causes]:
+    """As Ganeti does: fail over what is mirrored, and start the rest afresh, movable or not."""
+    state = sandbox.state
+    lost = {node.key for host in hosts for node in state.nodes_of(host)}
+    victims = {
+        instance.key: Instance(instance.uuid, instance.claims[0])
+        for node in lost
+        for instance in state.instances_on(node)
+        if instance.claims[0].node in lost
+    }
+    if not victims:
+        return {}
+    undo = [sandbox.disable(hosts), sandbox.put(dict.fromkeys(victims))]
+    homeless = [
+        settled(victim.uuid, victim.claims[0], secondary=None)
+        for victim in largest_first(victims.values())
+        if not _fail_over(sandbox, victim)
+    ]
+    unplaced = rehouse(_Restarts(sandbox, tuple(hosts)), homeless)
+    for changes in reversed(undo):
+        state.apply(changes)
+    return unplaced
+
+
+def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
+    """This is what a secondary's memory was kept for, so it may be used."""
+    home = victim.claims[0]
+    if not home.secondary:
+        return False
+    problem = sandbox.pose([part_for(victim.uuid, home, force_hosts=(host_of(home.secondary),))])
+    row = problem.fleet.row_of[home.secondary]
+    for rule in problem.demands[0].constraints:
+        if isinstance(rule, Capacity) and rule.cause == MEMORY_MB:
+            rule = dataclasses.replace(rule, room=problem.fleet.free(MEMORY_MB))
+        if not rule.fits(None)[row]:
+            return False
+    sandbox.put({victim.key: settled(victim.uuid, home, node=home.secondary, secondary=None)})
+    return True
+
+
+@dataclasses.dataclass(frozen=True)
+class _Restarts:
+    sandbox: Sandbox
+    lost: tuple[str, ...]
+
+    def place(self, unit: Unit) -> Causes | None:
+        problem = self.sandbox.pose(
+            part_for(i.uuid, i.claims[0], ignore_hosts=self.lost) for i in unit
+        )
+        result = self.sandbox.decide(problem)
+        if isinstance(result, Stuck):
+            return causes_of(result)
+        nodes = [problem.fleet.keys[row] for row, *_ in result.choices]
+        self.sandbox.put(
+            {i.key: settled(i.uuid, i.claims[0], node=n) for i, n in zip(unit, nodes, strict=True)}
+        )
+        return None
+
+    def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
+        records = {i.key: self.sandbox.state.instances.get(i.key) for i in instances}
+        return partial(self.sandbox.put, records)

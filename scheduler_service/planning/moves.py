@@ -1,0 +1,220 @@
+"""A plan of moves, as it is built up on a sandbox.
+
+A move holds both of its ends, as a pending claim does. So the moves of one *stage* are valid in any
+order. A stage ends, and frees its sources, only when another move needs that room.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_service.model import lifecycle
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.state import Changes
+from scheduler_service.planning.balance import Balance
+from scheduler_service.planning.sandbox import Causes, Sandbox, part_for, policy_of, settled, units
+from scheduler_service.rules.problem import Problem
+
+Role = Literal["primary", "secondary"]
+Ends = tuple[str, ...]  # The keys of a primary and of any secondary.
+Step = Mapping[str, Ends]  # Where some instances go together, by key.
+
+
+class Move(NamedTuple):
+    """A primary that moves to its own secondary fails over: the two hosts swap roles."""
+
+    instance_uuid: str
+    role: Role
+    source: str
+    target: str
+    wave: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    moves: Sequence[Move]
+    unplaced: Mapping[str, Causes]
+    score_before: float
+    score_after: float
+    # What it is checked and claimed by.
+    disabled: Sequence[str]
+    found: Mapping[str, Instance]  # The instances that move, as they were.
+    steps: Sequence[Step]
+
+
+@dataclass(frozen=True)
+class Terms:
+    max_parallel: int | None = None
+    to_claim: bool = False  # Then no source is ever freed: the whole plan is one stage.
+
+
+class Itinerary:
+    def __init__(
+        self, sandbox: Sandbox, terms: Terms, avoid: Sequence[str] = (), disable: Sequence[str] = ()
+    ) -> None:
+        sandbox.disable(disable)
+        self._disabled = disable
+        self.sandbox, self.terms, self._avoid = sandbox, terms, tuple(avoid)
+        self._state = sandbox.state
+        self._score_before = Balance(sandbox).score.value
+        self._found: dict[str, Instance] = {}
+        self._steps: list[Step] = []
+        self._stage: dict[str, int] = {}  # How many moves each instance makes in it.
+        self._moves: list[Move] = []
+
+    @property
+    def move_count(self) -> int:
+        return len(self._moves) + sum(self._stage.values())
+
+    def cost(self, key: str, ends: Ends) -> int:
+        """The most moves that this would add, be it in this stage or in the next."""
+        within = _count_moves(self._state.instances[key].claims[0].nodes, ends)
+        return max(within - self._stage.get(key, 0), _count_moves(self.ends(key), ends))
+
+    def ends(self, key: str) -> Ends:
+        """Where the plan has an instance so far."""
+        return self._state.instances[key].claims[-1].nodes
+
+    def pose(self, keys: Iterable[str]) -> Problem:
+        instances = [self._state.instances[key] for key in keys]
+        for instance in instances:
+            self._found.setdefault(instance.key, instance)
+        # One that is still being built is moved like any other.
+        self.sandbox.put(
+            {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
+        )
+        return self.sandbox.pose(
+            part_for(i.uuid, i.claims[0], ignore_hosts=self._avoid) for i in instances
+        )
+
+    def allows(self, step: Step) -> bool:
+        """Only the ends that change are judged: an instance may always stay where it is."""
+        problem, row_of = self.pose(step), self._state.fleet.row_of
+        ledger, primaries = None, {}
+        for demand, (key, ends) in zip(problem.demands, step.items(), strict=True):
+            home = self._state.instances[key].claims[0]
+            if not all(node in row_of for node in ends):
+                return False
+            if ends[0] != home.node:
+                primaries[demand.unpaired()] = [row_of[ends[0]]]
+            if demand.pairing:
+                ledger = demand.pairing.given(ledger, *(row_of[node] for node in ends))
+        moving = Problem(problem.fleet, list(primaries), (), False)
+        return moving.allows(list(primaries.values())) and (ledger is None or ledger.is_sound)
+
+    def take(self, step: Step) -> None:
+        expiry = self.sandbox.now + self.sandbox.rulebook.settings.claim_ttl
+        self._steps.append(step)
+        for key, ends in step.items():
+            instance = self._state.instances[key]
+            home = instance.claims[0]
+            new = None if ends == home.nodes else _claim(home, ends, expiry)
+            self.sandbox.put({key: Instance(instance.uuid, home, new)})
+            self._stage[key] = _count_moves(home.nodes, ends)
+
+    def attempt(self, keys: Sequence[str], move: Callable[[], Causes | None]) -> Causes | None:
+        """Make a move in this stage if it can be, and else in a new one."""
+        instances = [self._state.instances[key] for key in keys]
+        # A spread is judged by its emptiest domain, which a move in hand may be about to empty.
+        groups = {i.claims[0].group_key for i in instances if policy_of(i) == "spread"}
+        if any(key in self._stage for g in groups if g for key in self._state.member_keys(g)):
+            self._end_stage()
+        causes = move()
+        return move() if causes is not None and self._end_stage() else causes
+
+    def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
+        records = {
+            key: self._state.instances[key] for key in [*self._stage, *(i.key for i in instances)]
+        }
+        saved = (list(self._steps), dict(self._stage), list(self._moves))
+        records |= {key: self._state.instances[key] for key in self._found}
+
+        def restore() -> None:
+            self.sandbox.put(records)
+            self._steps, self._stage, self._moves = saved
+
+        return restore
+
+    def finish(self, unplaced: Mapping[str, Causes]) -> Plan:
+        self._end_stage(is_last=True)
+        moved = {key: self._found[key] for step in self._steps for key in step}
+        after = Balance(self.sandbox).score.value
+        return Plan(
+            self._moves, unplaced, self._score_before, after, self._disabled, moved, self._steps
+        )
+
+    def _end_stage(self, is_last: bool = False) -> bool:
+        if not self._stage or (self.terms.to_claim and not is_last):
+            return False
+        moving = [i for key in self._stage if (i := self._state.instances[key]).pending]
+        wave = self._moves[-1].wave if self._moves else 0
+        stays = {i.key: i.claims[0].node == i.claims[1].node for i in moving}
+        tied = [
+            *units(i for i in moving if not stays[i.key]),
+            *([i] for i in moving if stays[i.key]),
+        ]
+        for phase in range(3):
+            room = 0.0
+            for unit in tied if phase == 1 else ([instance] for instance in moving):
+                legs = [
+                    (i.uuid, *leg)
+                    for i in unit
+                    if (leg := _legs(*(c.nodes for c in i.claims))[phase])
+                ]
+                if len(legs) > room:
+                    wave, room = wave + 1, self.terms.max_parallel or np.inf
+                room -= len(legs)
+                for uuid, role, *nodes in legs:
+                    source, target = (self._state.hosts[node].host for node in nodes)
+                    self._moves.append(Move(uuid, role, source, target, wave))
+        self.sandbox.put({instance.key: lifecycle.keep_new(instance) for instance in moving})
+        self._stage = {}
+        return True
+
+
+def _claim(home: Claim, ends: Ends, expiry: float) -> Claim:
+    secondary = ends[1] if len(ends) > 1 else None
+    return structs.replace(
+        home, node=ends[0], secondary=secondary, expires_at=expiry, call=None, unreported=False
+    )
+
+
+def _legs(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
+    """What happens before the primary's turn, in it, and after. Both ends' room covers all."""
+    primary: tuple[Role, str, str] = ("primary", old[0], new[0])
+    if old[1:] == new[1:]:
+        return [None, primary if old != new else None, None]
+    if old[0] == new[0]:
+        return [None, ("secondary", old[1], new[1]), None]
+    # Mirror to the new primary, fail over, and then replace the old primary as secondary.
+    return [
+        ("secondary", old[1], new[0]) if old[1] != new[0] else None,
+        primary,
+        ("secondary", old[0], new[1]) if old[0] != new[1] else None,
+    ]
+
+
+def _count_moves(old: Ends, new: Ends) -> int:
+    return len(list(filter(None, _legs(old, new))))
+
+
+def claims(sandbox: Sandbox, plan: Plan) -> Changes | None:
+    """The plan as pending claims, or ``None`` if the sandbox's later state no longer allows it."""
+    if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
+        return None
+    itinerary = Itinerary(sandbox, Terms(to_claim=True), disable=plan.disabled)
+    for step in plan.steps:
+        if not itinerary.allows(step):
+            return None
+        itinerary.take(step)
+    held = {key: sandbox.state.instances[key].pending for key in plan.found}
+    return Changes(
+        instances={
+            key: structs.replace(plan.found[key], pending=claim)
+            for key, claim in held.items()
+            if claim
+        }
+    )

@@ -1,0 +1,159 @@
+"""Plans that lower the cluster score, by the best single move again and again."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.planning.balance import Balance, Load, load_of
+from scheduler_service.planning.candidates import Candidates, Kind
+from scheduler_service.planning.moves import Ends, Itinerary, Plan, Terms
+from scheduler_service.planning.sandbox import Causes, Sandbox, settled
+from scheduler_service.rules.constraints import Mask, Skew, sift
+from scheduler_service.rules.problem import Demand
+
+_MOST_CELLS = 50_000  # Beyond this, the instances that weigh most on the score are tried first.
+_LEAST_GAIN = 1e-7
+# As in hbal, a fleet that is this well balanced is not worth small gains.
+_GOOD_SCORE, _WORTHWHILE_GAIN = 0.1, 0.01
+
+
+class _Options(NamedTuple):
+    movers: Ints
+    kind: Kind
+    scores: Floats  # For each of the movers, and each other host.
+
+
+def rebalance(sandbox: Sandbox, terms: Terms, max_moves: int | None) -> Plan:
+    itinerary = Itinerary(sandbox, terms)
+    _Rebalancing(sandbox, itinerary, max_moves).run()
+    return itinerary.finish({})
+
+
+class _Rebalancing:
+    def __init__(self, sandbox: Sandbox, itinerary: Itinerary, max_moves: int | None) -> None:
+        self._sandbox, self._itinerary, self._max_moves = sandbox, itinerary, max_moves
+        self._balance = Balance(sandbox)  # As it will be when all the moves so far are done.
+        self._instances = [
+            instance
+            for _, instance in sorted(sandbox.state.instances.items())
+            if not instance.pending and instance.claims[0].movable
+        ]
+        loads = [load_of(instance.claims[0]) for instance in self._instances]
+        self._own = Load(*np.array(loads, np.int64).reshape(-1, len(Load._fields)).T)
+        self._ends = np.array(list(map(self._rows, self._instances)), np.int64).reshape(-1, 2)
+
+    def _rows(self, instance: Instance) -> list[int]:
+        return [*map(self._balance.fleet.row_of.__getitem__, instance.claims[0].nodes), -1][:2]
+
+    def run(self) -> None:
+        """End only after a whole round in which no instance could move."""
+        has_moved = True
+        while has_moved:
+            has_moved, hopeful = False, np.ones(len(self._instances), np.bool_)
+            while hopeful.any() and self._moves_left > 0:
+                movers = self._most_promising(np.flatnonzero(hopeful))
+                if self._make_best_move(movers):
+                    has_moved = True
+                else:
+                    hopeful[movers] = False
+                self._sandbox.progress(self._itinerary.move_count, self._max_moves)
+
+    @property
+    def _moves_left(self) -> float:
+        return (np.inf if self._max_moves is None else self._max_moves) - self._itinerary.move_count
+
+    def _by_mirroring(self, movers: Ints) -> Iterator[tuple[Ints, Candidates]]:
+        is_mirrored = self._ends[movers, 1] >= 0
+        for alike in (movers[is_mirrored], movers[~is_mirrored]):
+            if len(alike):
+                own = Load(*(each[alike] for each in self._own))
+                yield alike, Candidates(self._balance, own, *self._ends[alike].T)
+
+    def _most_promising(self, movers: Ints) -> Ints:
+        most = max(_MOST_CELLS // len(self._balance.fleet), 8)
+        if len(movers) <= most:
+            return movers
+        scores = np.zeros(len(self._instances))
+        for alike, candidates in self._by_mirroring(movers):
+            scores[alike] = candidates.without()
+        return np.sort(movers[np.argpartition(scores[movers], most)[:most]])
+
+    def _make_best_move(self, movers: Ints) -> bool:
+        balance, options = self._balance, []
+        for alike, candidates in self._by_mirroring(movers):
+            surplus = np.zeros(len(alike), np.int64)
+            if balance.surplus.any():
+                surplus += [balance.is_surplus(self._instances[n].claims[0]) for n in alike]
+            options += [_Options(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds]
+        present = balance.score.value
+        to_beat = present - (_LEAST_GAIN if present > _GOOD_SCORE else _WORTHWHILE_GAIN)
+        screened = set()
+        while (best := min(options, key=lambda each: each.scores.min())).scores.min() < to_beat:
+            index, other = divmod(int(best.scores.argmin()), best.scores.shape[1])
+            mover = int(best.movers[index])
+            if mover not in screened:
+                screened.add(mover)
+                self._strike_out(options, mover, lasting_only=True)
+                if best.scores[index, other] == np.inf:
+                    continue
+            if self._move(mover, best.kind, other):
+                return True
+            best.scores[index, other] = np.inf
+            self._strike_out(options, mover, lasting_only=False)
+        return False
+
+    def _strike_out(self, options: list[_Options], mover: int, lasting_only: bool) -> None:
+        """Drop the hosts that the rules bar. Some bars may lift when the moves in hand are done."""
+        [demand] = self._itinerary.pose([self._instances[mover].key]).demands
+        rules = [
+            r for r in demand.unpaired().constraints if isinstance(r, Mask) or not lasting_only
+        ]
+        primaries = sift((rule.cause, rule.fits(None)) for rule in rules)[0]
+        primaries &= _keeps_spread(demand, self._ends[mover, 0])
+        able = demand.pairing and demand.pairing.able
+        for movers, (primary, secondary), scores in options:
+            for index in np.flatnonzero(movers == mover):
+                if primary != "primary":
+                    allowed = primaries if primary == "other" else primaries[self._ends[mover, 1]]
+                    scores[index] = np.where(allowed, scores[index], np.inf)
+                if able and secondary == "other":
+                    scores[index, ~sift(able)[0]] = np.inf
+
+    def _move(self, mover: int, kind: Kind, other: int) -> bool:
+        instance, keys = self._instances[mover], self._balance.fleet.keys
+        home = instance.claims[0]
+        places = {"primary": home.node, "secondary": home.secondary or "", "other": keys[other]}
+        ends = tuple(places[place] for place in kind if place)
+        if self._itinerary.cost(instance.key, ends) > self._moves_left:
+            return False
+        if (
+            self._itinerary.attempt([instance.key], partial(self._try, instance.key, ends))
+            is not None
+        ):
+            return False
+        moved = settled(instance.uuid, home, node=ends[0], secondary=ends[1] if ends[1:] else None)
+        self._balance.follow(instance, moved)
+        self._instances[mover], self._ends[mover] = moved, self._rows(moved)
+        return True
+
+    def _try(self, key: str, ends: Ends) -> Causes | None:
+        if not self._itinerary.allows({key: ends}):
+            return {}
+        self._itinerary.take({key: ends})
+        return None
+
+
+def _keeps_spread(demand: Demand, home: int) -> Bools | bool:
+    """The rule judges only where a member goes. Leaving must not widen the skew past it either."""
+    for shape in demand.shapes:
+        if isinstance(shape, Skew):
+            emptiest = shape.members[shape.counted].min(initial=shape.members.max())
+            own = shape.domains.count([home])
+            drained = (own > 0) & shape.counted & (shape.members == emptiest)
+            if drained.any() and shape.members.max() > emptiest + shape.max_skew:
+                return shape.domains.total(own) == own.sum()
+    return True

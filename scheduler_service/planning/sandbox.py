@@ -1,0 +1,136 @@
+"""A private copy of the state, on which placements are tried under the ordinary rules."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec import structs
+from numpy.random import Generator
+
+from scheduler_service.drivers import solver
+from scheduler_service.drivers.base import Placed, Stuck
+from scheduler_service.model import edits
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.request import Part, Request
+from scheduler_service.model.state import Changes, State
+from scheduler_service.rules.problem import MAX_DEMANDS, Problem, pose
+from scheduler_service.rules.rulebook import Rulebook
+
+Causes = dict[str, int]
+Unit = Sequence[Instance]  # Instances that go together or not at all.
+# Told how much of a long job is done, and of how much if that is known.
+Progress = Callable[[int, int | None], None]
+
+
+def quietly(done: int, total: int | None) -> None:
+    pass
+
+
+@dataclass
+class Sandbox:
+    state: State
+    rulebook: Rulebook
+    now: float
+    rng: Generator
+    # Starts the solver's time limit. What it returns tells the seconds that are left.
+    countdown: Callable[[], Callable[[], float]]
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.configured_driver = self.rulebook.settings.driver
+        # The solver gives one instance the filter driver's host, and fits more whenever it can.
+        self.rulebook = self.rulebook.but(driver="solver", objective="weights", max_attempts=1)
+
+    def pose(self, parts: Iterable[Part]) -> Problem:
+        return pose(self.state, Request(tuple(parts)), self.rulebook, self.now)
+
+    def decide(
+        self, problem: Problem, seconds_left: Callable[[], float] | None = None
+    ) -> Placed | Stuck:
+        seconds_left = seconds_left or self.countdown()
+        result = solver.place(problem, self.rulebook.settings, self.rng)
+        while not isinstance(result, Placed | Stuck):
+            result = solver.place(problem, self.rulebook.settings, self.rng, result(seconds_left))
+        return result
+
+    def put(self, instances: Mapping[str, Instance | None]) -> Changes:
+        """Returns the changes that undo this."""
+        return self.state.apply(Changes(instances=dict(instances)))
+
+    def disable(self, hosts: Sequence[str]) -> Changes:
+        return self.state.apply(edits.set_enabled(self.state, hosts, False))
+
+
+def part_for(uuid: str, claim: Claim, **more: Any) -> Part:
+    """A request for an instance, on the terms that it was placed under."""
+    terms = (claim.project_id, claim.requirements, claim.group)
+    return Part(claim.resources, 1, (uuid,), *terms, **more)
+
+
+def causes_of(stuck: Stuck) -> Causes:
+    return stuck.demand.sift(stuck.tally)[1]
+
+
+def settled(uuid: str, claim: Claim, **changes: Any) -> Instance:
+    return Instance(uuid, structs.replace(claim, expires_at=None, **changes))
+
+
+def policy_of(instance: Instance) -> str | None:
+    group = instance.claims[0].group
+    return group.policy if group else None
+
+
+def units(instances: Iterable[Instance]) -> list[Unit]:
+    """The members of an affinity group are one unit. The order given is kept."""
+    found: dict[Hashable, list[Instance]] = defaultdict(list)
+    for instance in instances:
+        is_tied = policy_of(instance) == "affinity"
+        found[instance.claims[0].group_key if is_tied else instance.key].append(instance)
+    return list(found.values())
+
+
+def largest_first(instances: Iterable[Instance]) -> list[Instance]:
+    def size(instance: Instance) -> tuple[int, ...]:
+        resources = dict(instance.claims[0].resources)
+        return (-resources.get("MEMORY_MB", 0), -sum(resources.values()))
+
+    return sorted(instances, key=lambda instance: (size(instance), instance.key))
+
+
+class Rehousing(Protocol):
+    def place(self, unit: Unit) -> Causes | None:
+        """Find hosts for all of these, or say why not."""
+
+    def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
+        """Returns what puts these instances back as they are now."""
+
+
+def rehouse(housing: Rehousing, instances: Iterable[Instance]) -> dict[str, Causes]:
+    """Place the largest first. If some are left over, see whether all fit when chosen together.
+
+    Returns the causes for each uuid that is left.
+    """
+
+    def in_turn(queue: Iterable[Unit]) -> dict[str, Causes]:
+        outcomes = [(unit, housing.place(unit)) for unit in queue]
+        return {i.uuid: causes for unit, causes in outcomes if causes is not None for i in unit}
+
+    def is_plain(instance: Instance) -> bool:
+        claim = instance.claims[0]
+        return bool(claim.resources) and not claim.secondary and policy_of(instance) != "spread"
+
+    queue = units(largest_first(instances))
+    unplaced = in_turn(unit for unit in queue if not all(map(is_plain, unit)))
+    queue = [unit for unit in queue if all(map(is_plain, unit))]
+    everyone = list(itertools.chain(*queue))
+    start_again = housing.checkpoint(everyone)
+    left_over = in_turn(queue)
+    if left_over and len(queue) > 1 and len(everyone) <= MAX_DEMANDS:
+        go_back = housing.checkpoint(everyone)
+        start_again()
+        if housing.place(everyone) is None:
+            return unplaced
+        go_back()
+    return unplaced | left_over
