@@ -44,7 +44,9 @@ def answer(arguments: argparse.Namespace) -> dict[str, Any]:
             raise InvalidRequest("--ignore-dynu is not supported with --text-data")
         with files.blaming(path):
             cluster = text.parse(files.text_of(files.content_of(path, common.MAX_FILE_BYTES)))
-    with files.reading(arguments.file, common.MAX_FILE_BYTES) as document:
+    with files.blaming(arguments.file):
+        content = files.content_of(arguments.file, common.MAX_FILE_BYTES)
+        document = files.parse(content, make_object=common.first_of_each_key)
         cluster, request = message.decode(document, arguments.static_kvm_node_memory, cluster)
     only = arguments.restrict_allocation_to
     options = Options(

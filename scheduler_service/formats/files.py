@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -78,12 +78,22 @@ def text_of(content: bytes) -> str:
         raise InvalidRequest("not UTF-8 text") from None
 
 
-def parse(content: bytes | str, as_yaml: bool = False) -> Any:
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key} is given twice in one object")
+    return members
+
+
+def parse(
+    content: bytes | str, as_yaml: bool = False, make_object: Callable[[Any], Any] = _object
+) -> Any:
     try:
         if as_yaml:
             _check_yaml(content)
             return yaml.load(content, _Loader)
-        return json.loads(content, object_pairs_hook=_object)
+        return json.loads(content, object_pairs_hook=make_object)
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(error.doc.rstrip()) or "Unterminated" in error.msg
         reason = "it ends too soon" if cut_short else error.msg
@@ -98,14 +108,6 @@ def parse(content: bytes | str, as_yaml: bool = False) -> Any:
     except ValueError as error:
         problem = str(error)
     raise InvalidRequest(problem)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key} is given twice in one object")
-    return members
 
 
 @dataclass

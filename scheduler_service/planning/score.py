@@ -63,7 +63,7 @@ class Score:
         return float(self.after())
 
     def shift(self, rows: Any, terms: Terms) -> Shift:
-        """For each of ``rows``, were it alone to take these values. Terms left out stay the same."""
+        """For each of ``rows``, were it alone to take these values. Terms left out stay put."""
         moments, linear, online = {}, 0.0, self._online[rows]
         for name, values in terms.items():
             change = values - self._terms[name][rows]

@@ -1,7 +1,7 @@
 """The limits and cross-references that the JSON and text forms of a cluster share."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -45,3 +45,10 @@ def homes(names: Sequence[str], template: Template, nodes: Positions, place: str
     if len(rows) < 2 or rows[0] == rows[1]:
         raise InvalidRequest(f"{place}: a drbd instance needs a secondary other than its primary")
     return {"primary": rows[0], "secondary": rows[1]}
+
+
+def first_of_each_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object as hail reads it. Some of Ganeti's own messages give a key twice."""
+    members = dict(pairs)
+    members.update(reversed(pairs))
+    return members

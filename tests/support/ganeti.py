@@ -1,0 +1,50 @@
+"""Ganeti's recorded cases, its programs, and the generator of clusters for them."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+
+from scheduler_service.cmd import iallocator
+from tests.support.servers import SHARED, Missing
+
+FOLDER = SHARED / "ganeti"
+CASES = FOLDER / "cases"
+
+
+def make_cluster(*arguments):
+    """What make_cluster.py prints."""
+    return _output(sys.executable, "-S", FOLDER / "make_cluster.py", *arguments)
+
+
+def program(name):
+    path = shutil.which(name) or shutil.which(name, path="/usr/lib/ganeti/iallocators")
+    if not path:
+        raise Missing(f"{name} is not installed; it is in the package ganeti-htools")
+    return path
+
+
+def hail(*arguments):
+    return json.loads(_output(program("hail"), *arguments))
+
+
+def hbal(*arguments):
+    return _output(program("hbal"), *arguments)
+
+
+def hspace(*arguments):
+    return _output(program("hspace"), *arguments)
+
+
+def ours(*arguments):
+    """Our reply to hail's arguments, in this process."""
+    parser = argparse.ArgumentParser()
+    iallocator.add_arguments(parser)
+    return iallocator.answer(parser.parse_args(map(str, arguments)))
+
+
+def _output(*command):
+    return subprocess.run(
+        list(map(str, command)), check=True, capture_output=True, text=True
+    ).stdout
