@@ -31,7 +31,7 @@ def lab_fleet(hosts):
 def milliseconds(cloud, count, fields):
     """The manager's whole selection, claims in memory included. They are released off the clock."""
     uuids = [str(uuid.uuid4()) for _ in range(count)]
-    request, _ = spec.decode(nova.spec(**fields), uuids, cloud.manager.settings)
+    request = spec.decode(nova.spec(**fields), uuids, cloud.manager.settings)
     start = time.perf_counter()
     decision = cloud.manager.select("req-benchmark", request)
     elapsed = time.perf_counter() - start

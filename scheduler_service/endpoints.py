@@ -28,6 +28,7 @@ from scheduler_service.formats.nova import casts, objects, replies, spec
 from scheduler_service.formats.schema import Name, Names, Uuids, convert
 from scheduler_service.manager import Manager
 from scheduler_service.metrics import CallMetrics
+from scheduler_service.notifier import Notifier
 from scheduler_service.planning import capacity
 
 LOG = log.getLogger(__name__)
@@ -39,10 +40,14 @@ _CAST_RETRY_SECONDS = 60
 class Caller(NamedTuple):
     request_id: str
     delivery_id: str | None
+    context: dict[str, Any]
 
 
 class _Endpoint:
-    def __init__(self, manager: Manager, metrics: CallMetrics, admission: Admission) -> None:
+    def __init__(
+        self, manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+    ) -> None:
+        self._notifier = notifier
         self._manager = manager
         self._metrics = metrics
         self._admission = admission
@@ -105,7 +110,7 @@ def _enter(context: dict[str, Any]) -> Caller:
     except InvalidRequest:
         RequestContext()
         raise
-    return Caller(RequestContext(request_id=given).request_id, delivery_id)
+    return Caller(RequestContext(request_id=given).request_id, delivery_id, context)
 
 
 class SchedulerEndpoint(_Endpoint):
@@ -126,10 +131,12 @@ class SchedulerEndpoint(_Endpoint):
         return_objects = convert(return_objects, bool, "return_objects")
         return_alternates = convert(return_alternates, bool, "return_alternates")
         dry_run = convert(dry_run, bool, "dry_run")
-        manager, sizing = self._manager, None
+        manager, nova_spec = self._manager, None
         if request_spec is not None or objects.is_object(spec_obj):
-            fields = spec_obj or spec.from_legacy(request_spec, filter_properties)
-            asked, sizing = spec.decode(fields, instance_uuids, manager.settings, dry_run)
+            nova_spec = spec_obj or spec.from_legacy(request_spec, filter_properties)
+            user = caller.context.get("user_id")
+            asked = spec.decode(nova_spec, instance_uuids, manager.settings, dry_run, user)
+            self._notifier.selecting("start", caller.context, nova_spec)
         else:
             asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
         with self._admission.place():
@@ -137,12 +144,14 @@ class SchedulerEndpoint(_Endpoint):
         if decision.outcome == "refused":
             self._metrics.refused(decision.diagnosis.causes)
         LOG.info("%s", decisions.summary(decision))
-        if sizing and decision.outcome == "refused":
+        if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
         if decision.outcome != "placed":
             raise decisions.error(decision)
-        if sizing and return_objects:
-            return replies.selections(decision, sizing, return_alternates)
+        if nova_spec:
+            self._notifier.selecting("end", caller.context, nova_spec)
+        if nova_spec and return_objects:
+            return replies.selections(decision, return_alternates)
         return decisions.reply(decision, return_objects, return_alternates)
 
     @_cast
@@ -225,8 +234,10 @@ class BaseEndpoint(_Endpoint):
         return {"service": "scheduler", "arg": arg}
 
 
-def endpoints(manager: Manager, metrics: CallMetrics, admission: Admission) -> list[object]:
+def endpoints(
+    manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+) -> list[object]:
     return [
-        kind(manager, metrics, admission)
+        kind(manager, metrics, admission, notifier)
         for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)
     ]

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from scheduler_service.backends.base import IDLE_SECONDS, Backend, Interrupted, OutOfStep
-from scheduler_service.exceptions import Unavailable
+from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model import lifecycle
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
@@ -81,11 +81,21 @@ class HostManager:
     def write(
         self, edit: Callable[[State, float], Changes], once: str | None = None, slow: bool = False
     ) -> Changes:
+        self.require_own_fleet()
+
         def job(state: State, now: float) -> tuple[Changes, Changes]:
             changes = edit(state, now)
             return changes, changes
 
         return self.run(job, once, slow)
+
+    def require_own_fleet(self) -> None:
+        if owner := self._backend.owner:
+            raise InvalidRequest(f"{owner}: make this change there")
+
+    def require_loaded(self) -> None:
+        if self._state is None:
+            self.read(lambda *_: None)
 
     def knows(self, host: str) -> bool:
         """Whether the last snapshot has this host. That needs no turn, and no lock."""
@@ -94,6 +104,7 @@ class HostManager:
 
     def heartbeat(self, host: str) -> None:
         """A lone one is stored at once. When they come thick and fast, they are stored together."""
+        self.require_own_fleet()
         now = self._clock()
         with self._turn:
             self._heard[fold(host)] = self._unsaved[fold(host)] = now

@@ -53,9 +53,16 @@ class Manager:
     def reconfigure(self, settings: Settings) -> None:
         self.rulebook = Rulebook(settings, plugins.installed())
         self.settings = settings
+        if self.rulebook.looks_at_residents:
+            self.backend.read_in_detail()
 
     def select(self, request_id: str, request: Request) -> Decision:
         """Decide and claim. A refusal is a decision too."""
+        call = Call(request_id, request)
+        self._hosts.require_loaded()
+        return self.backend.place(call, partial(self._select, request_id), self.settings)
+
+    def _select(self, request_id: str, request: Request) -> Decision:
         call = Call(request_id, request)
         deadline = time.monotonic() + self.settings.pulp_solver_timeout_seconds
         proposal = None
@@ -103,18 +110,21 @@ class Manager:
     def instances_seen(
         self, host: str, seen: Sequence[Sighting], complete: bool, once: str | None
     ) -> None:
-        self._hosts.write(
-            lambda state, _: updates.instances_seen(state, host, seen, complete), once
-        )
+        self._hear(lambda state: updates.instances_seen(state, host, seen, complete), once)
 
     def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
-        self._hosts.write(lambda state, _: updates.instance_gone(state, host, uuid), once)
+        self.backend.doubt([uuid])
+        self._hear(lambda state: updates.instance_gone(state, host, uuid), once)
 
     def update_aggregates(self, aggregates: Sequence[AggregateUpdate], once: str | None) -> None:
-        self._hosts.write(lambda state, _: updates.update_aggregates(state, aggregates), once)
+        self._hear(lambda state: updates.update_aggregates(state, aggregates), once)
 
     def delete_aggregate(self, aggregate: AggregateUpdate, once: str | None) -> None:
-        self._hosts.write(lambda state, _: updates.delete_aggregate(state, aggregate), once)
+        self._hear(lambda state: updates.delete_aggregate(state, aggregate), once)
+
+    def _hear(self, news: Callable[[State], Changes], once: str | None) -> None:
+        if not self.backend.owner:  # Otherwise it is read at its source.
+            self._hosts.write(lambda state, _: news(state), once)
 
     def report_host(self, entry: HostEntry, complete: bool = False) -> None:
         self._hosts.write(lambda state, now: listing.report_host(state, entry, complete, now))
@@ -141,7 +151,12 @@ class Manager:
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """A copy of the state, to plan on outside the lock."""
+        self._catch_up()
         return self._hosts.read(partial(self._sandbox, progress))
+
+    def _catch_up(self) -> None:
+        self._hosts.require_loaded()
+        self.backend.catch_up()
 
     def _sandbox(self, progress: Progress, state: State, now: float) -> Sandbox:
         [rng] = self._rng.spawn(1)
@@ -152,6 +167,7 @@ class Manager:
 
     def claim_plan(self, planner: Callable[[Sandbox], Plan], progress: Progress = quietly) -> Plan:
         """Plan, and hold all the destinations. A plan that leaves anything out holds none."""
+        self._hosts.require_own_fleet()
 
         def hold(plan: Plan | None, state: State, now: float) -> tuple[Plan | None, Changes]:
             plan = plan or planner(self._sandbox(progress, state, now))
@@ -170,6 +186,7 @@ class Manager:
     # The views below copy what they need under the lock, and do the slow part outside it.
 
     def export_fleet(self) -> dict[str, Any]:
+        self._catch_up()
         hosts, aggregates, instances = self._hosts.read(
             lambda s, _: (
                 list(s.hosts.values()),
@@ -207,6 +224,7 @@ class Manager:
 
     def refresh(self) -> dict[str, Any]:
         """Catch up with other processes, let all overdue claims lapse, and give the status."""
+        self.backend.tend()
         status = None
         while status is None:
             status = self._hosts.read(

@@ -15,6 +15,7 @@ from scheduler_service.endpoints import DELIVERY_KEY, endpoints
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.manager import Manager
 from scheduler_service.metrics import CallMetrics
+from scheduler_service.notifier import Notifier
 
 LOG = log.getLogger(__name__)
 
@@ -62,7 +63,9 @@ class Service:
         self.metrics = CallMetrics()
         # The remaining threads are free to turn calls away, and to serve casts and heartbeats.
         admission = Admission(max(conf.executor_thread_pool_size * 3 // 4, 1), _OVERLOAD_SECONDS)
-        self._endpoints = endpoints(manager, self.metrics, admission)
+        self._endpoints = endpoints(
+            manager, self.metrics, admission, Notifier(conf, manager.settings)
+        )
 
     def start(self) -> None:
         """Load the fleet and start listening. Waits for as long as either server fails."""

@@ -19,7 +19,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service import plugins
-from scheduler_service.conf import loading
+from scheduler_service.conf import loading, nova_options
 from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.monitoring import Monitor, Report
@@ -37,6 +37,9 @@ _NEED_A_RESTART = (
     "workers",
     "metrics_bind",
     "default_availability_zone",
+    *(o.dest for o in nova_options.DEFAULT + nova_options.SCHEDULER + nova_options.NOTIFICATIONS),
+    "api_database_connection",
+    "placement_database_connection",
 )
 
 

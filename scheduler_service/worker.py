@@ -12,7 +12,7 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
-from scheduler_service.backends.sql.backend import SqlBackend
+from scheduler_service.backends import opening
 from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.manager import Manager
@@ -41,7 +41,7 @@ class _Worker:
 
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf = conf
-        self._manager = Manager(settings, SqlBackend(settings.connection))
+        self._manager = Manager(settings, opening.configured(conf, settings))
         self._service = Service(conf, self._manager)
         self._stopping = threading.Event()
         self._ready = False
@@ -77,6 +77,8 @@ class _Worker:
             LOG.info("Listening, with the database %s", self._manager.backend.location)
             if self._manager.settings.metrics_bind:
                 threading.Thread(target=self._ping, daemon=True).start()
+            if duties := self._manager.backend.duties():
+                threading.Thread(target=duties, args=[self._stopping], daemon=True).start()
             self._tend()
         except Exception as error:
             self._failure = error

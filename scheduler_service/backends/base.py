@@ -3,11 +3,16 @@
 Every commit raises the fleet's version by one, so the version is commit order.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from threading import Event
 from typing import Protocol
 
+from scheduler_service.conf.settings import Settings
+from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes
 
 IDLE_SECONDS = 10  # How long a frozen process may keep the lock.
@@ -33,6 +38,10 @@ class Transaction(Protocol):
 
 
 class Backend(Protocol):
+    """The methods that have bodies suit a backend whose fleet changes only by its own commits."""
+
+    owner: str | None = None  # Who keeps the fleet, if this is only a view of it.
+
     @property
     def location(self) -> str:
         """Where the state is, in words fit for a log."""
@@ -54,3 +63,33 @@ class Backend(Protocol):
         """Drop the history that is older than this, and count what went."""
 
     def close(self) -> None: ...
+
+    def place(
+        self, call: Call, decide: Callable[[Request], Decision], settings: Settings
+    ) -> Decision:
+        """Have the request decided, and see that its claims hold."""
+        return decide(call.request)
+
+    def tend(self) -> None:
+        """Called about once a second."""
+        return
+
+    def read_in_detail(self) -> None:
+        """From now on, each instance's project, group and requirements are needed."""
+        return
+
+    def catch_up(self) -> None:
+        """Make the next transaction's news complete, or raise ``Unavailable``."""
+        return
+
+    def doubt(self, uuids: Iterable[str]) -> None:
+        """These instances are said to have changed."""
+        return
+
+    def duties(self) -> Callable[[Event], None] | None:
+        """What a daemon must do besides, until the event is set."""
+        return None
+
+    def troubles(self) -> list[str]:
+        """Why parts of the fleet cannot be seen."""
+        return []

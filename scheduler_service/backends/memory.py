@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from scheduler_service.backends.base import Backend
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.state import Changes
 
 
-class MemoryBackend:
+class MemoryBackend(Backend):
     """With no rival to wait for or to hear from, it can serve as its own transaction."""
 
     location = "memory"

@@ -88,7 +88,8 @@ def _upkeep(top: Any) -> None:
     _add(db, "upkeep:db_sync", "Create the schema, or bring it up to date.", ())
     _add(db, "upkeep:db_purge", "Drop the history that is older than decision_ttl.", ())
     config = _group(top, "config", "Check the configuration.")
-    _add(config, "upkeep:config_check", "Check the configuration, and show the rules in force.", ())
+    check = _add(config, "config:config_check", "Check it, and show the rules in force.", ())
+    check.set_defaults(stands_alone=True)
 
 
 def _placing(top: Any) -> None:

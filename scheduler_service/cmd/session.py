@@ -1,10 +1,12 @@
 """What a command works on: the database, a fleet file, or the running service."""
 
 import argparse
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from scheduler_service.backends import opening
+from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import InvalidRequest
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from scheduler_service.backends.sql.backend import SqlBackend
 
 _PING_SECONDS = 10
+# These need not wait for what each of a Nova cloud's instances was placed under.
+_QUICK_COMMANDS = ("placing:select", "upkeep:status", "hosts:host_list")
 
 
 class Session:
@@ -25,20 +29,24 @@ class Session:
         self.conf = loading.load(arguments.config_file)
         self.settings = loading.settings_from(self.conf)
         self._fleet_file = arguments.fleet
+        self._needs_detail = arguments.command not in _QUICK_COMMANDS
         self._cleanups = ExitStack()
 
     @cached_property
     def database(self) -> "SqlBackend":
-        from scheduler_service.backends.sql.backend import SqlBackend  # Slow to import.
+        return self._cleanups.enter_context(closing(opening.own_database(self.settings)))
 
-        backend = SqlBackend(self.settings.connection)
-        self._cleanups.callback(backend.close)
-        return backend
+    @cached_property
+    def backend(self) -> Backend:
+        backend = opening.configured(self.conf, self.settings)
+        if self._needs_detail:
+            backend.read_in_detail()
+        return self._cleanups.enter_context(closing(backend))
 
     @cached_property
     def manager(self) -> Manager:
         if not self._fleet_file:
-            return Manager(self.settings, self.database)
+            return Manager(self.settings, self.backend)
         manager = Manager(self.settings, MemoryBackend())
         with fleet_sources.reading(self._fleet_file) as document:
             manager.import_fleet(fleet_file.decode(document))

@@ -10,14 +10,16 @@ from oslo_log import _options as log_options
 from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
-from scheduler_service.conf import options
+from scheduler_service.conf import nova_options, options
 from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
 
 PROJECT = "scheduler-service"
 
 # Other programs keep options in these groups too, when a file is shared with them.
-_SHARED_GROUPS = ("DEFAULT", "database")
+_SHARED_GROUPS = ("DEFAULT", "database", "api_database", "placement_database", "notifications")
+# The names of their options say too little by themselves.
+_PREFIXED_GROUPS = ("metrics", "api_database", "placement_database")
 _LOG_OPTIONS = {option.dest: option for _, group in log_options.list_opts() for option in group}
 
 
@@ -40,17 +42,24 @@ def defaults() -> cfg.ConfigOpts:
 
 def load(files: Sequence[str] = ()) -> cfg.ConfigOpts:
     """Read these files or, given none, the one in the standard place if it is there."""
+    conf, unknown = load_leniently(files)
+    for complaint in unknown.values():
+        raise InvalidConfiguration(complaint)
+    return conf
+
+
+def load_leniently(files: Sequence[str]) -> tuple[cfg.ConfigOpts, dict[str, str]]:
+    """Also returns what is wrong with each option that would have been refused by its name."""
     conf = defaults()
     files = list(files) or cfg.find_config_files(PROJECT, PROJECT)
-    for path in files:
-        _check_names(conf, path)
+    unknown = dict(pair for path in files for pair in _check_names(conf, path))
     try:
         conf([], project=PROJECT, default_config_files=files, default_config_dirs=[])
     except cfg.Error as error:
         raise InvalidConfiguration(str(error)) from None
     for group, name in _registered(conf):
         _check_value(conf, group, name)
-    return conf
+    return conf, unknown
 
 
 def settings_from(conf: cfg.ConfigOpts) -> Settings:
@@ -58,7 +67,7 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
     for group, members in options.list_opts():
         for option in members:
             value = _section(conf, group)[option.dest]
-            name = f"metrics_{option.dest}" if group == "metrics" else option.dest
+            name = f"{group}_{option.dest}" if group in _PREFIXED_GROUPS else option.dest
             if name.endswith(options.MULTIPLIER_SUFFIX):
                 values["multipliers"][name.removesuffix(options.MULTIPLIER_SUFFIX)] = value
             elif isinstance(option.type, options.Ratios):
@@ -71,14 +80,18 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
 
 
 def unused_options(conf: cfg.ConfigOpts) -> list[str]:
-    """The options that the files set, but that have no effect here."""
+    """The options that the files set, but that have no effect here.
+
+    Most of a nova.conf is for other services, so of that, only what nova-scheduler would read.
+    """
+    given = dict.fromkeys(entry for path in conf.config_file for entry in _entries(path))
     known = set(_registered(conf))
-    return [
-        f"[{group}] {name}"
-        for path in conf.config_file
-        for group, name in _entries(path)
-        if (group, name) not in known
-    ]
+    if conf.scheduler.backend == "nova":
+        unused = [entry for entry in given if entry in options.WITHOUT_EFFECT]
+    else:
+        known -= {("scheduler", option.dest) for option in nova_options.SCHEDULER[1:]}
+        unused = [entry for entry in given if entry not in known]
+    return [f"[{group}] {name}" for group, name in unused]
 
 
 def _section(conf: cfg.ConfigOpts, group: str) -> Any:
@@ -111,10 +124,10 @@ def _entries(path: str) -> dict[tuple[str, str], str]:
     }
 
 
-def _check_names(conf: cfg.ConfigOpts, path: str) -> None:
+def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
     """oslo.config passes over what it does not know, which would hide a misspelling."""
     known = {f"[{group}] {name}": (group, name) for group, name in _registered(conf)}
-    ours = {option.dest: group for group, members in options.list_opts() for option in members}
+    ours = {o.dest: group for group, members in reversed(options.list_opts()) for o in members}
     names = {name for _, name in known.values()}
     for (group, name), text in _entries(path).items():
         entry = f"[{group}] {name}"
@@ -130,11 +143,12 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> None:
         if entry in known or (group, name) in options.WITHOUT_EFFECT:
             continue
         if name in options.LEFT_OUT:
-            raise InvalidConfiguration(f"{path}: {entry} is left out; {options.LEFT_OUT[name]}")
+            yield entry, f"{path}: {entry} is left out; {options.LEFT_OUT[name]}"
+            continue
         meant = _likely_meaning(group, name.lower(), ours, list(known.values()))
         if meant or (group in options.GROUPS and group not in _SHARED_GROUPS):
             advice = f"; did you mean {meant}?" if meant else ""
-            raise InvalidConfiguration(f"{path}: unknown option {entry}{advice}")
+            yield entry, f"{path}: unknown option {entry}{advice}"
 
 
 def _likely_meaning(
@@ -158,7 +172,7 @@ def _check_value(conf: cfg.ConfigOpts, group: str, name: str) -> None:
     except cfg.NoSuchOptError:
         raise InvalidConfiguration(f"{place}: write $$ for a dollar sign") from None
     except (cfg.Error, ValueError) as error:
-        secret = name in ("connection", "transport_url")
+        secret = name.endswith(("connection", "transport_url"))
         reason = (
             "not a valid URL"
             if secret

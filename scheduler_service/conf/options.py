@@ -9,6 +9,7 @@ from oslo_config import cfg, types
 from oslo_log import log
 
 from scheduler_service import rpcapi
+from scheduler_service.conf import nova_options
 
 MULTIPLIER_SUFFIX = "_weight_multiplier"
 DRIVER_ALIASES = {
@@ -81,7 +82,8 @@ _DATABASE: list[cfg.Opt] = [
         "connection",
         secret=True,
         help="An SQLAlchemy URL: sqlite:////path, mysql+pymysql://... or postgresql+psycopg://... "
-        "Unset, an SQLite file in the user's data directory is used.",
+        "Unset, an SQLite file in the user's data directory is used. "
+        "With backend = nova, this is Nova's, and state_connection is ours.",
     ),
 ]
 
@@ -310,12 +312,15 @@ _SOLVER_SCHEDULER = [
 ]
 
 GROUPS: dict[str, list[cfg.Opt]] = {
-    "DEFAULT": _DEFAULT,
+    "DEFAULT": _DEFAULT + nova_options.DEFAULT,
     "database": _DATABASE,
-    "scheduler": _SCHEDULER,
+    "scheduler": _SCHEDULER + nova_options.SCHEDULER,
     "filter_scheduler": _FILTER_SCHEDULER,
     "metrics": _METRICS,
     "solver_scheduler": _SOLVER_SCHEDULER,
+    "api_database": nova_options.API_DATABASE,
+    "placement_database": nova_options.PLACEMENT_DATABASE,
+    "notifications": nova_options.NOTIFICATIONS,
 }
 
 # The solver scheduler's options that are left out on purpose, and what to do instead.
@@ -339,12 +344,16 @@ LEFT_OUT = {
 
 # Nova's options that have nothing to steer here. A file may keep them.
 WITHOUT_EFFECT = {
-    ("scheduler", "discover_hosts_in_cells_interval"),
+    ("api_database", "backend"),
+    ("api_database", "connection_parameters"),
+    ("database", "backend"),
+    ("database", "connection_parameters"),
     ("scheduler", "host_manager"),
     ("scheduler", "max_placement_results"),
     ("scheduler", "periodic_task_interval"),
     ("filter_scheduler", "pci_in_placement"),
     ("filter_scheduler", "track_instance_changes"),
+    ("workarounds", "disable_fallback_pcpu_query"),
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is the option of the same name. ``options.py`` says what they mean."""
+    """Each field is the option of that name, after its group's name where that is needed."""
 
     host: str
     service_down_time: int
@@ -56,3 +56,13 @@ class Settings:
     scheduler_solver_cost_weights: tuple[tuple[str, float], ...]
     max_racks_per_tenant: int
     pulp_solver_timeout_seconds: float
+
+    backend: str
+    state_connection: str | None = field(repr=False)
+    api_database_connection: str | None = field(repr=False)
+    placement_database_connection: str | None = field(repr=False)
+    report_interval: int
+    servicegroup_driver: str
+    discover_hosts_in_cells_interval: int
+    notification_format: str
+    versioned_notifications_topics: Sequence[str]

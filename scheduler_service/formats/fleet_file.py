@@ -215,7 +215,9 @@ def encode(
 def encode_host(host: Host) -> dict[str, Any]:
     fields = msgspec.structs.asdict(host)
     del fields["failed_at"]
-    if not host.disabled_reason:
+    if fields.pop("cell_disabled"):
+        fields |= {"enabled": False, "disabled_reason": "its cell is disabled"}
+    if not fields["disabled_reason"]:
         del fields["disabled_reason"]
     counters = {counter: fields.pop(counter) for counter in _COUNTERS}
     return fields | {

@@ -122,6 +122,7 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
         force_nodes=tuple(given.force_nodes or ()),
         hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
         unsupported=sizing.unsupported,
+        request_groups=sizing.groups,
         mirrored=None if given.mirrored is None else bool(given.mirrored),
     )
 

@@ -1,5 +1,6 @@
 """The state as operators see it, in plain JSON."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from scheduler_service.conf.settings import Settings
 from scheduler_service.model.claim import Instance
-from scheduler_service.model.fleet import NEVER_SEEN, Fleet
+from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import Host
 from scheduler_service.model.state import State
 from scheduler_service.model.values import by_class
@@ -17,6 +18,10 @@ from scheduler_service.model.values import by_class
 
 def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _if_ever(moment: float | None) -> str | None:
+    return None if moment is None or math.isinf(moment) else timestamp(moment)
 
 
 def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
@@ -47,7 +52,6 @@ def hosts(
     views = []
     for host in sorted(records, key=lambda host: host.key):
         row = fleet.row_of[host.key]
-        last_seen = fleet.last_seen[row]
         views.append(
             {
                 "host": host.host,
@@ -55,7 +59,7 @@ def hosts(
                 "enabled": host.enabled,
                 "disabled_reason": host.disabled_reason,
                 "up": bool(up[row]),
-                "last_heartbeat": None if last_seen == NEVER_SEEN else timestamp(last_seen),
+                "last_heartbeat": _if_ever(fleet.last_seen[row]),
                 "availability_zone": fleet["zone"][row],
                 "racks": list(fleet["racks"][row]),
                 "aggregates": [aggregate.name for aggregate in fleet["aggregates"][row]],
@@ -82,7 +86,7 @@ def claims(
             "host": records[claim.node].host,
             "nodename": records[claim.node].node,
             "state": "confirmed" if claim.expires_at is None else "pending",
-            "expires_at": None if claim.expires_at is None else timestamp(claim.expires_at),
+            "expires_at": _if_ever(claim.expires_at),
             "resources": dict(claim.resources),
             "project_id": claim.project_id,
             "group": msgspec.to_builtins(claim.group),

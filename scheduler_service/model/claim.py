@@ -9,6 +9,7 @@ from scheduler_service.model.request import Group, Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 
 GroupKey = tuple[str | None, str]  # A group belongs to its project.
+NEVER = float("inf")  # When a pending claim lapses, if it is not ours to drop.
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):

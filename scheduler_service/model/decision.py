@@ -61,6 +61,8 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     solver: SolverStatus | None = None
     # Like ``choices``, if any instance is mirrored: the secondary that goes with each.
     secondaries: tuple[tuple[int, ...], ...] = ()
+    # Likewise, if Placement chose the providers: each host's allocation request, as JSON.
+    allocations: tuple[tuple[str, ...], ...] = ()
 
     def selections(self) -> Iterator[tuple[str | None, list[Destination]]]:
         """For each instance in request order: its uuid, and its choice then its alternates."""

@@ -42,6 +42,7 @@ _COLUMNS: dict[str, Callable[[Node], Hashable]] = {
     "traits": lambda node: node.host.traits,
     "inventory": lambda node: node.host.inventory,
     "enabled": lambda node: node.host.enabled,
+    "cell_disabled": lambda node: node.host.cell_disabled,
     "forced_down": lambda node: node.host.forced_down,
     "io_workload": lambda node: node.host.io_workload,
     "failed_builds": lambda node: node.host.failed_builds,

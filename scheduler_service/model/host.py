@@ -7,6 +7,7 @@ from scheduler_service.model.values import Metadata, fold
 ZONE_KEY = "availability_zone"
 RACK_KEY = "rack"
 DISABLED_TRAIT = "COMPUTE_STATUS_DISABLED"
+FREE_DISK_STAT = "disk_available_least"  # In GB, as the hypervisor sees it.
 
 
 class Inventory(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -49,6 +50,7 @@ class Host(Struct, frozen=True, omit_defaults=True, gc=False):
     metrics: tuple[tuple[str, float], ...] = ()
     pci_devices_free: int = 0
     disabled_reason: str | None = None
+    cell_disabled: bool = False  # Then it takes only the instances that move within its cell.
 
     @property
     def key(self) -> str:

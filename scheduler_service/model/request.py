@@ -1,11 +1,12 @@
 """What a caller asks for."""
 
 import re
+from collections import Counter
 from typing import Literal
 
 from msgspec import Struct, structs
 
-from scheduler_service.model.values import Metadata, Resources
+from scheduler_service.model.values import Metadata, Resources, by_class
 
 Scope = Literal["host", "rack", "zone"]
 Policy = Literal[
@@ -94,6 +95,18 @@ class Target(Struct, frozen=True, omit_defaults=True):
     forbidden_aggregates: tuple[str, ...] = ()
 
 
+class RequestGroup(Struct, frozen=True, omit_defaults=True):
+    """Some of an instance's resources, which must all come from one of Placement's providers."""
+
+    suffix: str
+    resources: Resources = ()
+    required_traits: tuple[str, ...] = ()
+    forbidden_traits: tuple[str, ...] = ()
+    aggregates: tuple[tuple[str, ...], ...] = ()  # As in ``Target``.
+    forbidden_aggregates: tuple[str, ...] = ()
+    in_tree: str | None = None
+
+
 class Part(Struct, frozen=True, omit_defaults=True):
     """Some identical instances."""
 
@@ -119,13 +132,30 @@ class Part(Struct, frozen=True, omit_defaults=True):
     filter_forced: bool = False  # A forced host must pass the optional filters too.
     rebuild: bool = False
     mirrored: bool | None = None  # If not said, a move stays as it is.
+    user_id: str | None = None
+    request_groups: tuple[RequestGroup, ...] = ()  # Their resources are among the part's.
+    same_subtree: tuple[tuple[str, ...], ...] = ()  # By suffix.
+    # If Placement has been asked: how many of these instances it can fit, by node key.
+    offered: dict[str, int] | None = None
 
     @property
     def skips_filters(self) -> bool:
         return bool(self.force_hosts or self.force_nodes) and not self.filter_forced
 
+    @property
+    def cell(self) -> str | None:
+        """The one that the instances must stay in, if any."""
+        return self.target.cell if self.target and not self.target.may_leave_cell else None
+
     def step(self, resource_class: str) -> int:
         return dict(self.weighed_as or self.resources).get(resource_class, 0)
+
+    @property
+    def ungrouped_resources(self) -> Resources:
+        left = Counter(dict(self.resources))
+        for group in self.request_groups:
+            left.subtract(dict(group.resources))
+        return by_class(+left)
 
     def storable(self) -> "Part":
         """Without what may be a secret: that includes the value of any hint that is not ours."""

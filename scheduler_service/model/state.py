@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from scheduler_service.model.claim import GroupKey, Instance
+from scheduler_service.model.claim import NEVER, GroupKey, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import Fleet, Node
 from scheduler_service.model.host import (
@@ -35,15 +35,17 @@ class Changes:
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
     instances: dict[str, Instance | None] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)  # Stored, but not kept in memory.
+    heartbeats: dict[str, float] = field(default_factory=dict)  # Kept in memory, but not stored.
 
     def __bool__(self) -> bool:
-        return bool(self.hosts or self.aggregates or self.instances or self.decisions)
+        return any(vars(self).values())
 
     def update(self, later: "Changes") -> None:
         self.hosts.update(later.hosts)
         self.aggregates.update(later.aggregates)
         self.instances.update(later.instances)
         self.decisions += later.decisions
+        self.heartbeats.update(later.heartbeats)
 
 
 class State:
@@ -130,6 +132,8 @@ class State:
             self._follow_hosts(changes, undo)
         if changes.instances:
             self._follow_instances(changes, undo)
+        if changes.heartbeats:
+            self.hear(changes.heartbeats)
         return undo
 
     def _follow_hosts(self, changes: Changes, undo: Changes) -> None:
@@ -192,7 +196,7 @@ class State:
                         self._on_node[node][key] = None
                     if group := claim.group_key:
                         self._in_group[group][key] = None
-                    if claim.expires_at is not None:
+                    if claim.expires_at is not None and claim.expires_at < NEVER:
                         heapq.heappush(self._expiries, (claim.expires_at, key))
         self.fleet = self.fleet.with_usage(usage)
 

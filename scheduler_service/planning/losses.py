@@ -16,7 +16,6 @@ from scheduler_service.planning.sandbox import (
     Unit,
     causes_of,
     largest_first,
-    part_for,
     rehouse,
     settled,
 )
@@ -69,7 +68,8 @@ def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
     home = victim.claims[0]
     if not home.secondary:
         return False
-    problem = sandbox.pose([part_for(victim.uuid, home, force_hosts=(host_of(home.secondary),))])
+    part = sandbox.part_for(victim.uuid, home, force_hosts=(host_of(home.secondary),))
+    problem = sandbox.pose([part])
     row = problem.fleet.row_of[home.secondary]
     for rule in problem.demands[0].constraints:
         if isinstance(rule, Capacity) and rule.cause == MEMORY_MB:
@@ -87,7 +87,7 @@ class _Restarts:
 
     def place(self, unit: Unit) -> Causes | None:
         problem = self.sandbox.pose(
-            part_for(i.uuid, i.claims[0], ignore_hosts=self.lost) for i in unit
+            self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=self.lost) for i in unit
         )
         result = self.sandbox.decide(problem)
         if isinstance(result, Stuck):

@@ -15,7 +15,7 @@ from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.state import Changes
 from scheduler_service.planning.balance import Balance
-from scheduler_service.planning.sandbox import Causes, Sandbox, part_for, policy_of, settled, units
+from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
 
 Role = Literal["primary", "secondary"]
@@ -87,7 +87,7 @@ class Itinerary:
             {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
         )
         return self.sandbox.pose(
-            part_for(i.uuid, i.claims[0], ignore_hosts=self._avoid) for i in instances
+            self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=self._avoid) for i in instances
         )
 
     def allows(self, step: Step) -> bool:

@@ -13,7 +13,7 @@ from scheduler_service.drivers import solver
 from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.request import Part, Request
+from scheduler_service.model.request import Part, Request, Target
 from scheduler_service.model.state import Changes, State
 from scheduler_service.rules.problem import MAX_DEMANDS, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
@@ -46,6 +46,13 @@ class Sandbox:
     def pose(self, parts: Iterable[Part]) -> Problem:
         return pose(self.state, Request(tuple(parts)), self.rulebook, self.now)
 
+    def part_for(self, uuid: str, claim: Claim, **more: Any) -> Part:
+        """A request for an instance: on the terms that it was placed under, and in its cell."""
+        terms = (claim.project_id, claim.requirements, claim.group)
+        cell = self.state.hosts[claim.node].cell_uuid
+        target = Target(cell=cell) if cell else None
+        return Part(claim.resources, 1, (uuid,), *terms, target=target, **more)
+
     def decide(
         self, problem: Problem, seconds_left: Callable[[], float] | None = None
     ) -> Placed | Stuck:
@@ -61,12 +68,6 @@ class Sandbox:
 
     def disable(self, hosts: Sequence[str]) -> Changes:
         return self.state.apply(edits.set_enabled(self.state, hosts, False))
-
-
-def part_for(uuid: str, claim: Claim, **more: Any) -> Part:
-    """A request for an instance, on the terms that it was placed under."""
-    terms = (claim.project_id, claim.requirements, claim.group)
-    return Part(claim.resources, 1, (uuid,), *terms, **more)
 
 
 def causes_of(stuck: Stuck) -> Causes:

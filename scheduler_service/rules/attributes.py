@@ -1,21 +1,38 @@
 """A host's figures, and the names by which extra specs and queries ask for them."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.host import forgiven_before
-from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Ints
+from scheduler_service.model.host import FREE_DISK_STAT, forgiven_before
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Ints, Metadata
 from scheduler_service.rules.scene import Scene, Situation
+
+_UNREPORTED = 2**62
 
 
 def free(situation: Situation, name: str) -> Ints:
     """What is neither reserved nor used, with no allocation ratio."""
-    return situation.fleet.stock(name).unreserved - situation.fleet.used(name)
+    fleet = situation.fleet
+    left = fleet.stock(name).unreserved - fleet.used(name)
+    reported = fleet["stats"].derive(_reported_disk) if name == DISK_GB else None
+    return left if reported is None else np.minimum(left, reported)
+
+
+def _reported_disk(stats: Column[Any]) -> Ints | None:
+    amounts = stats.integers(_free_disk_stat)
+    return amounts if (amounts < _UNREPORTED).any() else None
+
+
+def _free_disk_stat(stats: Metadata) -> int:
+    text = dict(stats).get(FREE_DISK_STAT, "")
+    return int(text) if re.fullmatch(r"-?\d{1,10}", text) else _UNREPORTED
 
 
 def cpus(fleet: Fleet) -> Ints:
@@ -46,7 +63,8 @@ def _free_disk(scene: Scene) -> Figure:
 
 
 def _used_disk(scene: Scene) -> Figure:
-    return Figure(1024 * (scene.fleet.stock(DISK_GB).total - free(scene.situation, DISK_GB)))
+    stock = scene.fleet.stock(DISK_GB)
+    return Figure(1024 * (stock.total - stock.unreserved + scene.fleet.used(DISK_GB)))
 
 
 FIGURES: dict[str, Callable[[Scene], Figure]] = {

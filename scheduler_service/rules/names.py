@@ -7,12 +7,19 @@ from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.rules import catalogue
 
-# What is always on here. The last two refuse what needs them, as unsupported.
+# These may be enabled, but what needs them is refused as unsupported.
+_IN_NAME_ONLY = {"NUMATopologyFilter": "numa_topology", "PciPassthroughFilter": "pci_requests"}
 _ALWAYS_ON = (
     *("AllHostsFilter", "ComputeFilter", "AvailabilityZoneFilter", "RetryFilter"),
     *("RamFilter", "CoreFilter", "DiskFilter"),
     *("ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter"),
-    *("NUMATopologyFilter", "PciPassthroughFilter"),
+    *_IN_NAME_ONLY,
+)
+
+# The options that list rules.
+LISTS = (
+    *("available_filters", "enabled_filters", "weight_classes"),
+    *("scheduler_solver_constraints", "scheduler_solver_costs"),
 )
 
 
@@ -90,6 +97,28 @@ def cost_weights(settings: Settings, enabled: Collection[str]) -> dict[str, floa
             raise InvalidConfiguration(f"{place}: {entry} is off; add it to scheduler_solver_costs")
         weights[name] = -weight if entry.endswith(_OPPOSITE_COSTS) else weight
     return weights
+
+
+def unknown(settings: Settings, plugins: Collection[str]) -> dict[str, str]:
+    """What is wrong with each entry that names no rule, where the others stop at the first."""
+    known = [*catalogue.FILTERS, *_ALWAYS_ON, *catalogue.WEIGHERS, *plugins]
+    complaints = {}
+    for option in LISTS:
+        for entry in getattr(settings, option):
+            try:
+                _resolve(option, [entry], [*known, "all_filters", "all_weighers"])
+            except InvalidConfiguration as error:
+                complaints[entry] = str(error)
+    return complaints
+
+
+def in_name_only(settings: Settings) -> dict[str, str]:
+    listed = (entry.rpartition(".")[2] for entry in settings.enabled_filters)
+    return {
+        name: f"requests that need it are refused as unsupported:{_IN_NAME_ONLY[name]}"
+        for name in listed
+        if name in _IN_NAME_ONLY
+    }
 
 
 def _resolve(place: str, entries: Iterable[str], known: Collection[str]) -> list[str]:

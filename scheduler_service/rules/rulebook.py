@@ -36,6 +36,14 @@ class Rulebook:
             settings, multipliers={**settings.multipliers, **replaced}
         )
 
+    @property
+    def looks_at_residents(self) -> bool:
+        """Whether a rule asks for the projects or the images of the instances on a host."""
+        by_project = (
+            "TenantRackConstraint" in self.filters or "TenantRackAffinityCost" in self.weighers
+        )
+        return by_project or bool(self.multipliers.get("ImagePropertiesWeigher"))
+
     def but(self, **changes: Any) -> "Rulebook":
         """The same rules, under other settings."""
         twin = copy.copy(self)

@@ -14,6 +14,7 @@ from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.metrics import CallMetrics
+from scheduler_service.notifier import Notifier
 
 GIB = 1024
 VM = {"VCPU": 1, "MEMORY_MB": 4 * GIB}
@@ -51,7 +52,7 @@ class Cloud:
         self.manager = Manager(
             settings(**overrides), backend, time.time if real_time else lambda: self.now, seed
         )
-        self._endpoints = endpoints(self.manager, CallMetrics(), Admission(64, 10))
+        self._endpoints = endpoints(self.manager, CallMetrics(), Admission(64, 10), Notifier())
         self.last_request_id = None
         if hosts or aggregates:
             self.load({"hosts": list(hosts), "aggregates": list(aggregates)})

@@ -1,28 +1,22 @@
 """Stores records under one lock, and reads back only what has changed."""
 
-import functools
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from scheduler_service.backends.base import Interrupted, OutOfStep
+from scheduler_service.backends.base import Backend, OutOfStep
 from scheduler_service.backends.sql import schema, tables
-from scheduler_service.backends.sql.database import Database
+from scheduler_service.backends.sql.database import CHUNK, Database, chunks, retried
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.host import Aggregate, Host, host_of
 from scheduler_service.model.state import Changes
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-_CHUNK = 1000
 _DECISIONS_PER_ID = 20
 _RECEIPT_SECONDS = 3600  # Longer than the broker keeps a worker's fanout queue for it.
 
@@ -61,21 +55,9 @@ _ADD_DECISION = tables.decisions.insert()
 _ADD_TOMBSTONE = tables.tombstones.insert()
 
 
-def _retried(operation: Callable[P, R]) -> Callable[P, R]:
-    """A pooled connection is found to be dead only by using it."""
-
-    @functools.wraps(operation)
-    def twice(*args: P.args, **kwargs: P.kwargs) -> R:
-        with suppress(Interrupted):
-            return operation(*args, **kwargs)
-        return operation(*args, **kwargs)
-
-    return twice
-
-
-class SqlBackend:
-    def __init__(self, connection: str | None) -> None:
-        self._database = Database(connection)
+class SqlBackend(Backend):
+    def __init__(self, connection: str | None, option: str = "[database] connection") -> None:
+        self._database = Database(connection, option)
         self._upserts = {kind: self._database.upsert(t) for kind, t in tables.records.items()}
         self._note_heartbeat = self._database.upsert(tables.heartbeats)
         self._schema_checked = False
@@ -98,7 +80,7 @@ class SqlBackend:
     def load(self) -> tuple[int, Changes]:
         with self._connect() as connection:
             version = connection.execute(sa.select(tables.fleet.c.version)).scalar_one()
-            rows = connection.execute(_EVERYTHING, execution_options={"yield_per": _CHUNK})
+            rows = connection.execute(_EVERYTHING, execution_options={"yield_per": CHUNK})
             return version, _decoded(rows)
 
     @contextmanager
@@ -112,7 +94,15 @@ class SqlBackend:
             )
             yield _Transaction(connection, self._upserts, latest, news)
 
-    @_retried
+    @retried
+    def record(self, decision: Decision) -> None:
+        """Store a decision whose claims are kept elsewhere."""
+        with self._connect() as connection:
+            latest = self._database.raise_version(connection) - 1
+            transaction = _Transaction(connection, self._upserts, latest, Changes())
+            transaction.commit(Changes(decisions=[decision]), decision.decided_at)
+
+    @retried
     def record_heartbeats(self, seen: dict[str, float]) -> None:
         with self._connect() as connection:
             # In order, so that two workers cannot deadlock.
@@ -125,7 +115,7 @@ class SqlBackend:
         with self._connect() as connection:
             return {name: seen_at for name, seen_at in connection.execute(query)}  # noqa: C416
 
-    @_retried
+    @retried
     def decisions(self, request_id: str) -> list[Decision]:
         table = tables.decisions
         query = (
@@ -137,7 +127,7 @@ class SqlBackend:
         with self._connect() as connection:
             return [msgspec.json.decode(body, type=Decision) for body in connection.scalars(query)]
 
-    @_retried
+    @retried
     def purge(self, before: float, now: float) -> dict[str, int]:
         with self._connect() as connection:
             receipts = tables.receipts
@@ -195,11 +185,11 @@ class _Transaction:
         self._connection.commit()
 
     def _write(self, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
-        for chunk in _chunks(rows):
+        for chunk in chunks(rows):
             self._connection.execute(statement, chunk)
 
     def _delete(self, table: sa.Table, names: Iterable[str]) -> None:
-        for chunk in _chunks(names):
+        for chunk in chunks(names):
             self._connection.execute(table.delete().where(table.c.name.in_(chunk)))
 
     def _forget_heartbeats(self, removed_nodes: list[str]) -> None:
@@ -208,12 +198,6 @@ class _Transaction:
             remaining = self._connection.scalars(sa.select(tables.records["hosts"].c.name))
             gone = set(map(host_of, removed_nodes)) - set(map(host_of, remaining))
             self._delete(tables.heartbeats, gone)
-
-
-def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
-    items = iter(items)
-    while chunk := list(itertools.islice(items, _CHUNK)):
-        yield chunk
 
 
 def _decoded(rows: Iterable[Any]) -> Changes:
@@ -232,7 +216,7 @@ def _decoded(rows: Iterable[Any]) -> Changes:
 
 def _purge(connection: sa.Connection, table: sa.Table, before: float) -> int:
     """Delete in short transactions, oldest first, so that placement carries on."""
-    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(_CHUNK)
+    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
     purged = 0
     while expired := [version for version, at in connection.execute(oldest) if at < before]:
         if table is tables.tombstones:

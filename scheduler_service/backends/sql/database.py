@@ -1,10 +1,11 @@
 """Connections, and all that differs between SQLite, MariaDB or MySQL, and PostgreSQL."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import platformdirs
 import sqlalchemy as sa
@@ -13,6 +14,11 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from scheduler_service.backends.base import IDLE_SECONDS, Interrupted
 from scheduler_service.backends.sql import tables
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+CHUNK = 1000  # Rows or keys in one statement.
 
 _CONNECT_SECONDS = 10
 _LOCK_WAIT_SECONDS = 50
@@ -25,19 +31,22 @@ _RIVALRY_CODES = (1213, "40P01", "40001")
 
 
 class Database:
-    def __init__(self, connection: str | None) -> None:
-        url = _parse(connection)
+    def __init__(
+        self, connection: str | None, option: str, silence: int = _SILENCE_SECONDS
+    ) -> None:
+        """``option`` says where the URL came from, as the URL itself may be unfit to show."""
+        url = _parse(connection, option)
         self.kind = url.get_backend_name()
         self.location = url.set(query={}).render_as_string(hide_password=True)
         try:
-            self._engine = _engine(url)
+            self._engine = _engine(url, silence)
         except (ImportError, sa.exc.NoSuchModuleError):
             raise InvalidConfiguration(
-                f"[database] connection: the driver for {url.drivername} is not installed; "
+                f"{option}: the driver for {url.drivername} is not installed; "
                 f"install scheduler_service with its [{self.kind}] extra"
             ) from None
         except (sa.exc.ArgumentError, ValueError):
-            raise InvalidConfiguration("[database] connection: not a valid URL") from None
+            raise InvalidConfiguration(f"{option}: not a valid URL") from None
         version = tables.fleet.c.version
         if self.kind == "mysql":  # It has no RETURNING on an UPDATE, but it can answer this way.
             self._raise = tables.fleet.update().values(version=sa.func.last_insert_id(version + 1))
@@ -98,31 +107,48 @@ class Database:
         self._engine.dispose()
 
 
-def _parse(connection: str | None) -> sa.URL:
+def retried(operation: Callable[P, R]) -> Callable[P, R]:
+    """A pooled connection is found to be dead only by using it."""
+
+    @functools.wraps(operation)
+    def twice(*args: P.args, **kwargs: P.kwargs) -> R:
+        with suppress(Interrupted):
+            return operation(*args, **kwargs)
+        return operation(*args, **kwargs)
+
+    return twice
+
+
+def chunks(items: Iterable[R]) -> Iterator[list[R]]:
+    items = iter(items)
+    while chunk := list(itertools.islice(items, CHUNK)):
+        yield chunk
+
+
+def _parse(connection: str | None, option: str) -> sa.URL:
     if not connection:
         path = platformdirs.user_data_path("scheduler-service") / "scheduler.sqlite"
         return sa.URL.create("sqlite", database=str(path))
     try:
         url = sa.make_url(connection)
     except (sa.exc.ArgumentError, ValueError):
-        raise InvalidConfiguration("[database] connection: not a valid URL") from None
+        raise InvalidConfiguration(f"{option}: not a valid URL") from None
     # Otherwise the rest of the password would be taken for a host or a path, and shown.
     if url.password and "@" in f"{url.host}{url.database}{url.query}":
-        raise InvalidConfiguration("[database] connection: write %40 for an @ in the password")
+        raise InvalidConfiguration(f"{option}: write %40 for an @ in the password")
     kind, plus, driver = url.drivername.partition("+")
     kind = _SYNONYMS.get(kind, kind)
     if kind not in ("sqlite", *_DEFAULT_DRIVERS):
-        raise InvalidConfiguration(
-            f"[database] connection: use sqlite, mysql or postgresql, not {kind}"
-        )
+        raise InvalidConfiguration(f"{option}: use sqlite, mysql or postgresql, not {kind}")
     if kind == "sqlite" and url.database in (None, "", ":memory:"):
-        raise InvalidConfiguration("[database] connection: name a file, as in sqlite:////path")
+        raise InvalidConfiguration(f"{option}: name a file, as in sqlite:////path")
     if kind == "sqlite":
         url = url.set(database=str(Path(url.database or "").expanduser().absolute()))
+    url = url.difference_update_query(["plugin"])  # DevStack's is not installed here.
     return url.set(drivername=f"{kind}+{driver}" if plus else _DEFAULT_DRIVERS.get(kind, kind))
 
 
-def _engine(url: sa.URL) -> sa.Engine:
+def _engine(url: sa.URL, silence: int) -> sa.Engine:
     # A connection ends its own transaction, so the pool need not spend a round trip on that.
     common: dict[str, Any] = {"hide_parameters": True, "pool_reset_on_return": None}
     if url.get_backend_name() == "sqlite":
@@ -132,9 +158,9 @@ def _engine(url: sa.URL) -> sa.Engine:
         return engine
     query = {"connect_timeout": str(_CONNECT_SECONDS), **url.query}
     if url.get_backend_name() == "mysql":
-        query = {"read_timeout": str(_SILENCE_SECONDS), **query, "charset": "utf8mb4"}
+        query = {"read_timeout": str(silence), **query, "charset": "utf8mb4"}
     else:
-        query = {"keepalives_idle": "10", "tcp_user_timeout": str(_SILENCE_SECONDS * 1000), **query}
+        query = {"keepalives_idle": "10", "tcp_user_timeout": str(silence * 1000), **query}
     engine = sa.create_engine(
         url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
     )

@@ -2,11 +2,9 @@
 
 from argparse import Namespace
 
-from scheduler_service import rpcapi
 from scheduler_service.cmd import display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
-from scheduler_service.conf import loading
 
 
 def status(session: Session, arguments: Namespace) -> Result:
@@ -22,17 +20,3 @@ def db_sync(session: Session, arguments: Namespace) -> Result:
 def db_purge(session: Session, arguments: Namespace) -> Result:
     purged = session.manager.purge()
     return done(f"Purged {display.counts(purged)}.", **purged)
-
-
-def config_check(session: Session, arguments: Namespace) -> Result:
-    rulebook = session.manager.rulebook
-    rpcapi.open_transport(session.conf).cleanup()
-    report = {
-        "files": list(session.conf.config_file),
-        "database": session.database.location,
-        "driver": session.settings.driver,
-        "filters": list(rulebook.filters),
-        "weighers": rulebook.multipliers,
-        "unused_options": loading.unused_options(session.conf),
-    }
-    return Result(report, lambda: ["The configuration is valid.", "", *display.fields(report)])

@@ -40,6 +40,7 @@ class RequestSpec(NovaObject):
     num_instances: Positive = 1
     instance_uuid: Name | None = None
     project_id: Name | None = None
+    user_id: Name | None = None
     availability_zone: Text | None = None
     is_bfv: bool = False
     ignore_hosts: Names | None = None
@@ -52,7 +53,7 @@ class RequestSpec(NovaObject):
     numa_topology: Any = None
     pci_requests: Any = None
     requested_networks: Any = None
-    requested_resources: _Objects | None = None
+    requested_resources: Annotated[list[Any], Meta(max_length=1000)] | None = None
     request_level_params: Any = None
 
 
@@ -122,7 +123,17 @@ class NetworkRequest(NovaObject):
 class RequestLevelParams(NovaObject):
     root_required: Names = field(default_factory=list)
     root_forbidden: Names = field(default_factory=list)
-    same_subtree: _Objects = field(default_factory=list)
+    same_subtree: Annotated[list[Names], Meta(max_length=1000)] = field(default_factory=list)
+
+
+class RequestGroup(NovaObject):
+    requester_id: Name | None = None
+    resources: schema.ClassTable = field(default_factory=dict)
+    required_traits: Names = field(default_factory=list)
+    forbidden_traits: Names = field(default_factory=list)
+    aggregates: Annotated[list[Names], Meta(max_length=1000)] = field(default_factory=list)
+    forbidden_aggregates: Names = field(default_factory=list)
+    in_tree: Name | None = None
 
 
 class InstanceList(NovaObject):
@@ -182,3 +193,13 @@ def read(value: Any, kind: type[T], place: str) -> T:
 
 def optional(value: Any, kind: type[T], place: str) -> T | None:
     return None if value is None else read(value, kind, place)
+
+
+def primitive(name: str, version: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {
+        _NAME: name,
+        "nova_object.namespace": "nova",
+        "nova_object.version": version,
+        "nova_object.data": data,
+        "nova_object.changes": list(data),
+    }

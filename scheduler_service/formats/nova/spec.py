@@ -1,6 +1,7 @@
 """A ``RequestSpec``, or the two dicts that came before it, as a request."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
@@ -14,7 +15,7 @@ from scheduler_service.formats.nova.objects import optional, read
 from scheduler_service.formats.request import check_count
 from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
 from scheduler_service.model.host import node_key
-from scheduler_service.model.request import Group, Part, Request, Requirements, Target
+from scheduler_service.model.request import Group, Part, Request, RequestGroup, Requirements, Target
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata, by_class
 
 _PLACE = "spec_obj"
@@ -58,7 +59,7 @@ def from_legacy(request_spec: Any, filter_properties: Any) -> dict[str, Any]:
         "members": given.group_members,
         "hosts": given.group_hosts,
     }
-    copied = ("project_id", "availability_zone", "numa_topology", "pci_requests")
+    copied = ("project_id", "user_id", "availability_zone", "numa_topology", "pci_requests")
     return {
         **structs.asdict(given),
         **{name: instance.get(name) for name in copied},
@@ -71,8 +72,9 @@ def from_legacy(request_spec: Any, filter_properties: Any) -> dict[str, Any]:
 
 
 def decode(
-    document: Any, instance_uuids: Any, settings: Settings, dry_run: bool = False
-) -> tuple[Request, Sizing]:
+    document: Any, instance_uuids: Any, settings: Settings, dry_run: bool = False, user: Any = None
+) -> Request:
+    """``user`` is the caller's, for the old specs that name none."""
     spec = read(document, objects.RequestSpec, _PLACE)
     uuids = convert(instance_uuids, Uuids | None, "instance_uuids") or []
     schema.refuse_twins(uuids, "instance", "instance_uuids")
@@ -105,8 +107,11 @@ def decode(
     # Between a batch's instances Nova counts the flavor itself, whatever it claims.
     disk = (flavor.root_gb or 0) + (flavor.ephemeral_gb or 0)
     weighed_as = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
+    attached = _request_groups(spec.requested_resources or ())
+    total = sum((Counter(dict(g.resources)) for g in attached), Counter(dict(sizing.resources)))
+    resources = by_class(total)
     part = Part(
-        resources=sizing.resources,
+        resources=resources,
         count=count,
         instance_uuids=tuple(uuids),
         project_id=spec.project_id,
@@ -119,13 +124,16 @@ def decode(
         unsupported=() if rebuild else _unsupported(spec, sizing, extras, settings),
         target=_target(spec.requested_destination),
         tried=_tried(spec.retry),
-        weighed_as=None if weighed_as == sizing.resources else weighed_as,
+        weighed_as=None if weighed_as == resources else weighed_as,
         self_contained=True,
         filter_forced=bool(check_type),
         rebuild=rebuild,
+        user_id=spec.user_id or convert(user or None, Name | None, "context.user_id"),
+        request_groups=sizing.groups + attached,
+        same_subtree=tuple(map(tuple, extras.same_subtree)),
         **_group(spec.instance_group),
     )
-    return Request((part,), dry_run), sizing
+    return Request((part,), dry_run)
 
 
 def amounts(flavor: objects.Flavor, volume_backed: bool) -> dict[str, int]:
@@ -199,6 +207,25 @@ def _target(document: Any) -> Target | None:
         aggregates=tuple(tuple(any_of.split(",")) for any_of in given.aggregates or ()),
         forbidden_aggregates=tuple(sorted(given.forbidden_aggregates or ())),
     )
+
+
+def _request_groups(documents: Iterable[Any]) -> tuple[RequestGroup, ...]:
+    """What an instance's ports and devices ask for."""
+    groups = []
+    for index, document in enumerate(documents):
+        place = f"{_PLACE}.requested_resources[{index}]"
+        given = read(document, objects.RequestGroup, place)
+        group = RequestGroup(
+            given.requester_id or f"_{index}",
+            schema.resources(given.resources, f"{place}.resources"),
+            tuple(sorted(given.required_traits)),
+            tuple(sorted(given.forbidden_traits)),
+            tuple(map(tuple, given.aggregates)),
+            tuple(sorted(given.forbidden_aggregates)),
+            given.in_tree,
+        )
+        groups.append(group)
+    return tuple(groups)
 
 
 def _tried(document: Any) -> tuple[str, ...]:

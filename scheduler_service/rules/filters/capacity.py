@@ -6,7 +6,7 @@ from typing import Any
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import stock_of
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
-from scheduler_service.rules.constraints import Capacity, Constraint, Mask
+from scheduler_service.rules.constraints import Capacity, Constraint, Limit, Mask
 from scheduler_service.rules.scene import Scene, Situation
 
 
@@ -22,6 +22,11 @@ def capacity(scene: Scene) -> Iterator[Constraint]:
             held=_held(scene, name),
         )
         yield allotment(scene, name, amount)
+    if (offered := scene.part.offered) is not None:
+        fleet = scene.fleet
+        room = fleet.spread({key: offered[key] for key in offered.keys() & fleet.row_of.keys()})
+        complaint = "has no providers that Placement can fit this on"
+        yield Limit("providers", id(offered), fleet.nodes, complaint, room)
 
 
 def _room(situation: Situation, name: str) -> Ints:

@@ -35,7 +35,7 @@ def target(scene: Scene) -> Iterator[Constraint]:
         yield _steer("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
     if wanted.node:
         yield _steer("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
-    if wanted.cell and not wanted.may_leave_cell:
+    if scene.part.cell:
         yield Mask("cell", fleet["cell"].among([wanted.cell, None]), "is in another cell")
     if wanted.aggregates or wanted.forbidden_aggregates:
         allowed = fleet["aggregates"].where(_joins, wanted.aggregates, wanted.forbidden_aggregates)
@@ -69,6 +69,8 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
 def usable(scene: Scene) -> Iterator[Constraint]:
     yield Mask("disabled", scene.fleet["enabled"].where(bool), "is disabled")
     yield Mask("disabled", scene.fleet["traits"].where(_in_service), f"has trait {DISABLED_TRAIT}")
+    if any(scene.fleet["cell_disabled"].values) and not scene.part.cell:
+        yield Mask("disabled", ~scene.fleet["cell_disabled"].where(bool), "is in a disabled cell")
     yield Mask("down", scene.situation.once(_up), "is down")
 
 

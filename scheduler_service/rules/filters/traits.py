@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import os_traits
 
+from scheduler_service.conf.settings import Settings
 from scheduler_service.model.request import Requirements
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.scene import Scene
@@ -35,12 +36,11 @@ _FEATURE_TRAITS = {
 
 
 def traits(scene: Scene) -> Iterator[Constraint]:
-    column, needs, settings = scene.fleet["traits"], scene.part.requirements, scene.settings
+    column, needs = scene.fleet["traits"], scene.part.requirements
     required, forbidden = demanded(needs)
-    required |= _host_features(
-        needs, settings.query_placement_for_image_type_support, settings.image_metadata_prefilter
-    )
-    if required or forbidden:
+    required |= host_features(needs, scene.settings)
+    # Placement's offers allow for traits, and it knows which provider must have each.
+    if (required or forbidden) and scene.part.offered is None:
         yield Mask(
             "traits",
             ~column.where(_wrong_traits, required, forbidden),
@@ -83,9 +83,15 @@ def demanded(needs: Requirements) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(required), frozenset(named["forbidden"])
 
 
+def host_features(needs: Requirements, settings: Settings) -> frozenset[str]:
+    """The traits that Nova's pre-filters add."""
+    return _host_features(
+        needs, settings.query_placement_for_image_type_support, settings.image_metadata_prefilter
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def _host_features(needs: Requirements, image_type: bool, devices: bool) -> frozenset[str]:
-    """The traits that Nova's pre-filters add."""
     required = set()
     if needs.feature("accel:device_profile"):
         required.add("COMPUTE_ACCELERATORS")

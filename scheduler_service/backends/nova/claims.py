@@ -1,0 +1,91 @@
+"""Writes a batch's claims to Placement, all or nothing, and takes them back."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from oslo_log import log
+
+from scheduler_service.backends.nova.placement import Placement, Rejected
+from scheduler_service.backends.nova.providers import Consumer
+from scheduler_service.exceptions import SchedulerError, Unavailable
+from scheduler_service.model.values import Resources
+
+LOG = log.getLogger(__name__)
+
+_NOBODY = "00000000-0000-0000-0000-000000000000"  # Placement's own default project and user.
+_SECONDS_PER_INSTANCE = 0.2
+_ATTEMPTS = 5
+_UNDO_PAUSE_SECONDS = 0.5
+
+
+class Wanted(NamedTuple):
+    before: Consumer
+    allocations: Mapping[str, Resources]  # By provider.
+    project_id: str | None
+    user_id: str | None
+
+
+class NoRoom(Exception):
+    """A provider is full or gone, or too many rivals are writing to it."""
+
+
+class Batch:
+    def __init__(self, placement: Placement, wanted: Mapping[str, Wanted]) -> None:
+        self._placement, self.wanted = placement, wanted
+        self._generations = {uuid: each.before.generation for uuid, each in wanted.items()}
+
+    def claim(self) -> None:
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._post({uuid: each.allocations for uuid, each in self.wanted.items()})
+            except Rejected as answer:
+                self._prepare_to_repeat(answer)
+            except Unavailable:
+                self.undo()  # It may have been written all the same.
+                raise
+        raise NoRoom("")
+
+    def _prepare_to_repeat(self, answer: Rejected) -> None:
+        if _is_rivalry(answer):
+            unseen = [uuid for uuid, number in self._generations.items() if number is None]
+            if not (unseen and "expected 0 " in answer.detail):
+                raise SchedulerError(
+                    f"another request has just changed the claim of {', '.join(self.wanted)}"
+                )
+            # A claim on an unknown provider leaves its consumer behind, and the API hides that.
+            self._generations |= dict.fromkeys(unseen, 0)
+        elif answer.code != "placement.concurrent_update":
+            if answer.status == 409 or "does not exist" in answer.detail:
+                raise NoRoom(answer.detail)
+            raise answer
+
+    def undo(self) -> None:
+        """The generations see to it that only our own write can be undone."""
+        self._generations = {uuid: (number or 0) + 1 for uuid, number in self._generations.items()}
+        for _ in range(_ATTEMPTS):
+            try:
+                return self._post({u: each.before.allocations for u, each in self.wanted.items()})
+            except SchedulerError as error:
+                if isinstance(error, Rejected) and _is_rivalry(error):
+                    return None
+                reason = error
+            time.sleep(_UNDO_PAUSE_SECONDS)
+        LOG.error("Placement may still hold claims for %s: %s", ", ".join(self.wanted), reason)
+        raise Unavailable(str(reason))
+
+    def _post(self, claims: Mapping[str, Mapping[str, Resources]]) -> None:
+        body = {
+            uuid: {
+                "allocations": {p: {"resources": dict(held)} for p, held in allocations.items()},
+                "project_id": self.wanted[uuid].project_id or _NOBODY,
+                "user_id": self.wanted[uuid].user_id or _NOBODY,
+                "consumer_generation": self._generations[uuid],
+            }
+            for uuid, allocations in claims.items()
+        }
+        self._placement.post("/allocations", body, _SECONDS_PER_INSTANCE * len(body))
+
+
+def _is_rivalry(answer: Rejected) -> bool:
+    return "consumer generation conflict" in answer.detail

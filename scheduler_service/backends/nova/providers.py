@@ -1,0 +1,132 @@
+"""Placement's providers and the claims on them, as they were last read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from scheduler_service.model.host import Inventory
+from scheduler_service.model.values import Resources, by_class, shared
+
+_SHARING = "MISC_SHARES_VIA_AGGREGATE"
+
+
+@dataclass(slots=True)
+class Provider:
+    root: str
+    generation: int
+    inventory: tuple[tuple[str, Inventory], ...]
+    traits: tuple[str, ...]
+    allocations: dict[str, Resources] = field(default_factory=dict)  # By consumer.
+
+    @property
+    def is_sharing(self) -> bool:
+        return _SHARING in self.traits
+
+    def used(self) -> Counter[str]:
+        used: Counter[str] = Counter()
+        for resources in self.allocations.values():
+            used.update(dict(resources))
+        return used
+
+
+class Consumer(NamedTuple):
+    generation: int | None = None
+    allocations: Mapping[str, Resources] = {}  # By provider.
+
+
+def amounts(body: Mapping[str, Any]) -> dict[str, Resources]:
+    """The allocations in one of the API's documents, by provider or by consumer."""
+    return {key: shared(by_class(held["resources"])) for key, held in body["allocations"].items()}
+
+
+class Source(Protocol):
+    """Placement's database, or its API. A look names the providers that may have changed."""
+
+    sees_freed_room: bool  # Whether a sweep does. Deleting a claim raises no generation.
+
+    def check(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def glance(self) -> set[str]:
+        """As far as is cheap enough for every request."""
+
+    def sweep(self, known: Mapping[str, Provider]) -> set[str]: ...
+
+    def verify(self, known: Mapping[str, Provider], roots: Collection[str]) -> set[str]:
+        """In these trees, where a glance would not have told."""
+
+    def providers(self, uuids: Collection[str]) -> dict[str, Provider]:
+        """Those of them that still exist."""
+
+    def consumers(self, uuids: Collection[str]) -> dict[str, Consumer]: ...
+
+
+class Holdings:
+    """Notes which trees and consumers each piece of news has changed."""
+
+    def __init__(self) -> None:
+        self.providers: dict[str, Provider] = {}
+        self.changed_trees: set[str] = set()
+        self.changed_consumers: set[str] = set()
+        # The classes and traits that are found on children or sharing providers; and on the latter.
+        self.off_root: Counter[str] = Counter()
+        self.shared: Counter[str] = Counter()
+        self._trees: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        self._providers_of: dict[str, tuple[str, ...]] = {}
+
+    def tree(self, root: str) -> list[Provider]:
+        return [self.providers[uuid] for uuid in self._trees.get(root, ())]
+
+    def consumers(self) -> Collection[str]:
+        return self._providers_of.keys()
+
+    def held_by(self, consumer: str) -> dict[str, Resources]:
+        """What it has in each tree, by the root's uuid."""
+        held: dict[str, Resources] = {}
+        for uuid in self._providers_of.get(consumer, ()):
+            provider = self.providers[uuid]
+            resources = provider.allocations[consumer]
+            if provider.root in held:
+                resources = by_class(Counter(dict(resources)) + Counter(dict(held[provider.root])))
+            held[provider.root] = resources
+        return held
+
+    def put_provider(self, uuid: str, new: Provider | None) -> None:
+        old = self.providers.get(uuid)
+        before, after = (p.allocations if p else {} for p in (old, new))
+        has_moved = bool(old and new and old.root != new.root)
+        for consumer in before.keys() | after.keys():
+            if has_moved or before.get(consumer) != after.get(consumer):
+                self._link(consumer, uuid, consumer in after)
+        for provider, number in ((old, -1), (new, 1)):
+            if provider:
+                others = tuple(member for member in self._trees[provider.root] if member != uuid)
+                self._trees[provider.root] = others + (uuid,) * (number > 0)
+                self.changed_trees.add(provider.root)
+                self._count_names(uuid, provider, number)
+        if new:
+            self.providers[uuid] = new
+        elif old:
+            del self.providers[uuid]
+
+    def _count_names(self, uuid: str, provider: Provider, number: int) -> None:
+        if provider.is_sharing or provider.root != uuid:
+            names = dict.fromkeys([*dict(provider.inventory), *provider.traits], number)
+            self.off_root.update(names)
+            self.shared.update(names if provider.is_sharing else {})
+
+    def put_consumer(self, consumer: str, allocations: Mapping[str, Resources]) -> None:
+        for uuid in {*self._providers_of.get(consumer, ()), *allocations} & self.providers.keys():
+            held = self.providers[uuid].allocations
+            if held.pop(consumer, None) != allocations.get(uuid):
+                self._link(consumer, uuid, uuid in allocations)
+            if uuid in allocations:
+                held[consumer] = allocations[uuid]
+
+    def _link(self, consumer: str, uuid: str, is_linked: bool) -> None:
+        others = tuple(other for other in self._providers_of.pop(consumer, ()) if other != uuid)
+        if others or is_linked:
+            self._providers_of[consumer] = others + (uuid,) * is_linked
+        self.changed_consumers.add(consumer)

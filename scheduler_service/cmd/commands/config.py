@@ -1,0 +1,102 @@
+"""``config check``. Of a Nova cloud's, it lists all that would not be honoured."""
+
+import dataclasses
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+
+from oslo_config import cfg
+
+from scheduler_service import plugins, rpcapi
+from scheduler_service.backends import opening
+from scheduler_service.cmd import display, exits
+from scheduler_service.cmd.result import Result
+from scheduler_service.conf import loading
+from scheduler_service.conf.settings import Settings
+from scheduler_service.exceptions import InvalidConfiguration, Unavailable
+from scheduler_service.formats import flavors
+from scheduler_service.rules import names
+from scheduler_service.rules.rulebook import Rulebook
+
+_VALID = "The configuration is valid."
+
+
+def config_check(arguments: Namespace) -> Result:
+    conf, unknown = loading.load_leniently(arguments.config_file)
+    settings = loading.settings_from(conf)
+    if settings.backend == "nova":
+        return _of_a_cloud(conf, settings, unknown)
+    for complaint in unknown.values():
+        raise InvalidConfiguration(complaint)
+    report = _summary(conf, settings)
+    return Result(report, lambda: [_VALID, "", *display.fields(report)])
+
+
+def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
+    rulebook = Rulebook(settings, plugins.installed())
+    rpcapi.open_transport(conf).cleanup()
+    with closing(opening.own_database(settings)) as database:
+        return {
+            "files": list(conf.config_file),
+            "database": database.location,
+            "driver": settings.driver,
+            "filters": list(rulebook.filters),
+            "weighers": rulebook.multipliers,
+            "unused_options": loading.unused_options(conf),
+        }
+
+
+def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str]) -> Result:
+    installed = plugins.installed()
+    fatal = unknown | names.unknown(settings, [*installed.filters, *installed.weighers])
+    rest: dict[str, Any] = {
+        option: [entry for entry in getattr(settings, option) if entry not in fatal]
+        for option in names.LISTS
+    }
+    summary = _summary(conf, dataclasses.replace(settings, **rest))
+    harmless = names.in_name_only(settings)
+    harmless |= dict.fromkeys(summary["unused_options"], "it has no effect")
+    if settings.query_placement_for_routed_network_aggregates:
+        option = "[scheduler] query_placement_for_routed_network_aggregates"
+        harmless[option] = "requests with a network are refused as unsupported:routed_networks"
+    report = summary | {
+        "not_honoured": [
+            {"name": name, "why": why, "stops_the_daemon": name in fatal}
+            for name, why in (fatal | harmless).items()
+        ],
+        "unsupported_flavors": _unsupported_flavors(conf, settings),
+    }
+    return Result(report, lambda: _lines(summary, report), exits.BAD_INPUT if fatal else exits.DONE)
+
+
+def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[str, Any]]:
+    from scheduler_service.backends.nova.backend import NovaBackend
+
+    with closing(NovaBackend(conf, settings, opening.own_database(settings))) as backend:
+        backend.check()
+        backend.cloud.placement.check()
+        for trouble in backend.troubles():
+            raise Unavailable(trouble)
+        return [
+            {"name": name, "id": flavor_id, "causes": [f"unsupported:{each}" for each in causes]}
+            for name, flavor_id, specs in backend.cloud.api.flavors()
+            if (causes := flavors.refused_in_a_cloud(specs))
+        ]
+
+
+def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[str]:
+    entries = report["not_honoured"]
+    is_fatal = any(entry["stops_the_daemon"] for entry in entries)
+    yield "The daemon would not start on this configuration." if is_fatal else _VALID
+    yield ""
+    yield from display.fields({k: v for k, v in summary.items() if k != "unused_options"})
+    if entries:
+        yield ""
+        rows = [(entry["name"], entry["stops_the_daemon"], entry["why"]) for entry in entries]
+        yield from display.table(["NOT HONOURED", "FATAL", "WHY"], rows)
+    yield ""
+    if refused := [list(flavor.values()) for flavor in report["unsupported_flavors"]]:
+        yield from display.table(["REFUSED FLAVOR", "ID", "CAUSES"], refused)
+    else:
+        yield "No flavor would be refused as unsupported."
