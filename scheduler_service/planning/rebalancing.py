@@ -19,6 +19,7 @@ _MOST_CELLS = 50_000  # Beyond this, the instances that weigh most on the score 
 _LEAST_GAIN = 1e-7
 # As in hbal, a fleet that is this well balanced is not worth small gains.
 _GOOD_SCORE, _WORTHWHILE_GAIN = 0.1, 0.01
+_DETOURS, _EVICTIONS, _WORTHWHILE_DETOUR = 3, 3, 0.1
 
 
 class _Options(NamedTuple):
@@ -50,6 +51,37 @@ class _Rebalancing:
         return [*map(self._balance.fleet.row_of.__getitem__, instance.claims[0].nodes), -1][:2]
 
     def run(self) -> None:
+        self._descend()
+        # Each detour takes whole rounds. In a large fleet, one cramped host is not worth them.
+        is_small = len(self._instances) * len(self._balance.fleet) <= _MOST_CELLS
+        while is_small and any(map(self._make_way, self._most_idle())):
+            pass
+
+    def _most_idle(self) -> list[int]:
+        counts, online = self._balance.fleet.instances, self._balance.online
+        rows = np.flatnonzero(online & (counts + 1 < counts @ online / max(online.sum(), 1)))
+        return rows[np.argsort(counts[rows], kind="stable")][:_DETOURS].tolist()
+
+    def _make_way(self, row: int) -> bool:
+        """A few large instances can keep many small ones off a host, and no one move mends that.
+
+        So move them at a loss, carry on from there, and go back unless that ends better.
+        """
+        residents = np.flatnonzero((self._ends == row).any(axis=1))
+        largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
+        score, before = self._balance.score.value, list(self._instances)
+        go_back = self._itinerary.checkpoint(before)
+        if any([self._make_best_move(largest[n : n + 1], row) for n in range(len(largest))]):
+            self._descend()
+        if self._balance.score.value < score - _WORTHWHILE_DETOUR:
+            return True
+        go_back()
+        for mover, instance in enumerate(before):
+            if self._instances[mover] is not instance:
+                self._follow(mover, instance)
+        return False
+
+    def _descend(self) -> None:
         """End only after a whole round in which no instance could move."""
         has_moved = True
         while has_moved:
@@ -82,7 +114,8 @@ class _Rebalancing:
             scores[alike] = candidates.without()
         return np.sort(movers[np.argpartition(scores[movers], most)[:most]])
 
-    def _make_best_move(self, movers: Ints) -> bool:
+    def _make_best_move(self, movers: Ints, off: int | None = None) -> bool:
+        """The best that gains anything; or the best that takes a lone mover ``off`` a host."""
         balance, options = self._balance, []
         for alike, candidates in self._by_mirroring(movers):
             surplus = np.zeros(len(alike), np.int64)
@@ -91,6 +124,9 @@ class _Rebalancing:
             options += [_Options(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds]
         present = balance.score.value
         to_beat = present - (_LEAST_GAIN if present > _GOOD_SCORE else _WORTHWHILE_GAIN)
+        if off is not None:
+            to_beat, leaves = np.inf, "primary" if self._ends[movers[0], 0] == off else "secondary"
+            options = [each for each in options if leaves not in each.kind]
         screened = set()
         while (best := min(options, key=lambda each: each.scores.min())).scores.min() < to_beat:
             index, other = divmod(int(best.scores.argmin()), best.scores.shape[1])
@@ -136,9 +172,12 @@ class _Rebalancing:
         ):
             return False
         moved = settled(instance.uuid, home, node=ends[0], secondary=ends[1] if ends[1:] else None)
-        self._balance.follow(instance, moved)
-        self._instances[mover], self._ends[mover] = moved, self._rows(moved)
+        self._follow(mover, moved)
         return True
+
+    def _follow(self, mover: int, moved: Instance) -> None:
+        self._balance.follow(self._instances[mover], moved)
+        self._instances[mover], self._ends[mover] = moved, self._rows(moved)
 
     def _try(self, key: str, ends: Ends) -> Causes | None:
         if not self._itinerary.allows({key: ends}):

@@ -106,9 +106,9 @@ def own_mariadb():
 
 
 class Proxy:
-    """Stands before a database. ``on_commit`` is told of each commit before and after it passes.
+    """Stands before a server. ``on_commit`` is told of each commit before and after it passes.
 
-    If it returns true, the connection is cut there.
+    If it returns true, the connection is cut there. So it is with ``on_answer``, and any reply.
     """
 
     def __init__(self, url):
@@ -122,6 +122,7 @@ class Proxy:
         self.url = address.render_as_string(hide_password=False)
         self.is_down = False
         self.on_commit = lambda moment: False
+        self.on_answer = lambda data: False
         self.bytes_read = 0
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
@@ -167,7 +168,7 @@ class Proxy:
                 elif b"COMMIT" in data and "decided" in progress:
                     progress.add("committing")
                     moment = "before"
-                if moment and self.on_commit(moment):
+                if (moment and self.on_commit(moment)) or (not is_upstream and self.on_answer(data)):
                     break
                 sink.sendall(data)
         for each in (source, sink):

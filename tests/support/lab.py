@@ -30,7 +30,7 @@ def run(*arguments, text=None):
 
 class Lab:
     def __init__(self, state, broker):
-        self.state = state
+        self.state = Path(state)
         self.broker = broker
 
     def command(self, *arguments):
