@@ -5,6 +5,7 @@ import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import ANY
 
 import oslo_messaging
 import pytest
@@ -193,6 +194,18 @@ def test_rivals_fill_the_cloud_exactly(either):
     assert len(either.claims()) == 6
 
 
+def test_the_last_room_goes_to_one_of_two_who_claim_it_together(either):
+    """Placement alone would often grant both."""
+    either.add_host("a", gib=4)
+    schedulers = [either.scheduler(), either.scheduler()]
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(4):
+            outcomes = [pool.submit(scheduler.boot) for scheduler in schedulers]
+            assert {type(outcome.exception()) for outcome in outcomes} == {type(None), NoValidHost}
+            [uuid] = either.claims()
+            either.delete(uuid)
+
+
 @pytest.mark.parametrize("has_row", [True, False], ids=["locked", "with no row to lock"])
 @pytest.mark.parametrize(("policy", "hosts"), [("anti-affinity", 4), ("affinity", 1)])
 def test_rivals_keep_a_groups_policy(either, policy, hosts, has_row):
@@ -251,7 +264,9 @@ def test_numbered_groups_mean_what_they_do_to_placement(either):
     apart = {"resources1:VGPU": "1", "resources2:VGPU": "1", "group_policy": "isolate"}
     big = {"resources1:VGPU": "2", "trait1:CUSTOM_BIG": "required"}
     assert causes(scheduler, specs=big) == {"VGPU": 1, "providers": 2}
-    assert causes(scheduler, specs={"resources1:CUSTOM_UNHEARD_OF": "1"}) == {"CUSTOM_UNHEARD_OF": 3}
+    assert causes(scheduler, specs={"resources1:CUSTOM_UNHEARD_OF": "1"}) == {
+        "CUSTOM_UNHEARD_OF": 3
+    }
     assert scheduler.boot([uuid], specs=apart | {"trait2:CUSTOM_BIG": "required"}) == ["two"]
     assert either.claims() == {uuid: ["two", "two-0", "two-1"]}
     mappings = json.loads(scheduler.reply[0][0]["allocation_request"])["mappings"]
@@ -372,8 +387,12 @@ def test_a_trial_answers_and_writes_nothing(either, manage, as_json, file_of):
     either.add_aggregate("r1", ["a", "b"], rack="r1")
     either.set_traits("a", ["CUSTOM_FAST"])
     either.set_traits("c", ["CUSTOM_FAST"])
-    fast = either.add_instance("a", flavor=nova.flavor(extra_specs={"trait:CUSTOM_FAST": "required"}))
-    pinned = either.add_instance("a", flavor=nova.flavor(extra_specs={"hw:cpu_policy": "dedicated"}))
+    fast = either.add_instance(
+        "a", flavor=nova.flavor(extra_specs={"trait:CUSTOM_FAST": "required"})
+    )
+    pinned = either.add_instance(
+        "a", flavor=nova.flavor(extra_specs={"hw:cpu_policy": "dedicated"})
+    )
     shy, other = either.add_instance("a"), either.add_instance("c")
     either.add_group("anti-affinity", [shy, other])
     before, flags = either.checksums(), either.flags()
@@ -387,7 +406,7 @@ def test_a_trial_answers_and_writes_nothing(either, manage, as_json, file_of):
     assert {move["instance_uuid"]: move["to"] for move in plan["moves"]} == {fast: "c", shy: "b"}
     assert plan["unplaced"] == [{"instance_uuid": pinned, "causes": {"immovable": 3}}]
     assert [move["to"] for move in as_json(*flags, "rebalance")["moves"]] == ["b"]
-    [loss, _] = as_json(*flags, "fleet", "check", "--lose", "rack")["failing"][::-1]
+    [loss] = as_json(*flags, "fleet", "check", "--lose", "rack")["failing"]
     assert (loss["lost"], [each["instance_uuid"] for each in loss["unplaced"]]) == ("r1", [shy])
     exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
     assert as_json("--fleet", exported, "evacuate", "a") == plan
@@ -453,16 +472,14 @@ def test_the_daemon_does_nova_schedulers_other_duties(cloud):
     server.start()
     for ending in (events.cleanup, server.wait, server.stop):
         cloud.callback(ending)
-    nova_conf, ours = cloud.config_files(
+    files = cloud.config_files(
         DEFAULT={"report_interval": 1, "debug": True, "default_log_levels": "amqp=INFO"},
         database={"connection": cloud.urls["cell1"]},
         scheduler={"discover_hosts_in_cells_interval": 1, "workers": 2},
-        placement={"token": "admin"},
         notifications={"notification_format": "both"},
         oslo_messaging_notifications={"driver": "messagingv2"},
     )
-    ours.write_text(nova_conf.read_text().replace("driver = noop", "") + ours.read_text())
-    daemon = cloud.enter_context(servers.Daemon(ours)).wait_ready()
+    daemon = cloud.enter_context(servers.Daemon(files)).wait_ready()
 
     record = "SELECT host, topic, version FROM services WHERE `binary` = 'nova-scheduler'"
     beating = servers.wait_until(lambda: cloud.sql("cell1", f"{record} AND report_count > 2"))
@@ -474,7 +491,7 @@ def test_the_daemon_does_nova_schedulers_other_duties(cloud):
     cloud.add_host("in-a-new-cell", cell="cell0", gib=256)
     daemon.process.send_signal(signal.SIGHUP)
     servers.wait_until(lambda: "Reloaded" in daemon.log)
-    seen = json.loads(lab.run(lab.ROOT / "tests/support/nova_booter.py", cloud.lab.state))
+    seen = json.loads(lab.run("-m", "tests.support.nova_booter", cloud.lab.state))
     assert (seen["host"], seen["refusal"]) == ("in-a-new-cell", "NoValidHost")
 
     servers.wait_until(lambda: len(listener.heard) == 6)
@@ -485,6 +502,8 @@ def test_the_daemon_does_nova_schedulers_other_duties(cloud):
     }
     ends = {each[0]: each[3] for each in listener.heard if each[1] == "end"}
     assert ends["nova-scheduler:lab-controller"] == seen["versioned"]
+    # Of this, Nova sends its own object's private attributes.
+    seen["legacy"]["request_spec"]["instance_properties"]["pci_requests"] = ANY
     assert ends["scheduler.lab-controller"] == seen["legacy"]
     assert "made-up-token" not in str(listener.heard) + daemon.log
     assert "X-Auth-Token" not in daemon.log

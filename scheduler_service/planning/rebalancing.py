@@ -71,7 +71,7 @@ class _Rebalancing:
         largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
         score, before = self._balance.score.value, list(self._instances)
         go_back = self._itinerary.checkpoint(before)
-        if any([self._make_best_move(largest[n : n + 1], row) for n in range(len(largest))]):
+        if sum(self._make_best_move(mover, row) for mover in largest[:, None]):
             self._descend()
         if self._balance.score.value < score - _WORTHWHILE_DETOUR:
             return True

@@ -168,7 +168,9 @@ class Proxy:
                 elif b"COMMIT" in data and "decided" in progress:
                     progress.add("committing")
                     moment = "before"
-                if (moment and self.on_commit(moment)) or (not is_upstream and self.on_answer(data)):
+                if (moment and self.on_commit(moment)) or (
+                    not is_upstream and self.on_answer(data)
+                ):
                     break
                 sink.sendall(data)
         for each in (source, sink):

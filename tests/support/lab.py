@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -16,7 +16,7 @@ LAB = servers.SHARED / "nova-lab"
 PYTHON = Path(os.environ.get("TEST_NOVA_PYTHON", ROOT / ".nova-lab/bin/python"))
 
 
-def run(*arguments, text=None):
+def run(*arguments, text=None, check=True):
     """Run Python with Nova and the lab importable, and return what it prints."""
     if not (PYTHON.exists() and LAB.exists()):
         raise servers.Missing(f"Nova is not installed at {PYTHON}, or {LAB} is not there")
@@ -24,7 +24,7 @@ def run(*arguments, text=None):
     done = subprocess.run(
         [PYTHON, *map(str, arguments)], env=environment, input=text, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.returncode == 0 or not check, done.stderr[-4000:]
     return done.stdout
 
 
@@ -33,24 +33,43 @@ class Lab:
         self.state = Path(state)
         self.broker = broker
 
-    def command(self, *arguments):
-        return run(LAB / "lab.py", "--state", self.state, *arguments)
+    def command(self, *arguments, check=True):
+        return run(LAB / "lab.py", "--state", self.state, *arguments, check=check)
+
+    def saved(self, name):
+        return json.loads((self.state / "settings.json").read_text())[name]
+
+    def url(self, database):
+        url = sa.make_url(self.saved("db_url"))
+        return url.set(database=f"{self.saved('db_prefix')}_{database}").render_as_string(False)
+
+    def config_files(self, directory, reads_tables=True, **groups):
+        """Its nova.conf, and what an operator would add to stand in for its scheduler."""
+        state = f"sqlite:///{directory}/state.sqlite"
+        ours = {"scheduler": {"backend": "nova", "state_connection": state}}
+        if reads_tables:
+            ours["placement_database"] = {"connection": self.url("placement")}
+        for group, options in groups.items():
+            ours[group] = ours.get(group, {}) | options
+        path = servers.write_config(directory / f"{servers.scratch_name()}.conf", **ours)
+        return [self.state / "nova.conf", path]
 
     def measure(self, *arguments):
         return json.loads(self.command(*arguments))
 
 
 @contextmanager
-def running(*options):
-    """``lab.py up``, on a virtual host, databases and a port of its own."""
+def running(*options, cloud=False):
+    """``lab.py up`` or ``cloud up``, on a virtual host, databases and ports of its own."""
     prefix, admin = servers.scratch_name(), servers.ADMIN_URLS["mariadb"]
-    with servers.refusing_port() as port:
-        pass
+    flags = ["--placement-port", *["--api-port", "--stub-port"] * cloud]
+    with ExitStack() as held:
+        ports = [f"{flag}={held.enter_context(servers.refusing_port())}" for flag in flags]
     with tempfile.TemporaryDirectory() as state, servers.virtual_host() as broker:
         lab = Lab(state, broker)
         places = ["--transport-url", broker, "--db-url", admin, "--db-prefix", prefix]
         try:
-            lab.command("up", *places, "--placement-port", port, *options)
+            lab.command(*["cloud"] * cloud, "up", *places, *ports, *options)
             yield lab
         finally:
             if Path(state, "settings.json").exists():

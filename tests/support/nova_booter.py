@@ -4,6 +4,7 @@ This runs in Nova's environment, not in ours.
 """
 
 import json
+import os
 import sys
 import uuid
 
@@ -12,6 +13,9 @@ from novalab.settings import Settings
 
 
 def main(state):
+    # Nova fills a payload in only if it would be sent.
+    os.environ["OS_NOTIFICATIONS__NOTIFICATION_FORMAT"] = "both"
+    os.environ["OS_OSLO_MESSAGING_NOTIFICATIONS__DRIVER"] = "log"
     client.load_nova(Settings.load(state))
     from nova import exception, rpc
     from nova.notifications.objects.request_spec import RequestSpecPayload

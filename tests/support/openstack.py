@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from scheduler_service.backends import opening
 from scheduler_service.conf import loading
-from tests.support import nova, servers
+from tests.support import nova
 from tests.support.cloud import GIB
 
 CELLS = {"cell1": str(uuids.UUID(int=1)), "cell0": str(uuids.UUID(int=2))}
@@ -31,13 +31,8 @@ class OpenStack(ExitStack):
     def __init__(self, lab, directory, reads_tables=True):
         super().__init__()
         self.lab, self.directory, self.reads_tables = lab, directory, reads_tables
-        saved = json.loads((lab.state / "settings.json").read_text())
-        self.placement_url = f"http://127.0.0.1:{saved['placement_port']}"
-        server = sa.make_url(saved["db_url"])
-        self.urls = {
-            name: server.set(database=f"{saved['db_prefix']}_{name}").render_as_string(False)
-            for name in ("api", "placement", *CELLS)
-        }
+        self.placement_url = f"http://127.0.0.1:{lab.saved('placement_port')}"
+        self.urls = {name: lab.url(name) for name in ("api", "placement", *CELLS)}
         self._engines = {name: sa.create_engine(url) for name, url in self.urls.items()}
         for engine in self._engines.values():
             self.callback(engine.dispose)
@@ -101,7 +96,9 @@ class OpenStack(ExitStack):
     def put(self, provider, what, value):
         path = f"/resource_providers/{self.providers[provider]}"
         generation = self.call("GET", path)["generation"]
-        self.call("PUT", f"{path}/{what}", {what: value, "resource_provider_generation": generation})
+        self.call(
+            "PUT", f"{path}/{what}", {what: value, "resource_provider_generation": generation}
+        )
 
     def set_traits(self, provider, traits):
         for trait in (trait for trait in traits if trait.startswith("CUSTOM_")):
@@ -170,7 +167,9 @@ class OpenStack(ExitStack):
     def start_move(self, instance, source, hands_over=True):
         """As the conductor does, before it asks for a host."""
         row = {"instance_uuid": instance, "source_compute": source, "source_node": source}
-        self.insert("cell1", "migrations", uuid=(uuid := new_uuid()), status="accepted", deleted=0, **row)
+        self.insert(
+            "cell1", "migrations", uuid=(uuid := new_uuid()), status="accepted", deleted=0, **row
+        )
         if hands_over:
             self.call("DELETE", f"/allocations/{instance}")
             self.allocate(uuid, source)
@@ -188,14 +187,7 @@ class OpenStack(ExitStack):
         return held
 
     def config_files(self, **groups):
-        ours = {"scheduler": {"backend": "nova"}}
-        ours["scheduler"]["state_connection"] = f"sqlite:///{self.directory}/state.sqlite"
-        if self.reads_tables:
-            ours["placement_database"] = {"connection": self.urls["placement"]}
-        for group, options in groups.items():
-            ours[group] = ours.get(group, {}) | options
-        path = servers.write_config(self.directory / f"{servers.scratch_name()}.conf", **ours)
-        return [self.lab.state / "nova.conf", path]
+        return self.lab.config_files(self.directory, self.reads_tables, **groups)
 
     def flags(self, **groups):
         return [word for path in self.config_files(**groups) for word in ("--config-file", path)]

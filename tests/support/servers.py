@@ -97,13 +97,14 @@ class Daemon:
     """A real scheduler-service, with a socket that stands in for systemd's."""
 
     def __init__(self, config, command=None, **environment):
-        name = scratch_name()
+        """``config`` is a file, or a list of them."""
+        name, files = scratch_name(), config if isinstance(config, list) else [config]
         self._systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._systemd.bind(f"\0{name}")
-        self._log = config.with_name(f"{name}.log")
+        self._log = files[-1].with_name(f"{name}.log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*(command or [BIN / "scheduler-service"]), "--config-file", config],
+                [*(command or [BIN / "scheduler-service"]), *(f"--config-file={f}" for f in files)],
                 env={**os.environ, "NOTIFY_SOCKET": f"@{name}", **environment},
                 stdout=log,
                 stderr=log,

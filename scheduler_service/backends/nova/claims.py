@@ -35,6 +35,16 @@ class Batch:
         self._placement, self.wanted = placement, wanted
         self._generations = {uuid: each.before.generation for uuid, each in wanted.items()}
 
+    def additions(self) -> set[tuple[str, str]]:
+        """The providers, and their classes, of which it takes more."""
+        return {
+            (provider, name)
+            for each in self.wanted.values()
+            for provider, resources in each.allocations.items()
+            for name, amount in resources
+            if amount > dict(each.before.allocations.get(provider, ())).get(name, 0)
+        }
+
     def claim(self) -> None:
         for _ in range(_ATTEMPTS):
             try:

@@ -30,7 +30,7 @@ from scheduler_service.model.values import Resources, fold
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RETRY_SECONDS = 50  # Less than a caller waits.
 _STRIKES = 3  # Then a host that seems to have room is believed to have none.
-_FIRST_PAUSE_SECONDS = 0.05
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 
 
 @dataclass(frozen=True)
@@ -176,24 +176,39 @@ class Placing:
         providers = {uuid for wanted in batch.wanted.values() for uuid in wanted.allocations}
         is_kept = False
         try:
+            began = time.monotonic()
             batch.claim()
             self._view.record({uuid: wanted.allocations for uuid, wanted in batch.wanted.items()})
             try:
-                is_kept = not self._breaks_a_group(decision, located)
+                is_kept = not (
+                    self._overfills(batch, time.monotonic() - began)
+                    or self._breaks_a_group(decision, located)
+                )
             finally:
                 if not is_kept:
                     batch.undo()
         except NoRoom as reason:
             blamed = [d for d in decision.destinations if d.uuid in str(reason)]
             self._strikes.update(node_key(d.host, d.nodename) for d in blamed)
-            self._candidates.forget()
         finally:
             if not is_kept:
                 self._view.doubt(providers, self._own)
-        if not is_kept:  # So that two who undid each other do not meet again.
-            time.sleep(random.uniform(0, self._pause))
-            self._pause = min(2 * self._pause, 1.0)
+        if not is_kept:
+            time.sleep(random.uniform(0, self._pause))  # Or two who undid each other meet again.
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+            self._candidates.forget()
+            self._began, self._is_caught_up = time.monotonic(), False
         return is_kept
+
+    def _overfills(self, batch: Batch, seconds_taken: float) -> bool:
+        """Placement can grant the same room to two claims that reach it together.
+
+        Of two of ours, the later sees the earlier. Nova's would not look, so where room is short,
+        one that is under way is given the time to land.
+        """
+        if self._view.is_tight(stocks := batch.additions()):
+            time.sleep(min(2 * seconds_taken, _LONGEST_PAUSE_SECONDS))
+        return self._view.is_overfull(stocks)
 
     def _wanted(
         self, decision: Decision, located: Mapping[str, Located]

@@ -72,6 +72,11 @@ class ProviderApi:
             for uuid, body in zip(uuids, found, strict=True)
         }
 
+    def usages(self, uuids: Collection[str]) -> dict[str, Mapping[str, int]]:
+        paths = (f"/resource_providers/{uuid}/usages" for uuid in uuids)
+        found = self._pool.map(self._placement.get, paths)
+        return {uuid: body["usages"] for uuid, body in zip(uuids, found, strict=True)}
+
 
 def _differing(listed: Mapping[str, tuple[str, int]], known: Mapping[str, Provider]) -> set[str]:
     # A copy, as requests go on changing the original.

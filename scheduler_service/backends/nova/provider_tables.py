@@ -36,6 +36,12 @@ _ON_PROVIDERS = _AMOUNTS.add_columns(_a.resource_provider_id).where(among(_a.res
 _OF_CONSUMERS = _AMOUNTS.add_columns(_p.uuid).where(
     _p.id == _a.resource_provider_id, among(_a.consumer_id)
 )
+_USAGES = (
+    sa.select(_p.uuid, t.resource_classes.c.name, sa.func.sum(_a.used))
+    .where(_p.id == _a.resource_provider_id, t.resource_classes.c.id == _a.resource_class_id)
+    .where(among(_p.uuid))
+    .group_by(_p.uuid, t.resource_classes.c.name)
+)
 _CONSUMERS = t.consumers.select().where(among(t.consumers.c.uuid))
 
 
@@ -127,3 +133,9 @@ class ProviderTables(ForeignDatabase):
             )
             for uuid in uuids
         }
+
+    def usages(self, uuids: Collection[str]) -> dict[str, Mapping[str, int]]:
+        used: dict[str, dict[str, int]] = {uuid: {} for uuid in uuids}
+        for uuid, name, amount in self.matching(_USAGES, uuids):
+            used[uuid][name] = int(amount)
+        return dict(used)

@@ -23,6 +23,9 @@ class Provider:
     def is_sharing(self) -> bool:
         return _SHARING in self.traits
 
+    def capacity(self, name: str) -> int:
+        return next((stock.capacity for kind, stock in self.inventory if kind == name), 0)
+
     def used(self) -> Counter[str]:
         used: Counter[str] = Counter()
         for resources in self.allocations.values():
@@ -62,6 +65,9 @@ class Source(Protocol):
 
     def consumers(self, uuids: Collection[str]) -> dict[str, Consumer]: ...
 
+    def usages(self, uuids: Collection[str]) -> dict[str, Mapping[str, int]]:
+        """What is claimed on these providers at this moment."""
+
 
 class Holdings:
     """Notes which trees and consumers each piece of news has changed."""
@@ -73,6 +79,7 @@ class Holdings:
         # The classes and traits that are found on children or sharing providers; and on the latter.
         self.off_root: Counter[str] = Counter()
         self.shared: Counter[str] = Counter()
+        self.largest: Counter[str] = Counter()  # The most that one claim has had of each class.
         self._trees: dict[str, tuple[str, ...]] = defaultdict(tuple)
         self._providers_of: dict[str, tuple[str, ...]] = {}
 
@@ -99,7 +106,7 @@ class Holdings:
         has_moved = bool(old and new and old.root != new.root)
         for consumer in before.keys() | after.keys():
             if has_moved or before.get(consumer) != after.get(consumer):
-                self._link(consumer, uuid, consumer in after)
+                self._link(consumer, uuid, after.get(consumer))
         for provider, number in ((old, -1), (new, 1)):
             if provider:
                 others = tuple(member for member in self._trees[provider.root] if member != uuid)
@@ -121,12 +128,14 @@ class Holdings:
         for uuid in {*self._providers_of.get(consumer, ()), *allocations} & self.providers.keys():
             held = self.providers[uuid].allocations
             if held.pop(consumer, None) != allocations.get(uuid):
-                self._link(consumer, uuid, uuid in allocations)
+                self._link(consumer, uuid, allocations.get(uuid))
             if uuid in allocations:
                 held[consumer] = allocations[uuid]
 
-    def _link(self, consumer: str, uuid: str, is_linked: bool) -> None:
+    def _link(self, consumer: str, uuid: str, held: Resources | None) -> None:
         others = tuple(other for other in self._providers_of.pop(consumer, ()) if other != uuid)
-        if others or is_linked:
-            self._providers_of[consumer] = others + (uuid,) * is_linked
+        if providers := others + (uuid,) * (held is not None):
+            self._providers_of[consumer] = providers
+        for name, amount in held or ():
+            self.largest[name] = max(self.largest[name], amount)
         self.changed_consumers.add(consumer)

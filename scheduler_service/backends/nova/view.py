@@ -100,6 +100,24 @@ class View:
             for uuid in written & self.holdings.providers.keys():
                 self.holdings.providers[uuid].generation += 1
 
+    def is_tight(self, stocks: Iterable[tuple[str, str]]) -> bool:
+        """Whether one more claim could overfill any of these classes of these providers."""
+        with self._reading:
+            providers, largest = self.holdings.providers, self.holdings.largest
+            return any(
+                uuid not in providers
+                or providers[uuid].capacity(name) - providers[uuid].used()[name] < largest[name]
+                for uuid, name in stocks
+            )
+
+    def is_overfull(self, stocks: Collection[tuple[str, str]]) -> bool:
+        used = self._source.usages({uuid for uuid, _ in stocks})
+        return any(
+            not provider or used[uuid].get(name, 0) > provider.capacity(name)
+            for uuid, name in stocks
+            for provider in [self.holdings.providers.get(uuid)]
+        )
+
     def restate(self, instances: Iterable[str]) -> None:
         """Replace what a decision has assumed of these instances with what is so."""
         with self._reading:

@@ -1,0 +1,35 @@
+"""The lab's acceptance steps, on a real Nova cloud with our daemon as its scheduler.
+
+Run: tox -e nova-cloud
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import lab, servers
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("drivers", nargs="*", default=["filter", "solver", "chance"])
+    parser.add_argument("--api-only", action="store_true", help="without Placement's database")
+    arguments = parser.parse_args()
+    failures = 0
+    with lab.running("--no-scheduler", cloud=True) as cloud, tempfile.TemporaryDirectory() as home:
+        for driver in arguments.drivers:
+            files = cloud.config_files(
+                Path(home), not arguments.api_only, scheduler={"driver": driver}
+            )
+            with servers.Daemon(files) as daemon:
+                daemon.wait_ready()
+                steps = cloud.command("cloud", "check", check=False).splitlines()
+            passed = sum(step.startswith("pass") for step in steps)
+            failures += passed < len(steps) or not steps
+            print(f"{driver}: {passed} of {len(steps)}", *steps, sep="\n  ", flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())
