@@ -21,6 +21,7 @@ from scheduler_service.exceptions import (
     RuleFailed,
     SchedulerError,
     Unavailable,
+    printable,
 )
 from scheduler_service.formats import decisions, fleet_file, plans
 from scheduler_service.formats import request as requests
@@ -143,7 +144,7 @@ class SchedulerEndpoint(_Endpoint):
             decision = manager.select(caller.request_id, asked)
         if decision.outcome == "refused":
             self._metrics.refused(decision.diagnosis.causes)
-        LOG.info("%s", decisions.summary(decision))
+        LOG.info("%s", printable(decisions.summary(decision)))
         if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
         if decision.outcome != "placed":
@@ -186,8 +187,14 @@ class FleetEndpoint(_Endpoint):
     target = oslo_messaging.Target(namespace="fleet", version=rpcapi.FLEET_VERSION)
 
     @_method
-    def report_host(self, _: Caller, host: Any, complete: Any = False) -> None:
-        self._manager.report_host(fleet_file.decode_host(host), convert(complete, bool, "complete"))
+    def report_host(
+        self, _: Caller, host: Any, complete: Any = False, totals_only: Any = False
+    ) -> None:
+        self._manager.report_host(
+            fleet_file.decode_host(host),
+            convert(complete, bool, "complete"),
+            convert(totals_only, bool, "totals_only"),
+        )
 
     @_method
     def heartbeat(self, _: Caller, host: Any) -> None:
@@ -211,8 +218,14 @@ class FleetEndpoint(_Endpoint):
         self._manager.report_build(uuid, convert(succeeded, bool, "succeeded"), caller.delivery_id)
 
     @_method
-    def explain(self, _: Caller, request_id: Any) -> dict[str, Any]:
-        return decisions.explanation(self._manager.explain(convert(request_id, Name, "request_id")))
+    def explain(
+        self, _: Caller, request_id: Any = None, instance_uuid: Any = None, host: Any = None
+    ) -> dict[str, Any]:
+        return self._manager.explain(
+            convert(request_id, Name | None, "request_id"),
+            convert(instance_uuid, Name | None, "instance_uuid"),
+            convert(host, Name | None, "host"),
+        )
 
     @_method
     def capacity(self, _: Caller, request: Any, without: Any = ()) -> dict[str, Any]:

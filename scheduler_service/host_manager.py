@@ -159,8 +159,8 @@ class HostManager:
                 state.hear(heard)
 
                 now = self._clock()
-                written = lifecycle.lapse(state.take_overdue(now, lapses))
-                undo.append(state.apply(written))
+                steps = [lifecycle.lapse(state.take_overdue(now, lapses))]
+                undo.append(state.apply(steps[0]))
                 results = []
                 for job, _, once, _ in group:
                     is_first = once is None or transaction.receive(once, now)
@@ -170,9 +170,9 @@ class HostManager:
                         result, changes = error, Changes()
                     results.append(result)
                     undo.append(state.apply(changes))
-                    written.update(changes)
-                if written or any(entry.once for entry in group):
-                    transaction.commit(written, now)
+                    steps.append(changes)
+                if any(steps) or any(entry.once for entry in group):
+                    transaction.commit(steps, now)
                     self._version += 1
                     undo.clear()
                 return results

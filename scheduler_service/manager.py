@@ -16,17 +16,21 @@ from scheduler_service.drivers import selection
 from scheduler_service.drivers.base import Proposal, Search
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import fleet_file, views
+from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager
 from scheduler_service.model import edits, lifecycle, listing, updates
+from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.history import Query
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.planning import moves
 from scheduler_service.planning.moves import Plan
+from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
+from scheduler_service.planning.standing import judge
 from scheduler_service.rules.rulebook import Rulebook
 
 _VERSION = metadata.version("scheduler_service")
@@ -87,10 +91,36 @@ class Manager:
         stored = self.backend.decisions(repeat.request_id)
         return next((d for d in stored if d.call == repeat.call and d.choices), repeat)
 
-    def explain(self, request_id: str) -> Decision:
-        for decision in self.backend.decisions(request_id):
-            return decision
-        raise InvalidRequest(f"no decision is stored for request {request_id}")
+    def explain(
+        self, request_id: str | None, uuid: str | None = None, host: str | None = None
+    ) -> dict[str, Any]:
+        if uuid and not request_id:
+            decision, report = self._of_instance(uuid)
+        elif request_id and not uuid:
+            if not (decision := next(iter(self.backend.decisions(request_id)), None)):
+                raise InvalidRequest(f"no decision is stored for request {request_id}")
+            report = decisions.explanation(decision)
+        else:
+            raise InvalidRequest("name a request or an instance to explain, and not both")
+        if host:
+            report["why_not"] = decisions.why_not(judge(self.sandbox(), decision, uuid, host))
+        return report
+
+    def _of_instance(self, uuid: str) -> tuple[Decision | None, dict[str, Any]]:
+        """The decision that placed it or, if it has no claim, the last that names it."""
+
+        def locate(state: State, _: float) -> list[str]:
+            found = lifecycle.find(state, [uuid], missing_ok=True)
+            return [state.hosts[claim.node].host for each in found for claim in each.claims]
+
+        hosts = self._hosts.read(locate)
+        named = {"instance_uuid": uuid, "current_hosts": hosts}
+        for decision in self.backend.latest(Query(instance=uuid)):
+            if not hosts or (decision.request.claims and decision.host_of(uuid) in hosts):
+                return decision, decisions.explanation(decision) | named
+        if not hosts:
+            raise InvalidRequest(f"instance {uuid} has no claim, and no decision is stored for it")
+        return None, decisions.undecided(uuid, hosts[0]) | named
 
     def confirm(self, uuids: Sequence[str]) -> None:
         self._hosts.write(lambda state, _: lifecycle.confirm(state, uuids))
@@ -100,6 +130,17 @@ class Manager:
 
     def release(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
         self._hosts.write(lambda state, _: lifecycle.release(state, uuids, missing_ok))
+
+    def audit(self, fix: bool) -> list[dict[str, Any]]:
+        """The claims that their hosts' complete reports have left out."""
+        self._hosts.require_own_fleet()
+
+        def job(state: State, _: float) -> tuple[Any, Changes]:
+            found = [Instance(each.uuid, each.confirmed) for each in lifecycle.unreported(state)]
+            changes = lifecycle.release_unreported(state) if fix else Changes()
+            return views.claims(found, state.hosts, state.hosts), changes
+
+        return self._hosts.run(job, slow=fix)
 
     # Of the calls with the same ``once``, on any process, only the first has any effect.
 
@@ -126,8 +167,10 @@ class Manager:
         if not self.backend.owner:  # Otherwise it is read at its source.
             self._hosts.write(lambda state, _: news(state), once)
 
-    def report_host(self, entry: HostEntry, complete: bool = False) -> None:
-        self._hosts.write(lambda state, now: listing.report_host(state, entry, complete, now))
+    def report_host(
+        self, entry: HostEntry, complete: bool = False, totals_only: bool = False
+    ) -> None:
+        self._hosts.write(lambda s, now: listing.report_host(s, entry, complete, totals_only, now))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
@@ -148,6 +191,12 @@ class Manager:
         return self._hosts.write(
             lambda state, now: listing.import_fleet(state, listed, now, ttl, prune), slow=True
         )
+
+    def try_import(self, listed: FleetListing, prune: bool) -> tuple[State, Changes]:
+        """The state that an import would meet, and what it would change there."""
+        self._hosts.require_own_fleet()
+        state, now = self._hosts.read(lambda state, now: (state.copy(), now))
+        return state, listing.import_fleet(state, listed, now, self.settings.claim_ttl, prune)
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """A copy of the state, to plan on outside the lock."""
@@ -212,7 +261,13 @@ class Manager:
         return views.claims(*self._hosts.read(copy))
 
     def status(self) -> dict[str, Any]:
-        return self._hosts.read(self._status)
+        status, fleet, now = self._hosts.read(lambda s, now: (self._status(s, now), s.fleet, now))
+        unseen = [{"kind": "unreadable", "message": text} for text in self.backend.troubles()]
+        return status | {"warnings": unseen + views.warnings(fleet, self.settings, now)}
+
+    def occupancy(self) -> Occupancy:
+        fleet, now = self._hosts.read(lambda state, now: (state.fleet, now))
+        return Occupancy(fleet, fleet.usable(now, self.settings.service_down_time))
 
     def _status(self, state: State, now: float) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import amqp.exceptions
@@ -105,15 +105,30 @@ class SchedulerAPI:
         )
 
     def report_host(
-        self, context: Context, host: Mapping[str, Any], complete: bool = False
+        self,
+        context: Context,
+        host: Mapping[str, Any],
+        complete: bool = False,
+        *,
+        totals_only: bool = False,
     ) -> None:
-        self._call(self._fleet, context, "report_host", host=host, complete=complete)
+        more = _given(totals_only=totals_only)
+        self._call(self._fleet, context, "report_host", host=host, complete=complete, **more)
 
     def heartbeat(self, context: Context, host: str) -> None:
         self._call(self._fleet, context, "heartbeat", host=host)
 
-    def explain(self, context: Context, request_id: str) -> dict[str, Any]:
-        return self._call(self._fleet, context, "explain", request_id=request_id)
+    def explain(
+        self,
+        context: Context,
+        request_id: str | None = None,
+        *,
+        instance_uuid: str | None = None,
+        host: str | None = None,
+    ) -> dict[str, Any]:
+        """Of a request or of an instance. With ``host``, also why not there."""
+        more = _given(instance_uuid=instance_uuid, host=host)
+        return self._call(self._fleet, context, "explain", request_id=request_id, **more)
 
     def capacity(
         self, context: Context, request: Mapping[str, Any], without: Sequence[str] = ()
@@ -167,6 +182,11 @@ class SchedulerAPI:
         )
 
 
+def _given(**arguments: Any) -> dict[str, Any]:
+    """An older service refuses an argument that it does not know, so send only those in use."""
+    return {name: value for name, value in arguments.items() if value}
+
+
 def open_transport(conf: cfg.ConfigOpts, url: str | None = None) -> Any:
     try:
         return oslo_messaging.get_rpc_transport(
@@ -179,7 +199,7 @@ def open_transport(conf: cfg.ConfigOpts, url: str | None = None) -> Any:
         ) from None
 
 
-def make_up_uuids(request: Any) -> list[str] | None:
+def make_up_uuids(request: Any, fresh: Callable[[], object] = uuid.uuid4) -> list[str] | None:
     """Names for the instances of a plain request, beside any that its parts have.
 
     The request has not been checked yet. If it is malformed, the service is left to say how.
@@ -192,7 +212,7 @@ def make_up_uuids(request: Any) -> list[str] | None:
             count = int(float({**request, **part}.get("num_instances") or 1))
             if len(uuids) + count > _MOST_MADE_UP_UUIDS:
                 return None
-            uuids += part.get("instance_uuids") or [str(uuid.uuid4()) for _ in range(count)]
+            uuids += part.get("instance_uuids") or [str(fresh()) for _ in range(count)]
     except (AttributeError, TypeError, ValueError, OverflowError):
         return None
     return uuids

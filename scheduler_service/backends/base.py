@@ -3,15 +3,16 @@
 Every commit raises the fleet's version by one, so the version is commit order.
 """
 
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from threading import Event
 from typing import Protocol
 
 from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.history import Event, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes
 
@@ -33,8 +34,8 @@ class Transaction(Protocol):
     def receive(self, message_id: str, now: float) -> bool:
         """Note a message, and say whether it is new."""
 
-    def commit(self, changes: Changes, now: float) -> None:
-        """Store the changes as the next version. Without this call, nothing is stored."""
+    def commit(self, steps: Sequence[Changes], now: float) -> None:
+        """Store these, in order, as the next version. Without this call, nothing is stored."""
 
 
 class Backend(Protocol):
@@ -58,6 +59,12 @@ class Backend(Protocol):
 
     def decisions(self, request_id: str) -> list[Decision]:
         """The latest decisions with this id, newest first."""
+
+    def latest(self, query: Query) -> Iterator[Decision]:
+        """The decisions that match, newest first."""
+
+    def events(self, since: float) -> Iterator[Event]:
+        """The decisions and the releases, in the order in which they took effect."""
 
     def purge(self, before: float, now: float) -> dict[str, int]:
         """Drop the history that is older than this, and count what went."""
@@ -86,7 +93,7 @@ class Backend(Protocol):
         """These instances are said to have changed."""
         return
 
-    def duties(self) -> Callable[[Event], None] | None:
+    def duties(self) -> Callable[[threading.Event], None] | None:
         """What a daemon must do besides, until the event is set."""
         return None
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import Any
 
-from scheduler_service.cmd import exits, iallocator
+from scheduler_service.cmd import exits, iallocator, values
 
 PROGRAM = "scheduler-manage"
 
@@ -16,7 +16,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = exits.Parser(prog=PROGRAM, description="Inspect and steer the scheduler.")
     _add_shared_flags(parser, "config_file", ())
     top = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_commands in (_upkeep, _placing, _fleet, _hosts, _claims, _plans):
+    for add_commands in (_upkeep, _placing, _reasons, _fleet, _hosts, _claims, _plans, _traces):
         add_commands(top)
 
     defaults = argparse.Namespace(config_file=[], format="table", fleet=None, rpc=False)
@@ -67,18 +67,14 @@ def _names(parser: ArgumentParser, flag: str, metavar: str, meaning: str) -> Non
     parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning)
 
 
-def _at_least(least: int) -> Any:
-    def number(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"it must be at least {least}")
-        return int(text)
-
-    return number
-
-
 def _hosts_or_racks(parser: ArgumentParser) -> None:
     parser.add_argument("hosts", metavar="HOST", nargs="*")
     _names(parser, "--rack", "RACK", "every host in these racks")
+
+
+def _since(parser: ArgumentParser) -> None:
+    meaning = "an age, as in 2h, or a date and time"
+    parser.add_argument("--since", type=values.moment, default=0.0, metavar="WHEN", help=meaning)
 
 
 def _upkeep(top: Any) -> None:
@@ -98,17 +94,35 @@ def _placing(top: Any) -> None:
     capacity = _add(top, "placing:capacity", "Count how many more instances fit.", _ANYWHERE)
     _names(capacity, "--without", "HOST", "leave these hosts out")
     for parser in (select, capacity):
-        parser.add_argument(
-            "file", metavar="FILE", help="a request in JSON or YAML, or - for stdin"
-        )
-    explain = _add(top, "placing:explain", "Show why a request got its hosts, or none.", _ANYWHERE)
-    explain.add_argument("request_id", metavar="REQUEST_ID")
+        add = parser.add_argument
+        add("file", metavar="FILE", nargs="?", help="a request in JSON or YAML, or - for stdin")
+        add("--vcpus", type=values.amount_of("VCPU"), metavar="N", help="for each instance")
+        add("--ram", type=values.amount_of("MEMORY_MB"), metavar="MB", help="or as in 16G")
+        add("--disk", type=values.amount_of("DISK_GB"), metavar="GB", help="or as in 2T")
+    for parser, meaning in ((select, "how many to place"), (capacity, "exit 3 if fewer fit")):
+        parser.add_argument("--count", type=values.at_least(1), metavar="N", help=meaning)
+
+
+def _reasons(top: Any) -> None:
+    explain = _add(top, "reasons:explain", "Show why a request got its hosts, or none.", _ANYWHERE)
+    subject = explain.add_mutually_exclusive_group(required=True)
+    subject.add_argument("request_id", metavar="REQUEST_ID", nargs="?")
+    subject.add_argument("--instance", metavar="UUID", help="the decision that placed this one")
+    explain.add_argument("--host", help="also say why not there, as the fleet is now")
+    decision = _group(top, "decision", "List the stored decisions.")
+    listing = _add(decision, "reasons:decision_list", "List them, newest first.", ())
+    _switch(listing, "--refused", "only those that placed nothing")
+    _since(listing)
+    listing.add_argument(
+        "--limit", type=values.at_least(1), default=1000, metavar="N", help="default: %(default)s"
+    )
 
 
 def _fleet(top: Any) -> None:
     fleet = _group(top, "fleet", "Import, export or check the whole fleet.")
     load = _add(fleet, "fleet:fleet_import", "Add or update what a file lists, all or nothing.")
-    load.add_argument("file", metavar="FILE", help="a fleet file, or - for stdin")
+    load.add_argument("file", metavar="FILE", help="a fleet file or a CSV of hosts, or - for stdin")
+    _switch(load, "--dry-run", "list what would change, and change nothing")
     _switch(load, "--prune", "remove the hosts, aggregates and claims not listed")
     _add(fleet, "fleet:fleet_export", "Print the fleet as a fleet file.")
     check = _add(fleet, "plans:fleet_check", "Find the single losses that could not be absorbed.")
@@ -128,15 +142,21 @@ def _hosts(top: Any) -> None:
     remove.add_argument("hosts", metavar="HOST", nargs="+")
     _switch(remove, "--force", "release the claims on them too")
     report = _add(host, "hosts:host_report", "Record what a host says of itself.", _ANYWHERE)
-    report.add_argument("file", metavar="FILE", help="one entry of a fleet file, or - for stdin")
-    _switch(report, "--complete", "it lists every instance there")
+    meaning = "one entry of a fleet file, or - for stdin (default: this machine)"
+    report.add_argument("file", metavar="FILE", nargs="?", help=meaning)
+    _switch(report, "--complete", "the file lists every instance there")
+    _switch(report, "--heartbeat", "send one too; the host is down once they stop")
+    meaning = "where this machine keeps instances' disks (default: /)"
+    report.add_argument("--disk-path", metavar="PATH", help=meaning)
 
 
 def _claims(top: Any) -> None:
-    claim = _group(top, "claim", "List, confirm, revert or release claims.")
+    claim = _group(top, "claim", "List, audit, confirm, revert or release claims.")
     listing = _add(claim, "claims:claim_list", "List the claims. A moving instance has two.")
     listing.add_argument("--host", help="only the claims on this host")
     listing.add_argument("--state", choices=["pending", "confirmed"])
+    audit = _add(claim, "claims:claim_audit", "List the claims that their hosts no longer report.")
+    _switch(audit, "--fix", "release them")
     for command, meaning in (
         ("claims:claim_confirm", "Keep the pending claims of these instances for good."),
         (
@@ -155,13 +175,27 @@ def _plans(top: Any) -> None:
     relocate.add_argument("uuid", metavar="UUID")
     _names(relocate, "--exclude", "HOST", "hosts that it must not end up on")
     rebalance = _add(top, "plans:rebalance", "Plan the moves that even out the fleet.")
-    rebalance.add_argument("--max-moves", type=_at_least(0), metavar="N", help="default: no limit")
+    rebalance.add_argument(
+        "--max-moves", type=values.at_least(0), metavar="N", help="default: no limit"
+    )
     for parser in (evacuate, relocate, rebalance):
         parser.add_argument(
-            "--max-parallel", type=_at_least(1), metavar="N", help="the most moves in a wave"
+            "--max-parallel", type=values.at_least(1), metavar="N", help="the most moves in a wave"
         )
         _switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
 
     allocator = _add(top, "ganeti:iallocator", "Answer Ganeti's allocator protocol, as hail.", ())
     allocator.set_defaults(stands_alone=True)
     iallocator.add_arguments(allocator)
+
+
+def _traces(top: Any) -> None:
+    trace = _group(top, "trace", "Export the stored workload.")
+    _since(_add(trace, "traces:trace_export", "Print the selections and releases as a trace.", ()))
+    replay = _add(top, "traces:replay", "Run a trace on a fleet file, and sum up the outcome.")
+    add = replay.add_argument
+    add("trace", metavar="TRACE", help="JSON lines, or - for stdin")
+    add("--seed", type=values.at_least(0), default=0, metavar="N", help="for any random choice")
+    add("--compare", action="append", default=[], metavar="OTHER.conf", help="may be repeated")
+    add("--plot", metavar="FILE", help="draw the outcome, as PNG, SVG or PDF")
+    _switch(replay, "--confirm", "confirm each claim at once, so that it is not I/O load")

@@ -16,22 +16,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = grammar.parse(argv)
     # Libraries log what they then raise, and an error is to be one line.
     logging.getLogger().addHandler(logging.NullHandler())
-    return exits.guarded(grammar.PROGRAM, lambda: _print(_run(arguments), arguments.format))
+    return exits.guarded(grammar.PROGRAM, lambda: _run(arguments))
 
 
-def _run(arguments: argparse.Namespace) -> Result:
+def _run(arguments: argparse.Namespace) -> int:
     command = pkgutil.resolve_name(f"scheduler_service.cmd.commands.{arguments.command}")
     if arguments.stands_alone:
-        return command(arguments)
+        return _print(command(arguments), arguments.format)
     from scheduler_service.cmd.session import Session  # Slow to import.
 
     with closing(Session(arguments)) as session:
-        return command(session, arguments)
+        return _print(command(session, arguments), arguments.format)
 
 
 def _print(result: Result, form: str) -> int:
     if form == "json":
-        json.dump(result.document, sys.stdout, indent=2)
+        json.dump(result.document, sys.stdout, indent=2, default=list)
         print()
     else:
         for line in result.lines():

@@ -10,7 +10,7 @@ from scheduler_service.exceptions import printable
 
 @dataclass(frozen=True)
 class Result:
-    document: Any  # For --format json.
+    document: Any  # For --format json. An iterator is a list.
     lines: Callable[[], Iterable[str]]  # For --format table.
     status: int = exits.DONE
 

@@ -6,20 +6,21 @@ from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model.decision import Diagnosis, Finalist, NearestMiss
 from scheduler_service.model.state import State
 from scheduler_service.rules.constraints import Capacity
-from scheduler_service.rules.problem import Problem
+from scheduler_service.rules.problem import Demand, Problem, Tally
 
 
 def of_placement(state: State, problem: Problem, placed: Placed) -> Diagnosis:
-    finalists = []
-    for row, scores in placed.finalists.items():
-        host = state.hosts[problem.fleet.keys[row]]
-        finalists.append(Finalist(host.host, host.node, sum(scores.values(), 0.0), scores))
     return Diagnosis(
         hosts=len(problem.fleet),
         causes=placed.causes,
-        finalists=tuple(finalists),
+        finalists=tuple(finalist(state, *each) for each in placed.finalists.items()),
         ignored_hints=problem.ignored_hints,
     )
+
+
+def finalist(state: State, row: int, scores: dict[str, float]) -> Finalist:
+    host = state.hosts[state.fleet.keys[row]]
+    return Finalist(host.host, host.node, sum(scores.values(), 0.0), scores)
 
 
 def of_refusal(state: State, problem: Problem, stuck: Stuck) -> Diagnosis:
@@ -29,20 +30,18 @@ def of_refusal(state: State, problem: Problem, stuck: Stuck) -> Diagnosis:
         causes=stuck.demand.sift(stuck.tally)[1],
         placed=stuck.placed,
         proof=None if hopeless else stuck.proof,
-        nearest_miss=None if hopeless else _nearest_miss(state, problem, stuck),
+        nearest_miss=None if hopeless else _nearest_miss(state, stuck),
         ignored_hints=problem.ignored_hints,
     )
 
 
-def _nearest_miss(state: State, problem: Problem, stuck: Stuck) -> NearestMiss:
+def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
     """The host that got furthest through the rules and, of those, lacks the least."""
-    constraints, tally = stuck.demand.constraints, stuck.tally
-    resources = dict(stuck.demand.part.resources)
-    unbeaten = np.ones(len(problem.fleet), np.bool_)
-    progress = np.zeros(len(problem.fleet))
-    distance = np.zeros(len(problem.fleet))
-    rejections = [~constraint.fits(tally.get(constraint.key)) for constraint in constraints]
-    for constraint, rejected in zip(constraints, rejections, strict=True):
+    tally, resources = stuck.tally, dict(stuck.demand.part.resources)
+    unbeaten = np.ones(len(state.fleet), np.bool_)
+    progress, distance = np.zeros((2, len(state.fleet)))
+    for constraint in stuck.demand.constraints:
+        rejected = ~constraint.fits(tally.get(constraint.key))
         if isinstance(constraint, Capacity):
             distance += rejected * (
                 1 - constraint.left(tally.get(constraint.key)) / constraint.amount
@@ -53,15 +52,18 @@ def _nearest_miss(state: State, problem: Problem, stuck: Stuck) -> NearestMiss:
             unbeaten &= ~rejected
             progress += unbeaten
     row = int(np.where(progress == progress.max(), distance, np.inf).argmin())
+    return miss(state, stuck.demand, tally, row)
 
+
+def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:
+    """All that keeps one host from taking the next instance."""
     lacks: dict[str, str] = {}
     shortfall = {}
-    for constraint, rejected in zip(constraints, rejections, strict=True):
-        if rejected[row]:
-            load = tally.get(constraint.key)
+    for constraint in demand.constraints:
+        if not constraint.fits(load := tally.get(constraint.key))[row]:
             cause = next(cause for cause, fits in constraint.verdicts(load) if not fits[row])
             lacks.setdefault(cause, constraint.lack(load, row))
             if isinstance(constraint, Capacity):
                 shortfall[constraint.cause] = constraint.shortfall(load, row)
-    host = state.hosts[problem.fleet.keys[row]]
+    host = state.hosts[state.fleet.keys[row]]
     return NearestMiss(host.host, host.node, lacks, shortfall)

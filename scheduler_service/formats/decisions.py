@@ -1,5 +1,6 @@
 """Decisions as callers see them: plain replies, refusals and explanations."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTime
 from scheduler_service.formats import request
 from scheduler_service.formats.views import timestamp
 from scheduler_service.model.decision import Decision
+from scheduler_service.planning.standing import Standing
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
@@ -64,16 +66,11 @@ def summary(decision: Decision) -> str:
     return " ".join(sentences)
 
 
-def explanation(decision: Decision) -> dict[str, Any]:
-    diagnosis = decision.diagnosis
+def outcome(decision: Decision) -> dict[str, Any]:
     return {
         "request_id": decision.request_id,
-        "decided_at": timestamp(decision.decided_at),
-        "driver": decision.driver,
         "outcome": decision.outcome,
-        "claimed": decision.outcome == "placed" and decision.request.claims,
         "message": summary(decision),
-        "request": request.encode(decision.request),
         "placements": [
             {
                 "instance_uuid": uuid,
@@ -85,9 +82,76 @@ def explanation(decision: Decision) -> dict[str, Any]:
             for position, (uuid, (choice, *alternates)) in enumerate(decision.selections())
         ],
         "solver": msgspec.to_builtins(decision.solver),
+        "causes": decision.diagnosis.causes,
+    }
+
+
+def answer(report: Mapping[str, Any]) -> dict[str, Any]:
+    """What ``select`` prints of an outcome or an explanation."""
+    if report["outcome"] == "placed":
+        return {key: report[key] for key in ("request_id", "placements", "solver")}
+    return {
+        "request_id": report["request_id"],
+        "error": "NoValidHost" if report["outcome"] == "refused" else "SolverTimeout",
+        "message": report["message"],
+        "causes": report["causes"],
+    }
+
+
+def entry(decision: Decision) -> dict[str, Any]:
+    """For a list of decisions."""
+    return {
+        "request_id": decision.request_id,
+        "decided_at": timestamp(decision.decided_at),
+        "outcome": decision.outcome,
+        "claimed": decision.outcome == "placed" and decision.request.claims,
+        "message": summary(decision),
+        "causes": decision.diagnosis.causes,
+    }
+
+
+def explanation(decision: Decision) -> dict[str, Any]:
+    diagnosis = decision.diagnosis
+    return {
+        **entry(decision),
+        **outcome(decision),
+        "driver": decision.driver,
+        "request": request.encode(decision.request),
         "hosts": diagnosis.hosts,
-        "causes": diagnosis.causes,
         "nearest_miss": msgspec.to_builtins(diagnosis.nearest_miss),
         "finalists": [msgspec.to_builtins(finalist) for finalist in diagnosis.finalists],
         "ignored_hints": list(diagnosis.ignored_hints),
     }
+
+
+def undecided(uuid: str, host: str) -> dict[str, Any]:
+    reason = "it was imported or reported, or placed more than decision_ttl ago"
+    return {"request_id": None, "message": f"{uuid} is on {host}, by no stored decision: {reason}."}
+
+
+def why_not(standing: Standing) -> dict[str, Any]:
+    return {
+        "message": f"As the fleet is now, {standing.miss.host} {_verdict(standing)}.",
+        **msgspec.to_builtins(standing.miss),
+        "rank": standing.rank,
+        "candidates": standing.candidates,
+        "finalists": [msgspec.to_builtins(finalist) for finalist in standing.finalists],
+    }
+
+
+def _verdict(standing: Standing) -> str:
+    if lacks := standing.miss.lacks:
+        return " and ".join(lacks.values())
+    able = "has it" if standing.home == standing.miss.host else "could take it"
+    if standing.rank is None:
+        return f"{able}, as one of {standing.candidates} hosts that chance draws among"
+    verdict = f"{able}, and ranks {standing.rank} of {standing.candidates}"
+    own, *rivals = standing.finalists
+    for rival in rivals:
+        if rival.score == own.score:
+            return f"{verdict}, level with {rival.host}"
+        side = "behind" if rival.score > own.score else "ahead of"
+        low, high = sorted((own, rival), key=lambda finalist: finalist.score)
+        weigher = max(own.scores, key=lambda name: high.scores[name] - low.scores[name])
+        return f"{verdict}, {side} {rival.host}, most of all by {weigher}"
+    return verdict

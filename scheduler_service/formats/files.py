@@ -39,12 +39,12 @@ for _tag, _pattern in {
 
 
 @contextmanager
-def blaming(path: str) -> Iterator[None]:
-    """Whatever is found wrong meanwhile is put down to this file."""
+def blaming(place: str) -> Iterator[None]:
+    """Whatever is found wrong meanwhile is put down to this file, or this place in one."""
     try:
         yield
     except InvalidRequest as error:
-        raise InvalidRequest(f"{path}: {error}") from None
+        raise InvalidRequest(f"{place}: {error}") from None
 
 
 @contextmanager
@@ -74,8 +74,9 @@ def text_of(content: bytes) -> str:
     """In UTF-8, 16 or 32, as JSON may be."""
     try:
         return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        raise InvalidRequest("not UTF-8 text") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InvalidRequest(f"line {line}: not UTF-8 text: save the file as UTF-8") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -87,8 +88,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse(
-    content: bytes | str, as_yaml: bool = False, make_object: Callable[[Any], Any] = _object
+    content: bytes | str,
+    as_yaml: bool = False,
+    make_object: Callable[[Any], Any] = _object,
+    line: int | None = None,
 ) -> Any:
+    """``line`` is for content that is one line of a file."""
     try:
         if as_yaml:
             _check_yaml(content)
@@ -97,17 +102,18 @@ def parse(
     except json.JSONDecodeError as error:
         cut_short = error.pos >= len(error.doc.rstrip()) or "Unterminated" in error.msg
         reason = "it ends too soon" if cut_short else error.msg
-        problem = f"line {error.lineno}, column {error.colno}: not valid JSON: {reason}"
+        place = f"line {line or error.lineno}, column {error.colno}"
+        raise InvalidRequest(f"{place}: not valid JSON: {reason}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = f"line {line}: not valid YAML: {error.problem}"
+        problem = f"not valid YAML: {error.problem}"
     except (UnicodeDecodeError, yaml.YAMLError):
         problem = "not UTF-8 text"
     except RecursionError:
         problem = "nested too deeply"
     except ValueError as error:
         problem = str(error)
-    raise InvalidRequest(problem)
+    raise InvalidRequest(f"line {line}: {problem}" if line else problem)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.host import Aggregate, Host, Inventory, host_of
+from scheduler_service.model.host import Aggregate, Host, Inventories, Inventory, host_of
 from scheduler_service.model.listing import (
     MAX_RACKS_PER_HOST,
     AggregateEntry,
@@ -127,7 +127,7 @@ def _given(
     }
 
 
-def _inventories(table: Mapping[str, Any], place: str) -> tuple[tuple[str, Inventory], ...]:
+def _inventories(table: Mapping[str, Any], place: str) -> Inventories:
     named = schema.classes(table, place)
     return shared(by_class({name: _inventory(v, f"{place}.{name}") for name, v in named.items()}))
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from scheduler_service.formats import files
+from scheduler_service.formats import files, hosts_csv
 from scheduler_service.formats.fleet_file import MAX_FILE_BYTES
 
 # Ganeti's text format has no extension of its own. It has bars where JSON would have begun.
-_GANETI = re.compile(rb"[^{\[|]{0,4096}\|")
+_GANETI = re.compile(r"[^{\[|]{0,4096}\|")
+_JSON = re.compile(r"\s*[{\[]")
 
 
 @contextmanager
@@ -19,8 +20,14 @@ def reading(path: str) -> Iterator[Any]:
 
 
 def _document(path: str, content: bytes) -> Any:
-    if not files.is_yaml(path) and _GANETI.match(content):
-        from scheduler_service.formats.ganeti import fleet
+    if files.is_yaml(path):
+        return files.parse(content, as_yaml=True)
+    text, is_named_csv = files.text_of(content), path.lower().endswith((".csv", ".tsv"))
+    if is_named_csv or not _JSON.match(text):
+        if (table := hosts_csv.find_table(text)) or is_named_csv:
+            return hosts_csv.document(table)
+        if _GANETI.match(text):
+            from scheduler_service.formats.ganeti import fleet
 
-        return fleet.document(files.text_of(content))
-    return files.parse(content, files.is_yaml(path))
+            return fleet.document(text)
+    return files.parse(text)

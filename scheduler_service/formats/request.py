@@ -161,6 +161,8 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
     for name, value in table.items():
         if name not in HINTS and not rulebook.has_plugins:
             raise InvalidRequest(f"{place}: unknown hint `{name}`")
+        if name == "query" and isinstance(value, list) and len(value) == 1:
+            [value] = value  # As Nova passes it, and as ``explain`` shows it.
         if name == "query" and isinstance(value, list):  # The expression itself, not its text.
             schema.check_extent(value, f"{place}.query", query.MAX_DEPTH, query.MAX_TERMS)
             value = json.dumps(value, default=str)

@@ -10,10 +10,12 @@ import numpy as np
 
 from scheduler_service.conf.settings import Settings
 from scheduler_service.model.claim import Instance
-from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.host import Host
 from scheduler_service.model.state import State
 from scheduler_service.model.values import by_class
+
+_HOSTS_NAMED = 10
 
 
 def timestamp(moment: float) -> str:
@@ -42,6 +44,30 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
         "claims": {"confirmed": state.confirmed_claims, "pending": int(fleet.pending.sum())},
         "resources": dict(by_class(resources)),
     }
+
+
+def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any]]:
+    is_up, overfull = fleet.up(now, settings.service_down_time), np.zeros(len(fleet), np.bool_)
+    for name in fleet.usage:
+        overfull |= fleet.free(name) < 0
+    troubles = {
+        "down": (~is_up, "down"),
+        "overfull": (overfull, "overfull"),
+        "never_heard_from": (
+            is_up & (fleet.last_seen == NEVER_SEEN),
+            "never heard from, and taken to be up",
+        ),
+    }
+    found = []
+    for kind, (flags, words) in troubles.items():
+        names = list(dict.fromkeys(map(fleet["name"].__getitem__, np.flatnonzero(flags).tolist())))
+        if names:
+            shown = names[:_HOSTS_NAMED]
+            subject = "1 host is" if len(names) == 1 else f"{len(names)} hosts are"
+            more = f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
+            message = f"{subject} {words}: {', '.join(shown)}{more}"
+            found.append({"kind": kind, "message": message, "count": len(names), "hosts": shown})
+    return found
 
 
 def hosts(

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from scheduler_service.model.request import Request
+from scheduler_service.model.values import fold
 
 
 class Destination(Struct, frozen=True, array_like=True):
@@ -69,6 +70,10 @@ class Decision(Struct, frozen=True, omit_defaults=True):
         uuids = self.request.instance_uuids
         for position, indexes in enumerate(self.choices):
             yield uuids[position] if uuids else None, [self.destinations[i] for i in indexes]
+
+    def host_of(self, uuid: str) -> str | None:
+        named = (hosts for its, hosts in self.selections() if its and fold(its) == fold(uuid))
+        return next((choice.host for choice, *_ in named), None)
 
     def secondaries_of(self, position: int) -> list[str]:
         """The hosts that go with a mirrored instance's choice and alternates."""

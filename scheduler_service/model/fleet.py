@@ -12,7 +12,7 @@ import numpy as np
 from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
 from scheduler_service.model.domains import Domains
-from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Inventory
+from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Inventories, Inventory
 from scheduler_service.model.request import Scope
 from scheduler_service.model.usage import Standby, Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
@@ -73,7 +73,7 @@ class Stock(NamedTuple):
 _NO_INVENTORY = Inventory(total=0, max_unit=0)
 
 
-def _stock_row(inventories: tuple[tuple[str, Inventory], ...], name: str) -> tuple[float, ...]:
+def _stock_row(inventories: Inventories, name: str) -> tuple[float, ...]:
     its = dict(inventories).get(name, _NO_INVENTORY)
     whole = (
         its.capacity,

@@ -25,13 +25,16 @@ class Inventory(Struct, frozen=True, omit_defaults=True, gc=False):
         return int((self.total - self.reserved) * self.allocation_ratio)
 
 
+Inventories = tuple[tuple[str, Inventory], ...]  # By resource class.
+
+
 class Host(Struct, frozen=True, omit_defaults=True, gc=False):
     """One node of a host. Most hosts have one; a bare-metal host has many."""
 
     host: str
     node: str
     uuid: str
-    inventory: tuple[tuple[str, Inventory], ...] = ()
+    inventory: Inventories = ()
     cell_uuid: str | None = None
     availability_zone: str | None = None
     racks: tuple[str, ...] = ()

@@ -45,6 +45,19 @@ def release(state: State, uuids: Sequence[str], missing_ok: bool) -> Changes:
     return Changes(instances={instance.key: None for instance in find(state, uuids, missing_ok)})
 
 
+def unreported(state: State) -> list[Instance]:
+    return [
+        each for each in state.instances.values() if each.confirmed and each.confirmed.unreported
+    ]
+
+
+def release_unreported(state: State) -> Changes:
+    """Only that claim goes. An instance that was moving away has arrived."""
+    return Changes(
+        instances={each.key: keep_new(each) if each.pending else None for each in unreported(state)}
+    )
+
+
 def lapse(overdue: Iterable[Instance]) -> Changes:
     return Changes(instances={instance.key: _keep_old(instance) for instance in overdue})
 

@@ -23,12 +23,13 @@ from scheduler_service.model.host import (
     ZONE_KEY,
     Aggregate,
     Host,
+    Inventories,
     host_of,
     metadata_values,
     node_key,
 )
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import by_class, fold
 
 MAX_RACKS_PER_HOST = 16
 _OF_THE_WHOLE_HOST = (
@@ -116,7 +117,9 @@ def import_fleet(
     return only_news(state, listed)
 
 
-def report_host(state: State, entry: HostEntry, complete: bool, now: float) -> Changes:
+def report_host(
+    state: State, entry: HostEntry, complete: bool, totals_only: bool, now: float
+) -> Changes:
     """Record what a host says of itself, leaving alone what is an operator's to set."""
     fields = dict(entry.fields)
     aggregates = state.aggregates_of(entry.host)
@@ -131,6 +134,8 @@ def report_host(state: State, entry: HostEntry, complete: bool, now: float) -> C
         fields.pop("racks", None)
     if (known and known.availability_zone) or metadata_values(aggregates, ZONE_KEY):
         fields.pop("availability_zone", None)
+    if totals_only and (stored := _stored_node(state, entry)):
+        fields["inventory"] = _with_totals(stored, fields["inventory"])
     host = _updated_host(state, entry, fields, now)
 
     changes = Changes(hosts={host.key: host})
@@ -148,6 +153,18 @@ def report_host(state: State, entry: HostEntry, complete: bool, now: float) -> C
         mark_unreported(state, host.key, changes)
     _check_groups(state, changes)
     return only_news(state, changes)
+
+
+def _with_totals(host: Host, reported: Inventories) -> Inventories:
+    """A machine can count what it has, but knows nothing of ratios, reserves or other classes."""
+    inventories = dict(host.inventory)
+    for name, news in reported:
+        old, total = inventories.get(name, news), news.total
+        largest = total if old.max_unit == old.total else old.max_unit
+        inventories[name] = structs.replace(
+            old, total=total, max_unit=largest, reserved=min(old.reserved, total)
+        )
+    return by_class(inventories)
 
 
 def _stored_node(state: State, entry: HostEntry) -> Host | None:

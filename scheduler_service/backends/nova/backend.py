@@ -1,10 +1,10 @@
 """The backend that reads a Nova cloud. Only decisions are stored in a database of our own."""
 
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Event
 
 from oslo_config import cfg
 from oslo_log import log
@@ -24,6 +24,7 @@ from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.history import Event, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes
 
@@ -42,7 +43,7 @@ class _Transaction:
     def receive(self, message_id: str, now: float) -> bool:
         return True
 
-    def commit(self, changes: Changes, now: float) -> None:
+    def commit(self, steps: Sequence[Changes], now: float) -> None:
         return
 
 
@@ -54,7 +55,7 @@ class NovaBackend(Backend):
             raise InvalidConfiguration(
                 "[DEFAULT] servicegroup_driver: backend = nova reads heartbeats only from db"
             )
-        self._settings, self.history = settings, own
+        self._settings, self._own = settings, own
         api, placement = ApiDatabase(settings.api_database_connection), Placement(conf)
         cells, url = Cells(api, settings.connection), settings.placement_database_connection
         source: Source = ProviderTables(url) if url else ProviderApi(placement)
@@ -78,7 +79,7 @@ class NovaBackend(Backend):
 
     def load(self) -> tuple[int, Changes]:
         self.check()
-        self.history.decisions("")  # A missing schema is to be found now, and not by a boot.
+        self._own.decisions("")  # A missing schema is to be found now, and not by a boot.
         return 0, self.cloud.view.everything()
 
     @contextmanager
@@ -91,10 +92,10 @@ class NovaBackend(Backend):
         placing.check(call.request)
         with self._turns.of(call.request.parts if call.request.claims else ()):
             attempt = placing.Placing(self.cloud, settings, call, decide)
-            decision, is_new = attempt.run(lambda: self.history.decisions(call.request_id))
+            decision, is_new = attempt.run(lambda: self._own.decisions(call.request_id))
         try:
             if is_new:
-                self.history.record(decision)
+                self._own.record(decision)
         except SchedulerError as error:  # The claim stands, so the caller must hear of it.
             LOG.error("The decision cannot be stored for explain: %s", error)
         return decision
@@ -119,7 +120,7 @@ class NovaBackend(Backend):
     def doubt(self, uuids: Iterable[str]) -> None:
         self.cloud.view.doubt(consumers=placing.uuids_among(uuids))
 
-    def duties(self) -> Callable[[Event], None]:
+    def duties(self) -> Callable[[threading.Event], None]:
         return Duties(self.cloud, self._settings).run
 
     def troubles(self) -> list[str]:
@@ -132,11 +133,17 @@ class NovaBackend(Backend):
         return {}
 
     def decisions(self, request_id: str) -> list[Decision]:
-        return self.history.decisions(request_id)
+        return self._own.decisions(request_id)
+
+    def latest(self, query: Query) -> Iterator[Decision]:
+        return self._own.latest(query)
+
+    def events(self, since: float) -> Iterator[Event]:
+        return self._own.events(since)
 
     def purge(self, before: float, now: float) -> dict[str, int]:
-        return self.history.purge(before, now)
+        return self._own.purge(before, now)
 
     def close(self) -> None:
-        for resource in (*self.cloud.cells, self.cloud.source, self.cloud.api, self.history):
+        for resource in (*self.cloud.cells, self.cloud.source, self.cloud.api, self._own):
             resource.close()

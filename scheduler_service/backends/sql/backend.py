@@ -1,7 +1,8 @@
 """Stores records under one lock, and reads back only what has changed."""
 
+import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +11,14 @@ import msgspec
 import sqlalchemy as sa
 
 from scheduler_service.backends.base import Backend, OutOfStep
-from scheduler_service.backends.sql import schema, tables
+from scheduler_service.backends.sql import history, schema, tables
 from scheduler_service.backends.sql.database import CHUNK, Database, chunks, retried
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.history import Event, Query
 from scheduler_service.model.host import Aggregate, Host, host_of
 from scheduler_service.model.state import Changes
 
-_DECISIONS_PER_ID = 20
 _RECEIPT_SECONDS = 3600  # Longer than the broker keeps a worker's fanout queue for it.
 
 _encode = msgspec.json.Encoder().encode
@@ -100,7 +101,7 @@ class SqlBackend(Backend):
         with self._connect() as connection:
             latest = self._database.raise_version(connection) - 1
             transaction = _Transaction(connection, self._upserts, latest, Changes())
-            transaction.commit(Changes(decisions=[decision]), decision.decided_at)
+            transaction.commit([Changes(decisions=[decision])], decision.decided_at)
 
     @retried
     def record_heartbeats(self, seen: dict[str, float]) -> None:
@@ -116,16 +117,18 @@ class SqlBackend(Backend):
             return {name: seen_at for name, seen_at in connection.execute(query)}  # noqa: C416
 
     @retried
-    def decisions(self, request_id: str) -> list[Decision]:
-        table = tables.decisions
-        query = (
-            sa.select(table.c.body)
-            .where(table.c.request_id == request_id)
-            .order_by(table.c.version.desc(), table.c.position.desc())
-            .limit(_DECISIONS_PER_ID)
-        )
+    def _read(self, query: sa.Executable) -> Sequence[Any]:
         with self._connect() as connection:
-            return [msgspec.json.decode(body, type=Decision) for body in connection.scalars(query)]
+            return connection.execute(query).all()
+
+    def decisions(self, request_id: str) -> list[Decision]:
+        return history.of_request(self._read, request_id)
+
+    def latest(self, query: Query) -> Iterator[Decision]:
+        return history.latest(self._read, query)
+
+    def events(self, since: float) -> Iterator[Event]:
+        return history.events(self._read, since)
 
     @retried
     def purge(self, before: float, now: float) -> dict[str, int]:
@@ -136,8 +139,8 @@ class SqlBackend(Backend):
             )
             connection.commit()
             return {
-                "decisions": _purge(connection, tables.decisions, before),
-                "tombstones": _purge(connection, tables.tombstones, before),
+                "decisions": history.purge(connection, tables.decisions, before),
+                "tombstones": history.purge(connection, tables.tombstones, before),
             }
 
     def close(self) -> None:
@@ -157,9 +160,10 @@ class _Transaction:
         self._connection.execute(_ADD_RECEIPT, {"name": message_id, "created_at": now})
         return True
 
-    def commit(self, changes: Changes, now: float) -> None:
-        version = self.version + 1
-        removed: list[dict[str, Any]] = []
+    def commit(self, steps: Sequence[Changes], now: float) -> None:
+        version, changes = self.version + 1, Changes()
+        for step in steps:
+            changes.update(step)
         for kind, table in tables.records.items():
             # In key order, a large import fills the index a page at a time.
             records = sorted(getattr(changes, kind).items(), key=operator.itemgetter(0))
@@ -171,18 +175,27 @@ class _Transaction:
                 if record is not None
             )
             self._write(self._upserts[kind], rows)
-            gone = [name for name, record in records if record is None]
-            self._delete(table, gone)
-            removed += ({"kind": kind, "name": name} for name in gone)
+            self._delete(table, [name for name, record in records if record is None])
         self._forget_heartbeats([key for key, host in changes.hosts.items() if host is None])
-        decisions = (
-            {"request_id": decision.request_id, "body": _encode(decision).decode()}
-            for decision in changes.decisions
-        )
-        for statement, entries in ((_ADD_TOMBSTONE, removed), (_ADD_DECISION, decisions)):
-            stamp = {"version": version, "created_at": now}
-            self._write(statement, (stamp | {"position": n} | e for n, e in enumerate(entries)))
+        self._write_history(steps, {"version": version, "created_at": now})
         self._connection.commit()
+
+    def _write_history(self, steps: Sequence[Changes], stamp: dict[str, Any]) -> None:
+        removed: list[dict[str, Any]] = []
+        decided: list[dict[str, Any]] = []
+        positions = itertools.count()
+        for step in steps:
+            removed += (
+                {**stamp, "position": next(positions), "kind": kind, "name": name}
+                for kind in tables.records
+                for name, record in getattr(step, kind).items()
+                if record is None
+            )
+            for decision in step.decisions:
+                row = {"request_id": decision.request_id, "body": _encode(decision).decode()}
+                decided.append({**stamp, "position": next(positions), **row})
+        self._write(_ADD_TOMBSTONE, removed)
+        self._write(_ADD_DECISION, decided)
 
     def _write(self, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
         for chunk in chunks(rows):
@@ -212,20 +225,3 @@ def _decoded(rows: Iterable[Any]) -> Changes:
             # An instance's key is usually its uuid, so one string can serve as both.
             getattr(changes, kind)[record.key if kind == "instances" else name] = record
     return changes
-
-
-def _purge(connection: sa.Connection, table: sa.Table, before: float) -> int:
-    """Delete in short transactions, oldest first, so that placement carries on."""
-    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
-    purged = 0
-    while expired := [version for version, at in connection.execute(oldest) if at < before]:
-        if table is tables.tombstones:
-            behind = tables.fleet.c.purged_through < expired[-1]
-            connection.execute(
-                tables.fleet.update().where(behind).values(purged_through=expired[-1])
-            )
-            connection.commit()
-        due = (table.c.version <= expired[-1]) & (table.c.created_at < before)
-        purged += connection.execute(table.delete().where(due)).rowcount
-        connection.commit()
-    return purged

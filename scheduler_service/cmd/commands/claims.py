@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from scheduler_service.cmd import display
+from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
 
@@ -11,6 +11,12 @@ def claim_list(session: Session, arguments: Namespace) -> Result:
     claims = session.manager.claims(arguments.host)
     claims = [claim for claim in claims if arguments.state in (None, claim["state"])]
     return Result({"claims": claims}, lambda: display.claims(claims))
+
+
+def claim_audit(session: Session, arguments: Namespace) -> Result:
+    claims = session.manager.audit(arguments.fix)
+    report = {"claims": claims, "released": arguments.fix}
+    return Result(report, lambda: display.audit(claims, arguments.fix))
 
 
 def claim_confirm(session: Session, arguments: Namespace) -> Result:

@@ -10,7 +10,8 @@ from oslo_config import cfg
 
 from scheduler_service import plugins, rpcapi
 from scheduler_service.backends import opening
-from scheduler_service.cmd import display, exits
+from scheduler_service.cmd import exits
+from scheduler_service.cmd.display.tables import fields, table
 from scheduler_service.cmd.result import Result
 from scheduler_service.conf import loading
 from scheduler_service.conf.settings import Settings
@@ -30,7 +31,7 @@ def config_check(arguments: Namespace) -> Result:
     for complaint in unknown.values():
         raise InvalidConfiguration(complaint)
     report = _summary(conf, settings)
-    return Result(report, lambda: [_VALID, "", *display.fields(report)])
+    return Result(report, lambda: [_VALID, "", *fields(report)])
 
 
 def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
@@ -90,13 +91,13 @@ def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[st
     is_fatal = any(entry["stops_the_daemon"] for entry in entries)
     yield "The daemon would not start on this configuration." if is_fatal else _VALID
     yield ""
-    yield from display.fields({k: v for k, v in summary.items() if k != "unused_options"})
+    yield from fields({k: v for k, v in summary.items() if k != "unused_options"})
     if entries:
         yield ""
         rows = [(entry["name"], entry["stops_the_daemon"], entry["why"]) for entry in entries]
-        yield from display.table(["NOT HONOURED", "FATAL", "WHY"], rows)
+        yield from table(["NOT HONOURED", "FATAL", "WHY"], rows)
     yield ""
     if refused := [list(flavor.values()) for flavor in report["unsupported_flavors"]]:
-        yield from display.table(["REFUSED FLAVOR", "ID", "CAUSES"], refused)
+        yield from table(["REFUSED FLAVOR", "ID", "CAUSES"], refused)
     else:
         yield "No flavor would be refused as unsupported."

@@ -10,7 +10,7 @@ from oslo_config import cfg
 from oslo_context.context import generate_request_id
 
 from scheduler_service.backends.memory import MemoryBackend
-from scheduler_service.cmd import display
+from scheduler_service.cmd.display import decisions, fleet
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
@@ -102,11 +102,11 @@ def _call(conf: cfg.ConfigOpts, driver: str, request: dict[str, Any]) -> dict[st
 def _lines(hosts: list[dict[str, Any]], steps: list[dict[str, Any]]) -> Iterator[str]:
     yield "Each step calls a service over RPC, on a fresh copy of this fleet."
     yield ""
-    yield from display.hosts(hosts)
+    yield from fleet.hosts(hosts)
     for step in steps:
         yield ""
         yield f"== {step['title']} ({step['driver']} driver)"
         yield ""
-        yield from display.selection(step)
+        yield from decisions.selection(step)
         if step["request"]["num_instances"] == 1:
-            yield from display.reasons(step)
+            yield from decisions.reasons(step)

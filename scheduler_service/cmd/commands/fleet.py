@@ -5,23 +5,35 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scheduler_service.cmd import display
+from scheduler_service.cmd.display import fleet as display
+from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
-from scheduler_service.formats import fleet_file, fleet_sources
+from scheduler_service.formats import differences, fleet_file, fleet_sources
 
 
 def fleet_import(session: Session, arguments: Namespace) -> Result:
     manager = session.manager
     with fleet_sources.reading(arguments.file) as document:
-        changes = manager.import_fleet(fleet_file.decode(document), arguments.prune)
+        listed = fleet_file.decode(document)
+        if arguments.dry_run:
+            state, changes = manager.try_import(listed, arguments.prune)
+        else:
+            changes = manager.import_fleet(listed, arguments.prune)
     kinds = {kind: getattr(changes, kind) for kind in ("hosts", "aggregates", "instances")}
     removed = {kind: list(records.values()).count(None) for kind, records in kinds.items()}
     written = {kind: len(records) - removed[kind] for kind, records in kinds.items()}
-    message = f"Added or changed {display.counts(written)}."
-    if arguments.prune:
-        message += f" Removed {display.counts(removed)}."
-    return done(message, written=written, removed=removed)
+    verbs = (
+        ("Would add or change", "Would remove")
+        if arguments.dry_run
+        else ("Added or changed", "Removed")
+    )
+    message = f"{verbs[0]} {counts(written)}." + f" {verbs[1]} {counts(removed)}." * arguments.prune
+    if not arguments.dry_run:
+        return done(message, written=written, removed=removed)
+    entries = differences.described(state, changes)
+    report = {"written": written, "removed": removed, "changes": entries}
+    return Result(report, lambda: display.changes(message, entries))
 
 
 def fleet_export(session: Session, arguments: Namespace) -> Result:

@@ -1,10 +1,15 @@
 """Commands on hosts."""
 
 from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
-from scheduler_service.cmd import display
+from scheduler_service.cmd import machine
+from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file, request
 from scheduler_service.formats.files import reading
 from scheduler_service.formats.schema import Text, convert
@@ -38,10 +43,25 @@ def host_remove(session: Session, arguments: Namespace) -> Result:
 
 
 def host_report(session: Session, arguments: Namespace) -> Result:
-    with reading(arguments.file, request.MAX_FILE_BYTES) as document:
+    is_own = not arguments.file
+    with _report(session, arguments) as document:
         entry = fleet_file.decode_host(document)
     if arguments.rpc:
-        session.api.report_host(None, document, arguments.complete)
+        session.api.report_host(None, document, arguments.complete, totals_only=is_own)
+        beat = partial(session.api.heartbeat, None)
     else:
-        session.manager.report_host(entry, arguments.complete)
+        session.manager.report_host(entry, arguments.complete, totals_only=is_own)
+        beat = partial(session.manager.heartbeat)
+    if arguments.heartbeat:
+        beat(entry.host)
     return done(f"Recorded the report of {entry.host}.", reported=entry.host)
+
+
+def _report(session: Session, arguments: Namespace) -> AbstractContextManager[Any]:
+    if arguments.file:
+        if arguments.disk_path:
+            raise InvalidRequest("--disk-path is for a report of this machine, and not of a file")
+        return reading(arguments.file, request.MAX_FILE_BYTES)
+    if arguments.complete:
+        raise InvalidRequest("--complete needs a file that lists the instances")
+    return nullcontext(machine.describe(session.settings.host, arguments.disk_path or "/"))

@@ -4,7 +4,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from scheduler_service.cmd import display, exits, progress
+from scheduler_service.cmd import exits, progress
+from scheduler_service.cmd.display import plans as display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.formats import plans

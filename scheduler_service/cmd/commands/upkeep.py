@@ -2,7 +2,8 @@
 
 from argparse import Namespace
 
-from scheduler_service.cmd import display
+from scheduler_service.cmd.display import fleet as display
+from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
 
@@ -19,4 +20,4 @@ def db_sync(session: Session, arguments: Namespace) -> Result:
 
 def db_purge(session: Session, arguments: Namespace) -> Result:
     purged = session.manager.purge()
-    return done(f"Purged {display.counts(purged)}.", **purged)
+    return done(f"Purged {counts(purged)}.", **purged)

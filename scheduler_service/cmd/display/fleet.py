@@ -1,0 +1,99 @@
+"""Hosts, claims and totals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from scheduler_service.cmd.display.tables import View, counts, fields, table, text
+from scheduler_service.exceptions import printable
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
+
+_TABLED = ("resources", "warnings")
+_BAR = 10
+
+
+def status(report: View) -> Iterator[str]:
+    yield from fields({key: value for key, value in report.items() if key not in _TABLED})
+    if resources := report["resources"].items():
+        yield ""
+        rows = [(name, use["used"], use["free"], use["capacity"]) for name, use in resources]
+        yield from table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
+    if warnings := report.get("warnings"):  # An older daemon sends none.
+        yield ""
+        yield from (printable(f"Warning: {warning['message']}.") for warning in warnings)
+
+
+def hosts(views: Sequence[View]) -> Iterator[str]:
+    classes = (VCPU, MEMORY_MB, DISK_GB)
+    rows = (
+        [
+            *(view[key] for key in ("host", "node", "enabled", "up", "availability_zone", "racks")),
+            view["instances"],
+            *(_use(view["resources"].get(name)) for name in classes),
+            _fullest(view["resources"]),
+            view["disabled_reason"] or "",
+        ]
+        for view in views
+    )
+    reason = "REASON" if any(view["disabled_reason"] for view in views) else ""
+    heading = ["HOST", "NODE", "ENABLED", "UP", "ZONE", "RACKS", "INSTANCES", *classes]
+    return table([*heading, "FULLEST", reason], rows)
+
+
+def _share(use: View) -> float:
+    return use["used"] / max(use["capacity"], 1)
+
+
+def _use(use: View | None) -> str | None:
+    return f"{text(use)} {_share(use):.0%}" if use else None
+
+
+def _fullest(resources: Mapping[str, View]) -> str:
+    name = max(resources, key=lambda name: _share(resources[name]), default="")
+    share = _share(resources[name]) if name else 0
+    bar = "!" * _BAR if share > 1 else "#" * round(share * _BAR)
+    return f"[{bar:.<{_BAR}}] {name if share else ''}"
+
+
+def host(nodes: Sequence[View], held: Sequence[View]) -> Iterator[str]:
+    for node in nodes:
+        yield from fields(node)
+        yield ""
+    yield from claims(held)
+
+
+def claims(views: Sequence[View]) -> Iterator[str]:
+    rows = (
+        [
+            view["instance_uuid"],
+            view["host"] + (f" (mirrored on {view['secondary']})" if view["secondary"] else ""),
+            view["state"] + " (unreported)" * view["unreported"],
+            view["expires_at"],
+            view["project_id"],
+            view["group"] and view["group"]["id"],
+            view["resources"],
+        ]
+        for view in views
+    )
+    return table(["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES"], rows)
+
+
+def audit(found: Sequence[View], released: bool) -> Iterator[str]:
+    if not found:
+        yield "No claim is missing from its host's last complete report."
+        return
+    advice = "Released." if released else "Give --fix to release them."
+    yield f"Complete reports have left out {counts({'claims': len(found)})}. {advice}"
+    yield ""
+    yield from claims(found)
+
+
+def changes(message: str, entries: Sequence[View]) -> Iterator[str]:
+    yield message
+    rows = [
+        [entry["action"], entry["kind"], entry["name"], *detail]
+        for entry in entries
+        for detail in [(key, *change.values()) for key, change in entry["fields"].items()]
+        or [("", "", "")]
+    ]
+    if rows:
+        yield ""
+        yield from table(["ACTION", "KIND", "NAME", "FIELD", "FROM", "TO"], rows)

@@ -1,0 +1,47 @@
+"""The types of the flags' values."""
+
+import re
+import time
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise ArgumentTypeError(f"it must be at least {least}")
+        return int(text)
+
+    return number
+
+
+def amount_of(resource_class: str) -> Callable[[str], int]:
+    def amount(text: str) -> int:
+        from scheduler_service.formats import quantities  # It loads NumPy.
+
+        digits, unit = quantities.split(text.strip())
+        is_number = re.fullmatch(r"\d{1,12}(\.\d{1,12})?", digits)
+        value = quantities.scaled(Decimal(digits), unit, resource_class) if is_number else None
+        if value is None:
+            raise ArgumentTypeError(f"{text} is not a whole amount of {resource_class}")
+        return value
+
+    return amount
+
+
+def moment(text: str) -> float:
+    """An age, or a date and time: local, unless it has a zone."""
+    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+?)s?(?: ago)?", text.strip().lower()):
+        for unit, seconds in _SECONDS.items():
+            if unit.startswith(age[2]) and not text.lower().endswith("ms"):
+                return time.time() - float(age[1]) * seconds
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError(
+            f"{text} is neither an age, as in 30m, 2h or 7d, nor a time, as in 2030-01-31T14:00"
+        ) from None

@@ -1,0 +1,71 @@
+"""Tables as spreadsheets save them: any separator, a title above, and numbers in any locale."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from scheduler_service.exceptions import InvalidRequest
+
+MAX_TITLE_ROWS = 50
+MARKS = {".": "a decimal point", ",": "a decimal comma"}
+
+_SEPARATORS = ",;\t|"
+_NUMBERS = {
+    mark: re.compile(
+        rf"(?P<whole>\d+|[1-9]\d{{0,2}}(?P<gap>[{other}'\u2019\s])\d{{3}}((?P=gap)\d{{3}})*)"
+        rf"([{mark}](?P<part>\d+))?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    separator: str
+    heading: Row
+    rows: Iterator[Row]
+
+
+def find_table(text: str, is_heading: Callable[[list[str]], bool]) -> Table | None:
+    """The separator is the one by which the heading comes first, and in the most cells."""
+    tables = []
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator)
+        try:
+            top = itertools.islice(rows, MAX_TITLE_ROWS + 1)
+            if heading := next((row for row in top if is_heading(row.cells)), None):
+                tables.append(Table(separator, heading, rows))
+        except InvalidRequest:
+            continue  # Its quotes make no sense with this separator.
+    return min(tables, key=lambda t: (t.heading.line, -len(t.heading.cells)), default=None)
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    """Without the empty ones."""
+    lines = io.StringIO(text, newline=None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidRequest(f"line {line}: not valid CSV: {error}") from None
+
+
+def number(text: str, mark: str) -> Decimal | None:
+    """As it reads with this decimal mark, if it does."""
+    found = _NUMBERS[mark].fullmatch(text)
+    if not found:
+        return None
+    return Decimal(re.sub(r"\D", "", found["whole"]) + "." + (found["part"] or "0"))

@@ -1,0 +1,95 @@
+"""Traces: selections and releases, one JSON object to a line."""
+
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from scheduler_service import rpcapi
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import files, request
+from scheduler_service.formats.schema import MAX_INSTANCES, Uuids, convert
+from scheduler_service.model.edits import made_up_uuid
+from scheduler_service.model.history import Event, Release
+from scheduler_service.model.host import host_of
+from scheduler_service.model.request import HINTS, Part, Request, Target
+from scheduler_service.rules.rulebook import Rulebook
+
+MAX_FILE_BYTES = 1024 * files.MIB
+MAX_LINES = 5_000_000
+MAX_SELECTED = 10_000_000
+
+
+class Step(NamedTuple):
+    line: int
+    action: Request | Release
+
+
+def decode(content: bytes, rulebook: Rulebook) -> list[Step]:
+    steps, selected = [], 0
+    for number, document in _documents(files.text_of(content)):
+        with files.blaming(f"line {number}"):
+            action = _action(document, number, rulebook)
+            selected += action.count if isinstance(action, Request) else 0
+            if selected > MAX_SELECTED:
+                raise InvalidRequest(f"a trace may select at most {MAX_SELECTED} instances")
+        steps.append(Step(number, action))
+    return steps
+
+
+def _documents(text: str) -> Iterator[tuple[int, Any]]:
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InvalidRequest(f"more than the limit of {MAX_LINES} lines")
+    if text.lstrip().startswith("["):  # As ``--format json`` prints it.
+        yield from enumerate(files.parse(text), 1)
+        return
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            yield number, files.parse(line.rstrip(), line=number)
+
+
+def _action(document: Any, number: int, rulebook: Rulebook) -> Request | Release:
+    keys = list(document) if isinstance(document, dict) else []
+    if keys == ["release"]:
+        return Release(tuple(convert(document["release"], Uuids, "release")))
+    if keys != ["select"]:
+        found = f", and not {' and '.join(keys)}" if keys else ""
+        raise InvalidRequest(f"expected an object with one key, select or release{found}")
+    # Unnamed instances get the same names in every run.
+    names = (made_up_uuid(f"trace {number} {position}") for position in itertools.count())
+    uuids = rpcapi.make_up_uuids(document["select"], names.__next__)
+    return request.decode(document["select"], uuids, rulebook)
+
+
+def encode(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
+    """Leaves out what could not have claimed anything: dry runs and rebuilds."""
+    for event in events:
+        if isinstance(event, Release):
+            for first in range(0, len(event.uuids), MAX_INSTANCES):
+                yield {"release": list(event.uuids[first : first + MAX_INSTANCES])}
+        elif event.request.claims:
+            plain = structs.replace(event.request, parts=tuple(map(_plain, event.request.parts)))
+            yield {"select": request.encode(plain)}
+
+
+def _plain(part: Part) -> Part:
+    """As near to one of Nova's requests as a plain one can come."""
+    target = part.target or Target()
+    specs = dict(part.requirements.extra_specs or ())
+    # The groups that extra specs describe would be added again. A port's would not.
+    described = tuple(
+        group
+        for group in part.request_groups
+        if any(key.startswith(f"resources{group.suffix}:") for key in specs)
+    )
+    return structs.replace(
+        part,
+        resources=structs.replace(part, request_groups=described).ungrouped_resources,
+        target=None,
+        force_hosts=(target.host,) if target.host else part.force_hosts,
+        force_nodes=(target.node,) if target.node else part.force_nodes,
+        ignore_hosts=(*part.ignore_hosts, *map(host_of, part.tried)),
+        hints={name: values for name, values in part.hints.items() if name in HINTS},
+    )

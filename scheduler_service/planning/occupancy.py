@@ -1,0 +1,74 @@
+"""How well a fleet is used. Only the hosts that are enabled and up count."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_class
+
+
+class Occupancy:
+    def __init__(self, fleet: Fleet, usable: Bools) -> None:
+        self._fleet, self._usable = fleet, usable
+
+    @cached_property
+    def capacity(self) -> dict[str, int]:
+        fleet = self._fleet
+        totals = {name: self._sum(fleet.stock(name).capacity) for name in fleet.resource_classes()}
+        return {name: total for name, total in by_class(totals) if total}
+
+    @cached_property
+    def used(self) -> dict[str, int]:
+        return {name: self._sum(self._fleet.used(name)) for name in self.capacity}
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return {name: self.used[name] / total for name, total in self.capacity.items()}
+
+    @property
+    def hosts(self) -> int:
+        return int(np.count_nonzero(self._usable))
+
+    @property
+    def hosts_in_use(self) -> int:
+        return int(np.count_nonzero(self._usable & (self._fleet.instances > 0)))
+
+    def stranded(self, sizes: Iterable[Resources]) -> dict[str, int]:
+        """What is free on the hosts that have room for none of these sizes."""
+        fleet, is_stuck = self._fleet, self._usable.copy()
+        for size in sizes:
+            is_stuck &= ~np.logical_and.reduce([fleet.room(name) >= n for name, n in size])
+        return {name: int(np.maximum(fleet.room(name), 0) @ is_stuck) for name in self.capacity}
+
+    def deviations(self) -> dict[str, float]:
+        """Of the share that is used, over the hosts that have the resource."""
+        found = {}
+        for name in self.capacity:
+            capacity = self._fleet.stock(name).capacity * self._usable
+            found[name] = float(
+                np.std(self._fleet.used(name)[capacity > 0] / capacity[capacity > 0])
+            )
+        return found
+
+    def rack_loads(self) -> dict[str, float]:
+        """The share that is used of each named rack's fullest resource."""
+        racks = self._fleet["racks"]
+        rows = np.flatnonzero(self._usable).tolist()
+        pairs = [(rack, row) for row in rows for rack in racks[row]]
+        if not pairs:
+            return {}
+        names, ids = np.unique([rack for rack, _ in pairs], return_inverse=True)
+
+        def by_rack(values: Ints) -> Floats:
+            return np.bincount(ids, values[[row for _, row in pairs]]).astype(float)
+
+        loads = np.zeros(len(names))
+        for name in self.capacity:
+            capacity = np.maximum(by_rack(self._fleet.stock(name).capacity), 1)
+            loads = np.maximum(loads, by_rack(self._fleet.used(name)) / capacity)
+        return dict(zip(names.tolist(), loads.tolist(), strict=True))
+
+    def _sum(self, values: Ints) -> int:
+        return int(values @ self._usable)

@@ -1,0 +1,75 @@
+"""Why not there? One host, judged for one instance as the fleet is now."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_service.drivers import diagnosis
+from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.ranking import Ranking
+from scheduler_service.model import edits, lifecycle
+from scheduler_service.model.decision import Decision, Finalist, NearestMiss
+from scheduler_service.model.request import Part
+from scheduler_service.model.values import fold
+from scheduler_service.planning.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Standing:
+    miss: NearestMiss  # It lacks nothing if the host could take the instance.
+    home: str | None  # The host that the instance is on, or bound for.
+    candidates: int
+    rank: int | None = None  # Among the candidates, if it is one and the driver weighs them.
+    finalists: tuple[Finalist, ...] = ()  # The host and its rival: the home, or else the best.
+
+
+def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: str) -> Standing:
+    """The instance's own claims are set aside. With no ``uuid``, it is the decision's first."""
+    state = sandbox.state
+    rows = [state.fleet.row_of[node.key] for node in edits.require_host(state, host)]
+    part, home = _part(sandbox, decision, uuid), None
+    for instance in lifecycle.find(state, part.instance_uuids, missing_ok=True):
+        claim = instance.claims[-1]
+        home = state.fleet.row_of[claim.node]
+        if not part.self_contained:  # A move has inherited what its request left out.
+            part = structs.replace(
+                part,
+                project_id=claim.project_id,
+                group=claim.group,
+                requirements=claim.requirements,
+                mirrored=bool(claim.secondary),
+            )
+        sandbox.put({instance.key: None})
+    [demand] = sandbox.pose([part]).demands
+    filling = Filling(demand, {})
+    ranking, candidates = Ranking(filling), int(np.count_nonzero(filling.open))
+    totals = ranking.totals
+    row = home if home is not None and home in rows else rows[int(totals[rows].argmax())]
+    facts = (
+        diagnosis.miss(state, demand, {}, row),
+        None if home is None else state.fleet["name"][home],
+        candidates,
+    )
+    if not filling.open[row] or sandbox.configured_driver == "chance":
+        return Standing(*facts)
+    rival = home if home is not None and filling.open[home] else int(totals.argmax())
+    rank = (
+        1 + np.count_nonzero(totals > totals[row]) + np.count_nonzero(totals[:row] == totals[row])
+    )
+    both = (diagnosis.finalist(state, r, ranking.breakdown(r)) for r in dict.fromkeys([row, rival]))
+    return Standing(*facts, int(rank), tuple(both))
+
+
+def _part(sandbox: Sandbox, decision: Decision | None, uuid: str | None) -> Part:
+    if decision is None:
+        assert uuid
+        [instance] = lifecycle.find(sandbox.state, [uuid])
+        return sandbox.part_for(uuid, instance.claims[-1])
+    part = next(
+        part
+        for part in decision.request.parts
+        if uuid is None or fold(uuid) in map(fold, part.instance_uuids)
+    )
+    uuids = (uuid,) if uuid else part.instance_uuids[:1]
+    return structs.replace(part, count=1, instance_uuids=uuids)
