@@ -50,22 +50,18 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
     is_up, overfull = fleet.up(now, settings.service_down_time), np.zeros(len(fleet), np.bool_)
     for name in fleet.usage:
         overfull |= fleet.free(name) < 0
+    is_silent = fleet.last_seen == NEVER_SEEN
     troubles = {
-        "down": (~is_up, "down"),
-        "overfull": (overfull, "overfull"),
-        "never_heard_from": (
-            is_up & (fleet.last_seen == NEVER_SEEN),
-            "never heard from, and taken to be up",
-        ),
+        "down": ("Down", ~is_up),
+        "overfull": ("Overfull", overfull),
+        "never_heard_from": ("Never heard from, so taken to be up", is_up & is_silent),
     }
     found = []
-    for kind, (flags, words) in troubles.items():
+    for kind, (words, flags) in troubles.items():
         names = list(dict.fromkeys(map(fleet["name"].__getitem__, np.flatnonzero(flags).tolist())))
-        if names:
-            shown = names[:_HOSTS_NAMED]
-            subject = "1 host is" if len(names) == 1 else f"{len(names)} hosts are"
+        if shown := names[:_HOSTS_NAMED]:
             more = f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
-            message = f"{subject} {words}: {', '.join(shown)}{more}"
+            message = f"{words}: {', '.join(shown)}{more}"
             found.append({"kind": kind, "message": message, "count": len(names), "hosts": shown})
     return found
 

@@ -50,14 +50,14 @@ class Placement:
     def check(self) -> None:
         self.get("/resource_classes/VCPU")
 
-    def get(self, path: str, query: Query = ()) -> Any:
-        return self._call("GET", path, params=list(query), timeout=self._seconds)
+    def get(self, path: str, query: Query = (), version: str = PLACEMENT_VERSION) -> Any:
+        return self._call("GET", path, version, params=list(query), timeout=self._seconds)
 
     def post(self, path: str, body: Any, more_seconds: float) -> None:
-        self._call("POST", path, json=body, timeout=self._seconds + more_seconds)
+        self._call("POST", path, PLACEMENT_VERSION, json=body, timeout=self._seconds + more_seconds)
 
-    def _call(self, method: str, path: str, **options: Any) -> Any:
-        headers = {"OpenStack-API-Version": f"placement {PLACEMENT_VERSION}"}
+    def _call(self, method: str, path: str, version: str, **options: Any) -> Any:
+        headers = {"OpenStack-API-Version": f"placement {version}"}
         try:
             response = self._adapter.request(
                 path,
@@ -80,5 +80,5 @@ class Placement:
             raise Unavailable(f"Placement answered {status}, but not in its own form") from None
         if status >= 300:
             advice = "; check the credentials in [placement]" if status in (401, 403) else ""
-            raise Unavailable(f"Placement answered {status} {response.reason}{advice}")
+            raise Unavailable(f"Placement answered {status} {response.reason} to {path}{advice}")
         return body

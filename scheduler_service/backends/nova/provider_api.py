@@ -10,6 +10,8 @@ from scheduler_service.model.values import by_class, shared
 
 _CALLS_AT_ONCE = 4
 _PROVIDERS_A_CALL = 100  # Listing so many costs about as much as making another call.
+# Later versions work out Last-Modified, and fail where only some of the rows have a date.
+_WITHOUT_DATES = "1.14"
 
 
 class ProviderApi:
@@ -56,7 +58,8 @@ class ProviderApi:
             root = self._roots.get(uuid) or get(path)["root_provider_uuid"]
             # The generation is the first call's: whatever changes meanwhile raises it again.
             stock, traits, held = (
-                get(f"{path}/{part}") for part in ("inventories", "traits", "allocations")
+                get(f"{path}/{part}", version=_WITHOUT_DATES)
+                for part in ("inventories", "traits", "allocations")
             )
         except Rejected:  # It has been deleted.
             return None

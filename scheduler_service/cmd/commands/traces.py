@@ -36,8 +36,10 @@ def replay(session: Session, arguments: Namespace) -> Result:
     names = [first + " (first)" * (first in others), *others]
     if arguments.plot:
         plot.draw(dict(zip(names, replays, strict=True)), Path(arguments.plot))
-    reports = [{"summary": each.summary(), "results": each.results} for each in replays]
-    document: dict[str, Any] = dict(reports[0])
+    reports: list[dict[str, Any]] = [
+        {"summary": each.summary(), "results": each.results} for each in replays
+    ]
+    document = dict(reports[0])
     if others:
         document["compared"] = [
             {"config": f, **r} for f, r in zip(others, reports[1:], strict=True)

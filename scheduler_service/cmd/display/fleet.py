@@ -18,7 +18,7 @@ def status(report: View) -> Iterator[str]:
         yield from table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
     if warnings := report.get("warnings"):  # An older daemon sends none.
         yield ""
-        yield from (printable(f"Warning: {warning['message']}.") for warning in warnings)
+        yield from (printable(f"WARNING  {warning['message']}") for warning in warnings)
 
 
 def hosts(views: Sequence[View]) -> Iterator[str]:
