@@ -6,6 +6,8 @@ Run: python -m benchmarks.nova_backend speed --hosts 1000
 
 import argparse
 import json
+import signal
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ from pathlib import Path
 import psutil
 
 from tests.support import lab, servers
+
+ROUNDS = 5
 
 
 @contextmanager
@@ -55,17 +59,44 @@ def races(arguments):
     with lab.running("--hosts", 24, "--workers", 2) as nova, servers.virtual_host() as broker:
         print("Nova:", nova.measure("race")["violations"], "violations in 100")
         print("  filling the fleet:", crowd(nova), flush=True)
-        for reads_tables in (True, False):
-            with ours(nova, broker, reads_tables, workers=2):
+        for reads_tables in (True, False)[: 1 + arguments.also_http]:
+            with ours(nova, broker, reads_tables, workers=2) as daemon:
                 found = nova.measure("race", "--peer", broker)["violations"]
                 print(f"{source(reads_tables)}: {found} violations in 100")
-                print("  filling the fleet:", crowd(nova, broker))
-            with ours(nova, nova.broker, reads_tables, workers=2):
-                print("  filling it beside Nova, on one topic:", crowd(nova), flush=True)
+                print("  filling the fleet:", crowd(nova, daemon, broker), flush=True)
+        with ours(nova, nova.broker, reads_tables=True, workers=2) as daemon:
+            print("beside Nova, on one topic:", crowd(nova, daemon), flush=True)
+            stop_placements_retries(nova)
+            print("  without Placement's own retries:", crowd(nova, daemon), flush=True)
 
 
-def crowd(nova, *broker):
-    return lab.run("-m", "benchmarks.nova_crowd", nova.state, *broker).strip()
+def stop_placements_retries(nova):
+    with (nova.state / "placement.conf").open("a") as file:
+        file.write("\n[placement]\nallocation_conflict_retry_count = 1\n")
+    master = psutil.Process(int((nova.state / "placement.pid").read_text().split()[0]))
+    old_workers = master.children()
+    master.send_signal(signal.SIGHUP)
+    psutil.wait_procs(old_workers, 60)
+
+
+def crowd(nova, daemon=None, *broker):
+    """A host is overbooked by the last two claims on it, which raced."""
+    runs = [
+        json.loads(lab.run("-m", "benchmarks.nova_crowd", nova.state, *broker))
+        for _ in range(ROUNDS)
+    ]
+    own = set()
+    if daemon:
+        trace = subprocess.check_output(
+            [servers.BIN / "scheduler-manage", *daemon.process.args[1:], "trace", "export"]
+        )
+        own = {json.loads(line)["select"]["instance_uuids"][0] for line in trace.splitlines()}
+    placed = [uuid for run in runs for uuid in run["placed"]]
+    pairs = [pair for run in runs for pair in run["last_two"]]
+    return (
+        f"{len(placed)} placed, {len(own.intersection(placed))} by us; {len(pairs)} hosts "
+        f"overbooked, {sum(not own.isdisjoint(pair) for pair in pairs)} by a claim of ours"
+    )
 
 
 def main():

@@ -19,7 +19,8 @@ from scheduler_service.exceptions import InvalidRequest, NoValidHost, Unavailabl
 from scheduler_service.rpcapi import SchedulerAPI
 from tests.support.cloud import VM, host, ram
 from tests.support.deployment import Deployment
-from tests.support.servers import BIN, Daemon, scratch_name, wait_until, write_config
+from tests.support.faults import free_port
+from tests.support.servers import BIN, Daemon, fetch, scratch_name, wait_until, write_config
 
 
 @contextmanager
@@ -113,6 +114,34 @@ def test_commands_can_ask_the_service(running, tmp_path):
     assert (status, answer["causes"]) == (3, {"MEMORY_MB": 3})
     assert manage("host", "report", "-", document=host("c", 8))[0] == 0
     assert manage("status")[1]["claims"] == {"confirmed": 0, "pending": 0}
+
+
+def test_a_machine_reports_itself_and_its_name_stays_text(broker, tmp_path):
+    name, port = '<b>"%s\u202e{x}', free_port()
+    with serving(
+        tmp_path, broker, f"sqlite:///{tmp_path}/db", metrics_bind=f"127.0.0.1:{port}"
+    ) as it:
+        own = write_config(tmp_path / "own.conf", DEFAULT={"host": name})
+        command = [
+            BIN / "scheduler-manage",
+            f"--config-file={it.config}",
+            f"--config-file={own}",
+            "--rpc",
+        ]
+        subprocess.run([*command, "host", "report", "--heartbeat"], check=True)
+        [[choice, *_]] = it.api.select_destinations(None, {"resources": {"DISK_GB": 1}}, ["x"])
+        assert choice["host"] == name
+        assert it.api.status()["warnings"][0]["hosts"] == ["a", "b", "c"]
+        why = subprocess.check_output([*command, "explain", "--instance=x", "--host=a"], text=True)
+        assert "a is short of 1 DISK_GB" in why
+        with pytest.raises(InvalidRequest):
+            it.api.heartbeat(None, "forged\n2030-01-01 ERROR \x1b[2J")
+        with pytest.raises(NoValidHost):
+            it.api.select_destinations(None, {"resources": {"DISK_GB": 10**9}})
+        wait_until(lambda: 'refusals_total{cause="DISK_GB"} 1' in fetch(port, "/metrics"))
+        assert "<b>" not in fetch(port, "/metrics")
+    assert 'on <b>"%s\\u202e{x}.' in it.daemon.log
+    assert it.daemon.log.replace("\n", "").isprintable()
 
 
 def test_sigterm_finishes_the_calls_in_hand(broker, database, tmp_path):

@@ -107,6 +107,13 @@ def test_what_an_operator_changes_binds_the_very_next_boot(either):
     assert [host["host"] for host in scheduler.manager.hosts()] == ["a", "b", "c"]
 
 
+def test_a_trait_that_has_no_date_is_read(either):
+    either.add_host("a")
+    either.set_traits("a", ["CUSTOM_UNDATED", "HW_CPU_X86_AVX"])
+    either.sql("placement", "UPDATE traits SET created_at = NULL WHERE name = 'CUSTOM_UNDATED'")
+    assert either.scheduler().boot(specs={"trait:CUSTOM_UNDATED": "required"}) == ["a"]
+
+
 def test_hosts_that_could_not_build_are_not_chosen(cloud):
     cloud.add_hosts("silent", "no-provider", "no-service")
     cloud.add_host("unmapped", mapped=False)

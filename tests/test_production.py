@@ -7,8 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-import urllib.error
-import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -26,7 +24,7 @@ from tests.conftest import needing
 from tests.support import faults
 from tests.support.cloud import VM, Cloud, guest, host, ram
 from tests.support.deployment import Deployment, persistently
-from tests.support.servers import wait_until
+from tests.support.servers import fetch, wait_until
 
 APART = {"id": "web", "policy": "anti-affinity"}
 PACKING = {f"{stem}_weight_multiplier": -1 for stem in ("ram", "cpu")} | {
@@ -226,16 +224,6 @@ def test_a_worker_frozen_with_the_lock_holds_up_the_rest_only_briefly(deploy, pr
             thawed.set()
         assert late.result() == "MEMORY_MB"
     assert held(deployment) == {"rival": "a"}
-
-
-def fetch(port, path):
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}{path}"
-        ) as reply:
-            return reply.read().decode()
-    except urllib.error.HTTPError as error:
-        return f"{error.code} {error.read().decode()}"
 
 
 def scrape(port):

@@ -40,19 +40,19 @@ def test_the_configurations_load(path):
     assert loading.unused_options(conf) == []
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+def test_systemd_accepts_the_units(tmp_path):
     if not shutil.which("systemd-analyze"):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
             "systemd-analyze is not installed"
         )
-    unit = tmp_path / "scheduler-service.service"
-    # It checks that the programs exist, so point it at the ones being tested.
-    unit.write_text(
-        (ROOT / "etc" / unit.name).read_text().replace("/opt/scheduler-service/bin", str(BIN))
-    )
-    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert done.returncode == 0
-    assert unit.name not in done.stdout + done.stderr
+    units = [*ROOT.glob("etc/*.service"), *ROOT.glob("etc/*.timer")]
+    for unit in units:  # It checks that the programs exist, so point it at the ones being tested.
+        text = unit.read_text().replace("/opt/scheduler-service/bin", str(BIN))
+        (tmp_path / unit.name).write_text(text)
+    command = ["systemd-analyze", "verify", *tmp_path.glob("scheduler-*")]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (len(units), done.returncode) == (3, 0)
+    assert "scheduler-" not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

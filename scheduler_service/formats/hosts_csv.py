@@ -191,7 +191,7 @@ def _decimal_mark(cells: Sequence[_Number], separator: str) -> str:
         # Where commas are decimal marks, spreadsheets separate cells by something else.
         if point != comma and not (separator == "," and point > comma):
             raise InvalidRequest(
-                f"{cell.place} may mean {point} or {comma}: write it without a thousands "
-                "separator, or with fewer decimals"
+                f"{cell.place} may be in thousands or have decimals: write it without a "
+                "thousands separator, or with fewer decimals"
             )
     return next(iter(witnesses), ".")

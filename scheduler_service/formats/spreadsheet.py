@@ -51,7 +51,7 @@ def find_table(text: str, is_heading: Callable[[list[str]], bool]) -> Table | No
 def _rows(text: str, separator: str) -> Iterator[Row]:
     """Without the empty ones."""
     lines = io.StringIO(text, newline=None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:
