@@ -12,7 +12,7 @@ import pytest
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import trace
 from tests.conftest import needing
-from tests.support import servers, topology
+from tests.support import nova, servers, topology
 from tests.support.cloud import VM, Cloud, host, ram
 from tests.support.deployment import Deployment
 from tests.support.servers import write_config
