@@ -44,7 +44,7 @@ def read(tmp_path):
         HEADING + ROWS.replace("\n", "\n" + HEADING),
         (HEADING + ROWS).replace("\n", ",,\n"),
         HEADING + ROWS.replace("262144", '"262,144"').replace("1536", '"1,536"'),
-        HEADING + ROWS.replace("262144", "256 GiB").replace(",64,", ",64.0,"),
+        HEADING + ROWS.replace("262144", "256 GiB").replace(",64,2.5", ",64.0,2.5E+00"),
         "sep=;\nHost Name;Rack;Enabled;vCPUs;CPU allocation ratio;RAM (GB);vgpu;Notes;#Serial\n"
         'zürich-1;"01;r 2";YES;64;2,5;256;;"two\nlines";A\n007;;No;8;;1,5;2\n',
         "VGPU;Memory [MiB];cpu;cpu_ratio;enabled;rack;HOSTNAME\n"

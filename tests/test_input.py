@@ -37,7 +37,7 @@ APART = {"id": "web", "policy": "anti-affinity"}
         ({"group": {"id": "g"}}, "request.group: missing key `policy`"),
         (
             {"group": {"id": "g", "policy": "near"}},
-            "request.group.policy: invalid enum value 'near'",
+            "request.group.policy: near is not one of",
         ),
         ({"group": {**APART, "max_skew": 2}}, "max_skew: it applies only to the policy spread"),
         ({"group": {"id": "g", "policy": "partition"}}, "request.group: missing key `partition`"),
@@ -283,3 +283,13 @@ def test_a_bad_file_is_named(tmp_path, name, content, message):
         read(tmp_path / name)
     assert str(raised.value).startswith(f"{tmp_path / name}: ")
     assert message in str(raised.value)
+
+
+def test_a_keyword_may_be_in_any_letter_case():
+    def fleet(state, policy, scope):
+        listed = guest("x", state=state, group={"id": "g", "policy": policy, "scope": scope})
+        return Cloud([host("a", instances=[listed])]).export()
+
+    assert fleet("PENDING", "Anti-Affinity", "Rack") == fleet("pending", "anti-affinity", "rack")
+    with pytest.raises(InvalidRequest, match="scope: row is not one of host, rack, zone"):
+        fleet("pending", "affinity", "row")

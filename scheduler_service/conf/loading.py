@@ -110,8 +110,8 @@ def _entries(path: str) -> dict[tuple[str, str], str]:
         cfg.ConfigParser(path, sections).parse()
     except OSError as error:
         raise InvalidConfiguration(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidConfiguration(f"{path}: not UTF-8 text") from None
+    except UnicodeDecodeError as error:  # oslo.config reads it in the locale's encoding.
+        raise InvalidConfiguration(f"{path}: not {error.encoding.upper()} text") from None
     except iniparser.ParseError as error:
         # The line itself is left out, as it may hold a password.
         marked = (error.line or "").startswith("\ufeff")

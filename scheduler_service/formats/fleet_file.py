@@ -30,6 +30,7 @@ MAX_HOSTS = 500_000
 
 _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_State = Literal["confirmed", "pending"]
 _YES = Flag(True)
 _COUNTERS = ("io_workload", "failed_builds")
 
@@ -49,7 +50,7 @@ class _InstanceDocument(Document):
     project_id: Name | None = None
     group: GroupDocument | None = None
     secondary: Name | None = None
-    state: Literal["confirmed", "pending"] = "confirmed"
+    state: Name = "confirmed"
     movable: Flag = _YES
     request: RequirementsDocument | None = None
 
@@ -162,7 +163,8 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
         ),
         movable=bool(given.movable),
     )
-    return ListedInstance(given.uuid, claim, given.state == "pending", given.secondary)
+    state = schema.choice(given.state, _State, f"{place}.state")
+    return ListedInstance(given.uuid, claim, state == "pending", given.secondary)
 
 
 def _cpu_info(table: Mapping[str, Any], place: str) -> str:

@@ -170,7 +170,7 @@ def _readings(text: str, column: _Column) -> dict[str, float]:
         if (number := spreadsheet.number(digits, mark)) is None:
             return None
         if is_ratio:  # It is never in the thousands.
-            return None if unit or not digits.replace(mark, "").isdecimal() else float(number)
+            return None if unit or set(digits) & MARKS.keys() - {mark} else float(number)
         return quantities.scaled(number, unit or column.unit, column.resource_class or VCPU)
 
     values = {mark: value(mark) for mark in MARKS}

@@ -37,8 +37,8 @@ _OF_THE_WHOLE_BATCH = ("parts", "objective", "instance_uuids")
 
 class GroupDocument(Document):
     id: Name | int
-    policy: Policy
-    scope: Scope = "host"
+    policy: Name
+    scope: Name = "host"
     max_per_domain: Positive | None = None
     max_skew: Positive | None = None
     partition: Name | schema.Amount | None = None
@@ -68,7 +68,7 @@ class _PartDocument(RequirementsDocument):
 
 class _RequestDocument(_PartDocument):
     parts: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MAX_DEMANDS)] | None = None
-    objective: Objective | None = None
+    objective: Name | None = None
 
 
 def decode(
@@ -92,7 +92,9 @@ def decode(
             for own, place in zip(given.parts, places, strict=True)
         ]
         parts = _named(parts, uuids)
-    request = Request(tuple(parts), dry_run, given.objective)
+    wish = given.objective
+    objective = schema.choice(wish, Objective, "request.objective") if wish else None
+    request = Request(tuple(parts), dry_run, objective)
     check_count(request.count, rulebook.settings, "request")
     schema.refuse_twins(request.instance_uuids, "instance", "instance_uuids")
     return request
@@ -177,17 +179,18 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
 def decode_group(given: GroupDocument | None, place: str) -> Group | None:
     if given is None:
         return None
-    if given.policy == "partition" and given.partition is None:
+    policy = schema.choice(given.policy, Policy, f"{place}.policy")
+    if policy == "partition" and given.partition is None:
         raise InvalidRequest(f"{place}: missing key `partition`")
     owners = {"max_per_domain": "anti-affinity", "max_skew": "spread", "partition": "partition"}
-    for key, policy in owners.items():
-        if getattr(given, key) is not None and given.policy != policy:
-            raise InvalidRequest(f"{place}.{key}: it applies only to the policy {policy}")
+    for key, owner in owners.items():
+        if getattr(given, key) is not None and policy != owner:
+            raise InvalidRequest(f"{place}.{key}: it applies only to the policy {owner}")
     partition = None if given.partition is None else str(given.partition)
     return Group(
         str(given.id),
-        given.policy,
-        given.scope,
+        policy,
+        schema.choice(given.scope, Scope, f"{place}.scope"),
         given.max_per_domain or 1,
         given.max_skew or 1,
         partition,

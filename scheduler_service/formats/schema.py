@@ -4,7 +4,7 @@ import functools
 import re
 import threading
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 import os_resource_classes
@@ -72,6 +72,14 @@ def convert(value: Any, kind: Any, place: str) -> Any:
     problem = problem.replace("Object missing required field", "missing key")
     path = path.replace("`key` in ", "").strip("`$").removeprefix("[0]")
     raise InvalidRequest(f"{place}{path}: {problem[0].lower()}{problem[1:]}")
+
+
+def choice(text: str, kind: Any, place: str) -> Any:
+    """One of a ``Literal``'s values, in any letter case."""
+    for word in (words := get_args(kind)):
+        if word == text.lower():
+            return word
+    raise InvalidRequest(f"{place}: {text} is not one of {', '.join(words)}")
 
 
 def _placement_name(name: str, standard: Collection[str], kind: str, place: str) -> str:

@@ -17,7 +17,7 @@ _SEPARATORS = ",;\t|"
 _NUMBERS = {
     mark: re.compile(
         rf"(?P<whole>\d+|[1-9]\d{{0,2}}(?P<gap>[{other}'\u2019\s])\d{{3}}((?P=gap)\d{{3}})*)"
-        rf"([{mark}](?P<part>\d+))?"
+        rf"([{mark}](?P<part>\d+))?(?P<exponent>[eE][+-]?\d{{1,2}})?"
     )
     for mark, other in (".,", ",.")
 }
@@ -68,4 +68,7 @@ def number(text: str, mark: str) -> Decimal | None:
     found = _NUMBERS[mark].fullmatch(text)
     if not found:
         return None
-    return Decimal(re.sub(r"\D", "", found["whole"]) + "." + (found["part"] or "0"))
+    whole = re.sub(r"\D", "", found["whole"])
+    value = Decimal(f"{whole}.{found['part'] or ''}{found['exponent'] or ''}")
+    # A narrow column is saved as it is shown, 2.62E+05, and the other digits are lost.
+    return value if int(value.as_tuple().exponent) <= 0 else None
