@@ -11,10 +11,9 @@ import os_resource_classes
 import os_traits
 from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
-from oslo_utils import strutils
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model.values import Metadata, Resources, by_class, fold
+from scheduler_service.model.values import YES, Metadata, Resources, by_class, fold
 
 T = TypeVar("T")
 
@@ -34,6 +33,7 @@ Uuids = Annotated[list[Name], Meta(max_length=MAX_INSTANCES)]
 Table = Annotated[dict[Name, Any], Meta(max_length=1000)]
 ClassTable = Annotated[dict[Name, Any], Meta(max_length=MAX_CLASSES)]
 
+_NO = ("0", "f", "false", "off", "n", "no")
 _CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _STANDARD_TRAITS = frozenset(os_traits.get_traits())
@@ -48,10 +48,9 @@ class Flag(int):
 
 
 def _flag(kind: type, value: Any) -> Flag:
-    try:
-        return Flag(strutils.bool_from_string(value, strict=True))
-    except ValueError:
-        raise ValueError("Expected true or false") from None
+    if (word := str(value).strip().lower()) not in YES + _NO:
+        raise ValueError("Expected true or false")
+    return Flag(word in YES)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from scheduler_service.model.values import Metadata, Resources, by_class
+from scheduler_service.model.values import YES, Metadata, Resources, by_class
 
 Scope = Literal["host", "rack", "zone"]
 Policy = Literal[
@@ -74,7 +74,7 @@ class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
         return dict(self.extra_specs or ()).get(key, from_image)
 
     def enables(self, key: str) -> bool:
-        return (self.feature(key) or "").strip().lower() in ("1", "t", "true", "on", "y", "yes")
+        return (self.feature(key) or "").strip().lower() in YES
 
     def storable(self) -> "Requirements":
         return structs.replace(

@@ -19,6 +19,7 @@ VCPU = "VCPU"
 PCPU = "PCPU"
 MEMORY_MB = "MEMORY_MB"
 DISK_GB = "DISK_GB"
+YES = ("1", "t", "true", "on", "y", "yes")  # As OpenStack spells it.
 _LEADING_CLASSES = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Plans that lower the cluster score, by the best single move again and again."""
+"""Plans that lower the cluster score, by the best moves again and again."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,6 +17,7 @@ from scheduler_service.rules.problem import Demand
 
 _MOST_CELLS = 50_000  # Beyond this, the instances that weigh most on the score are tried first.
 _LEAST_GAIN = 1e-7
+_NEARLY = 0.7  # Of the best gain.
 # As in hbal, a fleet that is this well balanced is not worth small gains.
 _GOOD_SCORE, _WORTHWHILE_GAIN = 0.1, 0.01
 _DETOURS, _EVICTIONS, _WORTHWHILE_DETOUR = 3, 3, 0.1
@@ -71,7 +72,7 @@ class _Rebalancing:
         largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
         score, before = self._balance.score.value, list(self._instances)
         go_back = self._itinerary.checkpoint(before)
-        if sum(self._make_best_move(mover, row) for mover in largest[:, None]):
+        if sum(self._make_best_moves(mover, row) for mover in largest[:, None]):
             self._descend()
         if self._balance.score.value < score - _WORTHWHILE_DETOUR:
             return True
@@ -88,7 +89,7 @@ class _Rebalancing:
             has_moved, hopeful = False, np.ones(len(self._instances), np.bool_)
             while hopeful.any() and self._moves_left > 0:
                 movers = self._most_promising(np.flatnonzero(hopeful))
-                if self._make_best_move(movers):
+                if self._make_best_moves(movers):
                     has_moved = True
                 else:
                     hopeful[movers] = False
@@ -114,33 +115,53 @@ class _Rebalancing:
             scores[alike] = candidates.without()
         return np.sort(movers[np.argpartition(scores[movers], most)[:most]])
 
-    def _make_best_move(self, movers: Ints, off: int | None = None) -> bool:
-        """The best that gains anything; or the best that takes a lone mover ``off`` a host."""
+    def _make_best_moves(self, movers: Ints, off: int | None = None) -> bool:
+        """The best that gains anything, and any nearly as good between other hosts.
+
+        Or the best that takes a lone mover ``off`` a host.
+        """
+        options, start = self._options(movers), self._balance.score.value
+        least_gain = _LEAST_GAIN if start > _GOOD_SCORE else _WORTHWHILE_GAIN
+        if off is not None:
+            leaves = "primary" if self._ends[movers[0], 0] == off else "secondary"
+            least_gain, options = -np.inf, [each for each in options if leaves not in each.kind]
+        screened, has_moved = set(), False
+        while True:
+            best = min(options, key=lambda each: each.scores.min())
+            if not (score := best.scores.min()) < start - least_gain:
+                return has_moved
+            index, other = divmod(int(best.scores.argmin()), best.scores.shape[1])
+            mover = int(best.movers[index])
+            if mover not in screened:
+                screened.add(mover)
+                self._strike_out(options, mover, lasting_only=True)
+                continue
+            touched = [
+                *self._ends[mover, self._ends[mover] >= 0],
+                *[other] * ("other" in best.kind),
+            ]
+            if self._move(mover, best.kind, other, least_gain):
+                has_moved, least_gain = True, max(least_gain, (start - score) * _NEARLY)
+                self._strike_out_hosts(options, touched)
+            else:
+                best.scores[index, other] = np.inf
+                self._strike_out(options, mover, lasting_only=False)
+
+    def _options(self, movers: Ints) -> list[_Options]:
         balance, options = self._balance, []
         for alike, candidates in self._by_mirroring(movers):
             surplus = np.zeros(len(alike), np.int64)
             if balance.surplus.any():
                 surplus += [balance.is_surplus(self._instances[n].claims[0]) for n in alike]
             options += [_Options(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds]
-        present = balance.score.value
-        to_beat = present - (_LEAST_GAIN if present > _GOOD_SCORE else _WORTHWHILE_GAIN)
-        if off is not None:
-            to_beat, leaves = np.inf, "primary" if self._ends[movers[0], 0] == off else "secondary"
-            options = [each for each in options if leaves not in each.kind]
-        screened = set()
-        while (best := min(options, key=lambda each: each.scores.min())).scores.min() < to_beat:
-            index, other = divmod(int(best.scores.argmin()), best.scores.shape[1])
-            mover = int(best.movers[index])
-            if mover not in screened:
-                screened.add(mover)
-                self._strike_out(options, mover, lasting_only=True)
-                if best.scores[index, other] == np.inf:
-                    continue
-            if self._move(mover, best.kind, other):
-                return True
-            best.scores[index, other] = np.inf
-            self._strike_out(options, mover, lasting_only=False)
-        return False
+        return options
+
+    def _strike_out_hosts(self, options: list[_Options], rows: list[int]) -> None:
+        is_stale = np.isin(self._ends, rows).sum(axis=1) > 0
+        for movers, kind, scores in options:
+            scores[is_stale[movers]] = np.inf
+            if "other" in kind:
+                scores[:, rows] = np.inf
 
     def _strike_out(self, options: list[_Options], mover: int, lasting_only: bool) -> None:
         """Drop the hosts that the rules bar. Some bars may lift when the moves in hand are done."""
@@ -159,21 +180,23 @@ class _Rebalancing:
                 if able and secondary == "other":
                     scores[index, ~sift(able)[0]] = np.inf
 
-    def _move(self, mover: int, kind: Kind, other: int) -> bool:
+    def _move(self, mover: int, kind: Kind, other: int, least_gain: float) -> bool:
         instance, keys = self._instances[mover], self._balance.fleet.keys
-        home = instance.claims[0]
+        key, home, before = instance.key, instance.claims[0], self._balance.score.value
         places = {"primary": home.node, "secondary": home.secondary or "", "other": keys[other]}
         ends = tuple(places[place] for place in kind if place)
-        if self._itinerary.cost(instance.key, ends) > self._moves_left:
+        if self._itinerary.cost(key, ends) > self._moves_left:
             return False
-        if (
-            self._itinerary.attempt([instance.key], partial(self._try, instance.key, ends))
-            is not None
-        ):
-            return False
-        moved = settled(instance.uuid, home, node=ends[0], secondary=ends[1] if ends[1:] else None)
-        self._follow(mover, moved)
-        return True
+        secondary = ends[1] if ends[1:] else None
+        self._follow(mover, settled(instance.uuid, home, node=ends[0], secondary=secondary))
+        # Moves between other hosts change a gain only a little, but they do change it.
+        is_made = (
+            self._balance.score.value < before - least_gain * _NEARLY
+            and self._itinerary.attempt([key], partial(self._try, key, ends)) is None
+        )
+        if not is_made:
+            self._follow(mover, instance)
+        return is_made
 
     def _follow(self, mover: int, moved: Instance) -> None:
         self._balance.follow(self._instances[mover], moved)
