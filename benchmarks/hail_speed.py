@@ -6,11 +6,10 @@ Run: python -m benchmarks.hail_speed
 import argparse
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.processes import measured
 from tests.support import ganeti
 from tests.support.servers import BIN
 
@@ -28,20 +27,11 @@ CASES = [
     ("10000", False),
     ("10000 --template rbd", False),
 ]
-# A child's peak memory starts at its parent's, so a small process does the measuring.
-METER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(time.perf_counter() - start, peak * 1024 / 1e6, file=sys.stderr)
-"""
 
 
 def measure(*command):
-    """The reply, seconds and megabytes."""
-    run = subprocess.run([sys.executable, "-c", METER, *command], capture_output=True, check=True)
-    return json.loads(run.stdout), *map(float, run.stderr.split())
+    output, *costs = measured(*command)
+    return json.loads(output), *costs
 
 
 def main():

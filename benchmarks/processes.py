@@ -1,9 +1,17 @@
 """Times a whole process."""
 
-import os
 import subprocess
-import time
+import sys
 from typing import NamedTuple
+
+# A child's peak memory starts at its parent's, so a small process does the measuring.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:])
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(time.perf_counter() - start, peak * 1024 / 1e6, file=sys.stderr)
+"""
 
 
 class Run(NamedTuple):
@@ -13,8 +21,7 @@ class Run(NamedTuple):
 
 
 def measured(*command):
-    start = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return Run(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+    meter = [sys.executable, "-c", _METER, *map(str, command)]
+    done = subprocess.run(meter, capture_output=True, text=True, check=True)
+    assert done.stdout, done.stderr
+    return Run(done.stdout, *map(float, done.stderr.split()[-2:]))

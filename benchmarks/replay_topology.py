@@ -17,7 +17,7 @@ from scheduler_service import plugins
 from scheduler_service.conf import loading
 from scheduler_service.drivers import selection
 from scheduler_service.formats import fleet_file, trace
-from scheduler_service.model import listing
+from scheduler_service.model import importing
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.state import State
 from scheduler_service.rules.rulebook import Rulebook
@@ -45,7 +45,7 @@ def bare_seconds(configs, fleet, lines):
     settings = loading.settings_from(loading.load(list(map(str, configs))))
     rulebook, state = Rulebook(settings, plugins.installed()), State("nova")
     listed = fleet_file.decode(json.loads(fleet.read_text()))
-    state.apply(listing.import_fleet(state, listed, 0, 0, False))
+    state.apply(importing.import_fleet(state, listed, 0, 0, False))
     seconds, rng = 0, np.random.default_rng(0)
     for line, request in trace.decode(lines.read_bytes(), rulebook):
         began = time.perf_counter()

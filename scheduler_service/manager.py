@@ -18,7 +18,7 @@ from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager
-from scheduler_service.model import edits, lifecycle, listing, updates
+from scheduler_service.model import edits, importing, lifecycle, reporting, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Query
@@ -170,7 +170,9 @@ class Manager:
     def report_host(
         self, entry: HostEntry, complete: bool = False, totals_only: bool = False
     ) -> None:
-        self._hosts.write(lambda s, now: listing.report_host(s, entry, complete, totals_only, now))
+        self._hosts.write(
+            lambda s, now: reporting.report_host(s, entry, complete, totals_only, now)
+        )
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
@@ -189,14 +191,14 @@ class Manager:
     def import_fleet(self, listed: FleetListing, prune: bool = False) -> Changes:
         ttl = self.settings.claim_ttl
         return self._hosts.write(
-            lambda state, now: listing.import_fleet(state, listed, now, ttl, prune), slow=True
+            lambda state, now: importing.import_fleet(state, listed, now, ttl, prune), slow=True
         )
 
     def try_import(self, listed: FleetListing, prune: bool) -> tuple[State, Changes]:
         """The state that an import would meet, and what it would change there."""
         self._hosts.require_own_fleet()
         state, now = self._hosts.read(lambda state, now: (state.copy(), now))
-        return state, listing.import_fleet(state, listed, now, self.settings.claim_ttl, prune)
+        return state, importing.import_fleet(state, listed, now, self.settings.claim_ttl, prune)
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """A copy of the state, to plan on outside the lock."""

@@ -11,6 +11,7 @@ from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
 from scheduler_service.conf import nova_options, options
+from scheduler_service.conf.kinds import MULTIPLIER_SUFFIX, Ratios
 from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
 
@@ -68,10 +69,10 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
         for option in members:
             value = _section(conf, group)[option.dest]
             name = f"{group}_{option.dest}" if group in _PREFIXED_GROUPS else option.dest
-            if name.endswith(options.MULTIPLIER_SUFFIX):
-                values["multipliers"][name.removesuffix(options.MULTIPLIER_SUFFIX)] = value
-            elif isinstance(option.type, options.Ratios):
-                values[name] = options.Ratios.pairs(value)
+            if name.endswith(MULTIPLIER_SUFFIX):
+                values["multipliers"][name.removesuffix(MULTIPLIER_SUFFIX)] = value
+            elif isinstance(option.type, Ratios):
+                values[name] = Ratios.pairs(value)
             else:
                 values[name] = tuple(filter(None, value)) if isinstance(value, list) else value
     driver = values["driver"].lower()

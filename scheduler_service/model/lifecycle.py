@@ -52,10 +52,9 @@ def unreported(state: State) -> list[Instance]:
 
 
 def release_unreported(state: State) -> Changes:
-    """Only that claim goes. An instance that was moving away has arrived."""
-    return Changes(
-        instances={each.key: keep_new(each) if each.pending else None for each in unreported(state)}
-    )
+    """As if the host had deleted each. One that was moving away has arrived."""
+    gone = {each.key: gone_from(each, host_of(each.claims[0].node)) for each in unreported(state)}
+    return Changes(instances=gone)
 
 
 def lapse(overdue: Iterable[Instance]) -> Changes:

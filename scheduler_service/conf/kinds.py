@@ -1,0 +1,44 @@
+"""The kinds of option that oslo.config lacks."""
+
+import math
+from typing import Any
+
+from oslo_config import cfg, types
+
+MULTIPLIER_SUFFIX = "_weight_multiplier"
+
+
+class Finite(types.Float):
+    def __call__(self, value: Any) -> Any:
+        number = super().__call__(value)
+        if number is None or not math.isfinite(number):
+            raise ValueError("it must be a finite number")
+        return number
+
+
+def multiplier(stem: str, default: float, meaning: str, least: float = -1e12) -> cfg.Opt:
+    kind = Finite(min=least, max=1e12)
+    return cfg.Opt(stem + MULTIPLIER_SUFFIX, type=kind, default=default, help=meaning)
+
+
+class Ratios(types.List):
+    """A list of name=number, or of name:number."""
+
+    def __call__(self, value: Any) -> Any:
+        ratios = {}
+        for item in filter(None, super().__call__(value)):
+            name, separator, number = item.rpartition("=" if "=" in item else ":")
+            if not (name and separator):
+                raise ValueError(f"write name=number, not {item}")
+            ratios[name.strip()] = Finite(min=-1e12, max=1e12)(number)
+        return [f"{name}={ratio}" for name, ratio in ratios.items()]
+
+    @staticmethod
+    def pairs(items: list[str]) -> tuple[tuple[str, float], ...]:
+        return tuple(
+            (name, float(ratio)) for name, ratio in (item.rsplit("=", 1) for item in items)
+        )
+
+
+def flag(name: str, meaning: str, default: bool = False) -> cfg.Opt:
+    return cfg.BoolOpt(name, default=default, help=meaning)

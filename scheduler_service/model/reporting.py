@@ -1,0 +1,79 @@
+"""The changes that a host's own report asks for."""
+
+import dataclasses
+
+from msgspec import structs
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model import lifecycle
+from scheduler_service.model.edits import (
+    mark_unreported,
+    only_news,
+)
+from scheduler_service.model.host import (
+    RACK_KEY,
+    ZONE_KEY,
+    Host,
+    Inventories,
+    metadata_values,
+)
+from scheduler_service.model.listing import (
+    HostEntry,
+    check_groups,
+    claim_on,
+    stored_node,
+    unnamed_node,
+    updated_host,
+)
+from scheduler_service.model.state import Changes, State
+from scheduler_service.model.values import by_class, fold
+
+
+def report_host(
+    state: State, entry: HostEntry, complete: bool, totals_only: bool, now: float
+) -> Changes:
+    """Record what a host says of itself, leaving alone what is an operator's to set."""
+    fields = dict(entry.fields)
+    aggregates = state.aggregates_of(entry.host)
+    if unnamed_node(state, entry.host):
+        entry = dataclasses.replace(entry, node=None)  # It is that node, not a second one.
+    known = stored_node(state, entry) or next(iter(state.nodes_of(entry.host)), None)
+    if known:
+        fields.pop("enabled", None)
+        fields.pop("disabled_reason", None)
+        fields.pop("forced_down", None)
+    if (known and known.racks) or metadata_values(aggregates, RACK_KEY):
+        fields.pop("racks", None)
+    if (known and known.availability_zone) or metadata_values(aggregates, ZONE_KEY):
+        fields.pop("availability_zone", None)
+    if totals_only and (stored := stored_node(state, entry)):
+        fields["inventory"] = _with_totals(stored, fields["inventory"])
+    host = updated_host(state, entry, fields, now)
+
+    changes = Changes(hosts={host.key: host})
+    for listed in entry.instances:
+        key = fold(listed.uuid)
+        if listed.pending:
+            raise InvalidRequest(f"instance {listed.uuid} is pending: a report lists what runs")
+        if key in changes.instances:
+            raise InvalidRequest(f"instance {listed.uuid} is listed twice")
+        seen = claim_on(
+            host, listed, lambda name: next((n.key for n in state.nodes_of(name)), None)
+        )
+        changes.instances[key] = lifecycle.seen_running(state.instances.get(key), listed.uuid, seen)
+    if complete:
+        mark_unreported(state, host.key, changes)
+    check_groups(state, changes)
+    return only_news(state, changes)
+
+
+def _with_totals(host: Host, reported: Inventories) -> Inventories:
+    """A machine can count what it has, but knows nothing of ratios, reserves or other classes."""
+    inventories = dict(host.inventory)
+    for name, news in reported:
+        old, total = inventories.get(name, news), news.total
+        largest = total if old.max_unit == old.total else old.max_unit
+        inventories[name] = structs.replace(
+            old, total=total, max_unit=largest, reserved=min(old.reserved, total)
+        )
+    return by_class(inventories)
