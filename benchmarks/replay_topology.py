@@ -58,7 +58,7 @@ def bare_seconds(configs, fleet, lines):
     return seconds
 
 
-def run(directory, sequence, racks, policies):
+def run(directory, sequence, racks, policies, repeats):
     hosts, requests = topology.hosts(racks), topology.rows(f"requests-{sequence}")
     fleet, lines, empty = (directory / name for name in ("fleet.json", "trace.jsonl", "empty"))
     fleet.write_text(json.dumps(topology.fleet_file(hosts)))
@@ -67,10 +67,18 @@ def run(directory, sequence, racks, policies):
     for name in policies:
         driver, more = POLICIES[name]
         configs = [write_config(directory / "driver.conf", scheduler={"driver": driver}), *more]
-        whole, start_up = replayed(configs, fleet, lines), replayed(configs, fleet, empty)
-        report = json.loads(whole.output)
+        runs = [
+            (
+                replayed(configs, fleet, lines),
+                replayed(configs, fleet, empty).seconds,
+                bare_seconds(configs, fleet, lines),
+            )
+            for _ in range(repeats)
+        ]
+        wholes, start_ups, bares = zip(*runs, strict=True)
+        seconds, bare = min(run.seconds for run in wholes) - min(start_ups), min(bares)
+        report = json.loads(wholes[0].output)
         found, summary = topology.violations(hosts, requests, report["results"]), report["summary"]
-        seconds, bare = whole.seconds - start_up.seconds, bare_seconds(configs, fleet, lines)
         memory = summary["resources"]["MEMORY_MB"]
         print(
             f"{sequence}, {racks} racks, {name}: placed {summary['placed']} on "
@@ -87,13 +95,14 @@ def main():
     parser.add_argument("--sequences", nargs="*", default=["c1", "c2", "c3"])
     parser.add_argument("--racks", nargs="*", type=int, default=[100, 50])
     parser.add_argument("--policies", nargs="*", choices=POLICIES, default=POLICIES)
+    parser.add_argument("--repeats", type=int, default=3, help="the best time counts")
     parser.add_argument("--plot", help="of spreading and packing, on the last sequence and fleet")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         directory, found = Path(name), []
         for racks in arguments.racks:
             for sequence in arguments.sequences:
-                found += run(directory, sequence, racks, arguments.policies)
+                found += run(directory, sequence, racks, arguments.policies, arguments.repeats)
         if arguments.plot:
             more = ["--compare", PACKING.relative_to(Path.cwd()), "--plot", arguments.plot]
             replayed([], directory / "fleet.json", directory / "trace.jsonl", *more)

@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import pkgutil
-import sys
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -31,8 +30,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _print(result: Result, form: str) -> int:
     if form == "json":
-        json.dump(result.document, sys.stdout, indent=2, default=list)
-        print()
+        print(json.dumps(result.document, indent=2, default=list))
     else:
         for line in result.lines():
             print(line)

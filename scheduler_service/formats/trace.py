@@ -11,7 +11,6 @@ from scheduler_service import rpcapi
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files, request
 from scheduler_service.formats.schema import MAX_INSTANCES, Uuids, convert
-from scheduler_service.model.edits import made_up_uuid
 from scheduler_service.model.history import Event, Release
 from scheduler_service.model.host import host_of
 from scheduler_service.model.request import HINTS, Part, Request, Target
@@ -58,7 +57,7 @@ def _action(document: Any, number: int, rulebook: Rulebook) -> Request | Release
         found = f", and not {' and '.join(keys)}" if keys else ""
         raise InvalidRequest(f"expected an object with one key, select or release{found}")
     # Unnamed instances get the same names in every run.
-    names = (made_up_uuid(f"trace {number} {position}") for position in itertools.count())
+    names = (f"{number:08}-0000-8000-8000-{position:012}" for position in itertools.count())
     uuids = rpcapi.make_up_uuids(document["select"], names.__next__)
     return request.decode(document["select"], uuids, rulebook)
 

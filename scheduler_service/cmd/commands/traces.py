@@ -1,5 +1,6 @@
 """Commands that record a workload, and try policies on it."""
 
+import gc
 import json
 from argparse import Namespace
 from pathlib import Path
@@ -57,5 +58,6 @@ def _run(replays: list[Replay], arguments: Namespace) -> None:
         content = files.content_of(arguments.trace, trace.MAX_FILE_BYTES)
         for each in replays:
             steps = trace.decode(content, each.manager.rulebook)
+            gc.freeze()  # Or each collection would walk the whole trace.
             with progress.bar("lines") as show:
                 each.run(steps, arguments.confirm, show)
