@@ -24,10 +24,12 @@ from scheduler_service.rules.rulebook import Rulebook
 from tests.support import topology
 from tests.support.servers import BIN, write_config
 
-PACKING = Path(__file__).parents[1] / "etc/scheduler-service.packing.conf"
+ETC = Path(__file__).parents[1] / "etc"
+PACKING, BY_CPU = (ETC / f"scheduler-service.{name}.conf" for name in ("packing", "spreading"))
 POLICIES = {
     "chance": ("chance", []),
     "filter, spreading": ("filter", []),
+    "filter, spreading by vCPUs": ("filter", [BY_CPU]),
     "filter, packing": ("filter", [PACKING]),
     "solver, spreading": ("solver", []),
     "solver, packing": ("solver", [PACKING]),
