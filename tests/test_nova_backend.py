@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,6 +12,8 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from scheduler_service.backends.nova.claims import Batch, Wanted
+from scheduler_service.backends.nova.providers import Consumer
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest, Unavailable
 from scheduler_service.formats.nova.replies import NoValidHost
 from tests.conftest import needing
@@ -86,6 +89,18 @@ def test_room_that_is_freed_unannounced_serves_the_very_next_boot(either):
     assert scheduler.boot() == ["b"]
 
 
+def test_a_claim_that_comes_and_goes_between_two_sweeps_leaves_its_room(either):
+    either.add_host("a", gib=4)
+    scheduler, uuid = either.scheduler(), new_uuid()
+    scheduler.boot([uuid], gib=2)
+    scheduler.boot([other := new_uuid()], gib=2)
+    either.delete(uuid)
+    either.delete(other)
+    for name in "bcde":  # A sweep reads a few providers again in turn; let it be these.
+        either.add_provider(name, {"VGPU": 1})
+    assert scheduler.boot() == ["a"]
+
+
 def test_what_an_operator_changes_binds_the_very_next_boot(either):
     either.add_hosts("a", "b", "c")
     scheduler, fast = either.scheduler(), {"trait:CUSTOM_FAST": "required"}
@@ -110,6 +125,7 @@ def test_what_an_operator_changes_binds_the_very_next_boot(either):
 def test_a_trait_that_has_no_date_is_read(either):
     either.add_host("a")
     either.set_traits("a", ["CUSTOM_UNDATED", "HW_CPU_X86_AVX"])
+    either.callback(either.sql, "placement", "UPDATE traits SET created_at = NOW()")
     either.sql("placement", "UPDATE traits SET created_at = NULL WHERE name = 'CUSTOM_UNDATED'")
     assert either.scheduler().boot(specs={"trait:CUSTOM_UNDATED": "required"}) == ["a"]
 
@@ -154,6 +170,14 @@ def test_an_evacuation_keeps_its_source_and_a_repeat_adds_nothing(either):
     assert scheduler.used() == {"a": 4096, "b": 4096, "c": 0}
 
 
+def test_an_evacuation_needs_no_stored_decisions(cloud):
+    cloud.add_hosts("a", "b")
+    uuid, scheduler = cloud.add_instance("a"), cloud.scheduler()
+    cloud.start_move(uuid, "a", hands_over=False)
+    (cloud.directory / "state.sqlite").write_text("spoilt" * 1000)
+    assert scheduler.boot([uuid], ignore_hosts=["a"]) == ["b"]
+
+
 def test_a_rebuild_claims_nothing_and_needs_no_room(cloud):
     cloud.add_host("a", gib=4)
     uuid, scheduler = cloud.add_instance("a"), cloud.scheduler()
@@ -184,6 +208,20 @@ def test_a_host_that_placement_keeps_refusing_is_given_up(cloud):
         "WHERE p.id = resource_provider_id AND p.name = 'a'",
     )
     assert scheduler.boot() == ["b"]
+
+
+def test_a_host_where_rivals_keep_getting_in_first_is_not_given_up(cloud, proxy_to):
+    cloud.add_host("a", gib=20)
+    cloud.add_host("b", gib=16)
+    proxy, rivals = proxy_to(cloud.placement_url), [new_uuid() for _ in range(3)]
+    scheduler = cloud.scheduler(options={"ram_weight_multiplier": -100.0}, **via(proxy))
+
+    def overtake(data):
+        if data.startswith(b"POST /allocations") and rivals:
+            cloud.allocate(rivals.pop(), "b")
+
+    proxy.on_request = overtake
+    assert Counter(scheduler.boot(22, gib=1)) == {"b": 4, "a": 18}
 
 
 def test_rivals_fill_the_cloud_exactly(either):
@@ -236,6 +274,29 @@ def test_a_moving_member_counts_at_both_ends_and_a_deleted_one_at_none(either):
     assert causes(scheduler, [new], instance_group=group) == {"anti-affinity": 3}
     either.sql("cell1", "UPDATE instances SET deleted = id WHERE uuid = :uuid", uuid=other)
     assert scheduler.boot([new], instance_group=group) == ["b"]
+
+
+def test_a_member_that_is_evacuated_twice_counts_wherever_it_may_be(either):
+    either.add_hosts("a", "b", "c", "d", gib=64)
+    mover, new, scheduler = either.add_instance("a"), new_uuid(), either.scheduler()
+    group = either.add_group("anti-affinity", [mover, new])
+    for source, lost in (("a", ["a"]), ("b", ["a", "b"])):
+        either.sql("cell1", "UPDATE instances SET host = :host, node = :host", host=source)
+        either.sql("cell1", "UPDATE migrations SET status = 'done'")
+        either.start_move(mover, source, hands_over=False)
+        scheduler.boot([mover], instance_group=group, ignore_hosts=lost)
+    assert either.claims() == {mover: ["a", "b", "c"]}
+    assert causes(scheduler, [new], instance_group=group, ignore_hosts=["d"])["anti-affinity"] == 3
+
+
+def test_a_sweep_keeps_an_instance_whose_claim_its_migration_holds(cloud):
+    cloud.add_hosts("a", "b")
+    mover, scheduler = cloud.add_instance("b"), cloud.scheduler()
+    cloud.start_move(mover, "b")
+    view = scheduler.manager.backend.cloud.view
+    view.glance(others=[mover])
+    view.sweep()
+    assert view.take_news().instances[mover].claims[0].node.startswith("b")
 
 
 def test_hints_find_an_instance_that_has_no_claim(cloud):
@@ -366,6 +427,30 @@ def test_a_claim_whose_answer_is_lost_is_taken_back(cloud, proxy_to):
     with pytest.raises(Unavailable):
         scheduler.boot(2)
     assert (cloud.claims(), next(answers, "used")) == ({}, "used")
+
+
+def test_a_claim_that_lands_after_we_gave_up_on_it_is_taken_back(cloud, proxy_to):
+    cloud.add_host("a")
+    proxy, delays = proxy_to(cloud.placement_url), [2.2]
+    scheduler = cloud.scheduler(placement=via(proxy)["placement"] | {"timeout": 1})
+    proxy.on_request = lambda data: data.startswith(b"POST") and delays and time.sleep(delays.pop())
+    with pytest.raises(Unavailable):
+        scheduler.boot()
+    servers.wait_until(
+        lambda: cloud.sql("placement", "SELECT 1 FROM resource_providers WHERE generation > 1")
+    )
+    assert cloud.claims() == {}
+
+
+def test_a_batch_is_undone_though_one_of_its_claims_has_gone(cloud):
+    cloud.add_host("a")
+    held = {cloud.providers["a"]: (("VCPU", 1),)}
+    wanted = {new_uuid(): Wanted(Consumer(), held, "p", "u") for _ in range(3)}
+    batch = Batch(cloud.scheduler().manager.backend.cloud.placement, wanted)
+    batch.claim()
+    cloud.delete([*wanted][1])
+    batch.undo()
+    assert cloud.claims() == {}
 
 
 def test_a_missing_column_is_named_at_the_start(cloud):

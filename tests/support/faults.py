@@ -109,6 +109,7 @@ class Proxy:
     """Stands before a server. ``on_commit`` is told of each commit before and after it passes.
 
     If it returns true, the connection is cut there. So it is with ``on_answer``, and any reply.
+    ``on_request`` is shown all that goes the other way, before it does.
     """
 
     def __init__(self, url):
@@ -123,6 +124,7 @@ class Proxy:
         self.is_down = False
         self.on_commit = lambda moment: False
         self.on_answer = lambda data: False
+        self.on_request = lambda data: None
         self.bytes_read = 0
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
@@ -159,6 +161,8 @@ class Proxy:
         with suppress(OSError):
             while data := source.recv(65536):
                 moment = None
+                if is_upstream:
+                    self.on_request(data)
                 if not is_upstream:
                     self.bytes_read += len(data)
                     moment = "after" if "committing" in progress else None

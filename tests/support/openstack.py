@@ -192,10 +192,12 @@ class OpenStack(ExitStack):
     def flags(self, **groups):
         return [word for path in self.config_files(**groups) for word in ("--config-file", path)]
 
-    def scheduler(self, driver="filter", **groups):
+    def scheduler(self, driver="filter", options=(), **groups):
         conf = loading.load(list(map(str, self.config_files(**groups))))
         backend = self.enter_context(closing(opening.configured(conf, loading.settings_from(conf))))
-        scheduler = Scheduler(backend=backend, real_time=True, driver=driver, max_attempts=3)
+        scheduler = Scheduler(
+            backend=backend, real_time=True, driver=driver, max_attempts=3, **dict(options)
+        )
         scheduler.manager.status()
         return scheduler
 

@@ -1,7 +1,7 @@
 """Writes a batch's claims to Placement, all or nothing, and takes them back."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from oslo_log import log
@@ -46,13 +46,14 @@ class Batch:
         }
 
     def claim(self) -> None:
+        claims = {uuid: each.allocations for uuid, each in self.wanted.items()}
         for _ in range(_ATTEMPTS):
             try:
-                return self._post({uuid: each.allocations for uuid, each in self.wanted.items()})
+                return self._post(claims, self._generations)
             except Rejected as answer:
                 self._prepare_to_repeat(answer)
             except Unavailable:
-                self.undo()  # It may have been written all the same.
+                self._undo_unanswered()
                 raise
         raise NoRoom("")
 
@@ -71,26 +72,43 @@ class Batch:
             raise answer
 
     def undo(self) -> None:
-        """The generations see to it that only our own write can be undone."""
-        self._generations = {uuid: (number or 0) + 1 for uuid, number in self._generations.items()}
+        if not self._take_back(self.wanted) and len(self.wanted) > 1:
+            for uuid in self.wanted:  # Placement does not say whose claim has changed since.
+                self._take_back([uuid])
+
+    def _undo_unanswered(self) -> None:
+        """It may have been written all the same, or be about to be."""
+        for _ in range(_ATTEMPTS):
+            if self._take_back(self.wanted):
+                return
+            time.sleep(_UNDO_PAUSE_SECONDS)
+        LOG.warning("Placement may yet write unanswered claims for %s", ", ".join(self.wanted))
+
+    def _take_back(self, uuids: Collection[str]) -> bool:
+        """Say whether it was done. The generations see to it that only our own write can be."""
+        claims = {uuid: self.wanted[uuid].before.allocations for uuid in uuids}
+        generations = {uuid: (self._generations[uuid] or 0) + 1 for uuid in uuids}
         for _ in range(_ATTEMPTS):
             try:
-                return self._post({u: each.before.allocations for u, each in self.wanted.items()})
+                self._post(claims, generations)
+                return True
             except SchedulerError as error:
                 if isinstance(error, Rejected) and _is_rivalry(error):
-                    return None
+                    return False
                 reason = error
             time.sleep(_UNDO_PAUSE_SECONDS)
-        LOG.error("Placement may still hold claims for %s: %s", ", ".join(self.wanted), reason)
+        LOG.error("Placement may still hold claims for %s: %s", ", ".join(uuids), reason)
         raise Unavailable(str(reason))
 
-    def _post(self, claims: Mapping[str, Mapping[str, Resources]]) -> None:
+    def _post(
+        self, claims: Mapping[str, Mapping[str, Resources]], generations: Mapping[str, int | None]
+    ) -> None:
         body = {
             uuid: {
                 "allocations": {p: {"resources": dict(held)} for p, held in allocations.items()},
                 "project_id": self.wanted[uuid].project_id or _NOBODY,
                 "user_id": self.wanted[uuid].user_id or _NOBODY,
-                "consumer_generation": self._generations[uuid],
+                "consumer_generation": generations[uuid],
             }
             for uuid, allocations in claims.items()
         }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from scheduler_service.backends.nova import groups
+from scheduler_service.backends.nova import groups, records
 from scheduler_service.backends.nova.api_database import ApiDatabase
 from scheduler_service.backends.nova.candidates import Candidates
 from scheduler_service.backends.nova.cells import Cells
@@ -29,7 +29,7 @@ from scheduler_service.model.values import Resources, fold
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RETRY_SECONDS = 50  # Less than a caller waits.
-_STRIKES = 3  # Then a host that seems to have room is believed to have none.
+_STRIKES = 3  # Then a host that seems to have room, and has not changed, is believed to have none.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 
 
@@ -76,7 +76,7 @@ class Placing:
         self._candidates = Candidates(cloud.placement, cloud.view, settings, self._request)
         self._is_caught_up = False
         self._verified: set[str] = set()
-        self._strikes: Counter[str] = Counter()
+        self._strikes: Counter[tuple[str, int]] = Counter()  # By node and generation.
         self._pause = _FIRST_PAUSE_SECONDS
 
     def run(self, earlier: Callable[[], Iterable[Decision]]) -> tuple[Decision, bool]:
@@ -86,7 +86,7 @@ class Placing:
             parts = [self._with_members(part) for part in self._request.parts]
             named = (name for p in parts for name in itertools.chain(p.members, *p.hints.values()))
             located = self._view.glance(self._own, uuids_among(named))
-            if any(located[uuid].consumer.allocations for uuid in self._own):
+            if any(self._has_new_claim(located[uuid]) for uuid in self._own):
                 for decision in filter(self._stands_for(located), earlier()):
                     return decision, False
             try:
@@ -105,6 +105,10 @@ class Placing:
         members = uuids_among([*part.members, *self._cloud.api.members(part.group.id)])
         return structs.replace(part, members=tuple(members))
 
+    def _has_new_claim(self, instance: Located) -> bool:
+        is_leaving = instance.where and instance.where.migration and len(instance.nodes) == 1
+        return bool(instance.consumer.allocations) and not (is_leaving and self._kept(instance))
+
     def _stands_for(self, located: Mapping[str, Located]) -> Callable[[Decision], bool]:
         """Tells the decision of an earlier copy of this call, if its claims are still there."""
         return lambda decision: (
@@ -120,7 +124,7 @@ class Placing:
             if not self._catch_up():
                 return None
             self._require_cells()
-        spent = tuple(node for node, strikes in self._strikes.items() if strikes >= _STRIKES)
+        spent = tuple(node for (node, _), count in self._strikes.items() if count >= _STRIKES)
         asked = (structs.replace(_alive(p, located), tried=p.tried + spent) for p in parts)
         narrowed = self._candidates.narrowed(asked)
         decision = self._decide(structs.replace(self._request, parts=narrowed))
@@ -188,8 +192,12 @@ class Placing:
                 if not is_kept:
                     batch.undo()
         except NoRoom as reason:
-            blamed = [d for d in decision.destinations if d.uuid in str(reason)]
-            self._strikes.update(node_key(d.host, d.nodename) for d in blamed)
+            self._strikes.update(
+                (node_key(blamed.host, blamed.nodename), provider.generation)
+                for blamed in decision.destinations
+                if blamed.uuid in str(reason)
+                and (provider := self._view.holdings.providers.get(blamed.uuid))
+            )
         finally:
             if not is_kept:
                 self._view.doubt(providers, self._own)
@@ -241,8 +249,14 @@ class Placing:
 
 def _alive(part: Part, located: Mapping[str, Located]) -> Part:
     """A deleted member's claim may outlast it for a while."""
-    members = tuple(uuid for uuid in uuids_among(part.members) if located[uuid].nodes)
-    return structs.replace(part, members=members)
+    own = set(map(fold, part.instance_uuids))
+    members = (
+        name
+        for uuid in uuids_among(part.members)
+        if (nodes := located[uuid].nodes)
+        for name in records.names(uuid, 1 if uuid in own else len(nodes))
+    )
+    return structs.replace(part, members=tuple(members))
 
 
 def _chosen(decision: Decision) -> dict[str, str]:

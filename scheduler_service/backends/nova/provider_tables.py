@@ -1,6 +1,6 @@
 """Providers as Placement's own database has them. It is only ever read."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -32,7 +32,9 @@ _TRAITS = sa.select(t.provider_traits.c.resource_provider_id, t.traits.c.name).w
 _AMOUNTS = sa.select(t.resource_classes.c.name, _a.used, _a.consumer_id).where(
     t.resource_classes.c.id == _a.resource_class_id
 )
-_ON_PROVIDERS = _AMOUNTS.add_columns(_a.resource_provider_id).where(among(_a.resource_provider_id))
+_ON_PROVIDERS = _AMOUNTS.add_columns(_a.resource_provider_id, _a.id).where(
+    among(_a.resource_provider_id)
+)
 _OF_CONSUMERS = _AMOUNTS.add_columns(_p.uuid).where(
     _p.id == _a.resource_provider_id, among(_a.consumer_id)
 )
@@ -56,15 +58,25 @@ class _Digest:
         span = provider.between(sa.bindparam("first"), sa.bindparam("last"))
         self._by_provider = sa.select(provider, *sums).where(span).group_by(provider)
         self._buckets: dict[int, int] = {}
-        self._providers: dict[int, dict[int, int]] = {}
+        self._providers: dict[int, dict[int, int]] = defaultdict(dict)
+        self._noted: deque[tuple[int, tuple[int, ...]]] = deque()
         self.changed: set[int] = set()  # For the reader to empty.
 
+    def note(self, provider: int, sums: tuple[int, ...]) -> None:
+        """Compare with these, as just read. A row may come and go between two comparisons."""
+        self._noted.append((provider, sums))
+
     def compare(self) -> None:
+        while self._noted:
+            provider, sums = self._noted.popleft()
+            known = self._providers[bucket := provider >> _BUCKET_BITS]
+            if known.get(provider, hash((0, 0))) != hash(sums):
+                known[provider], self._buckets[bucket] = hash(sums), 0
         buckets = self._sums(self._by_bucket)
         for bucket in _differing(buckets, self._buckets):
             first, end = bucket << _BUCKET_BITS, (bucket + 1) << _BUCKET_BITS
             providers = self._sums(self._by_provider, first=first, last=end - 1)
-            self.changed |= _differing(providers, self._providers.get(bucket, {}))
+            self.changed |= _differing(providers, self._providers[bucket])
             self._providers[bucket] = providers
         self._buckets = buckets
 
@@ -115,9 +127,12 @@ class ProviderTables(ForeignDatabase):
         for number, name in self.matching(_TRAITS, numbers):
             traits[number].append(name)
         amounts: dict[int, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
-        for name, used, consumer, number in self.matching(_ON_PROVIDERS, numbers):
+        row_ids: dict[int, list[int]] = defaultdict(list)
+        for name, used, consumer, number, row_id in self.matching(_ON_PROVIDERS, numbers):
             amounts[number][consumer][name] = used
+            row_ids[number].append(row_id)
         for number, uuid, root, generation in found:
+            self._allocations.note(number, (len(row_ids[number]), sum(row_ids[number])))
             inventory, names = by_class(inventories[number]), tuple(sorted(traits[number]))
             held = {consumer: shared(by_class(a)) for consumer, a in amounts[number].items()}
             yield uuid, Provider(root, generation, shared(inventory), shared(names), held)

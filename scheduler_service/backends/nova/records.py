@@ -36,13 +36,19 @@ def _added(inventories: Sequence[Inventory]) -> Inventory:
 
 
 def ends(held: Mapping[str, Resources], where: Whereabouts | None) -> list[str]:
-    """The nodes that an instance is on or bound for, the old one first.
+    """The nodes that an instance is on or bound for: the old one first, and the new one last.
 
     Its claims are the first to tell. Once it has settled, a claim elsewhere is only a leftover.
     """
-    nodes = where.nodes if where else ()
+    nodes = list(dict.fromkeys(where.nodes if where else ()))
     is_settled = where and where.migration is None and any(node in held for node in nodes)
-    return list(dict.fromkeys(nodes if is_settled else [*nodes, *held]))
+    unexplained = [] if is_settled else [node for node in held if node not in nodes]
+    return nodes[:1] + unexplained + nodes[1:]
+
+
+def names(uuid: str, nodes: int) -> list[str]:
+    """Those of the records of an instance on so many nodes. The first stands for two."""
+    return [uuid, *(f"{uuid}+{number}" for number in range(1, nodes - 1))]
 
 
 def instances(
@@ -65,8 +71,8 @@ def instances(
         return []
     old, new = on[0], on[-1]
     records = [Instance(uuid, claim(old, terms), claim(new, terms, NEVER) if new != old else None)]
-    left_behind = [node for node in held if node not in (old, new)]
+    others = [node for node in dict.fromkeys([*on, *held]) if node not in (old, new)]
     return records + [
-        Instance(f"{uuid}+{number}", claim(node, IMMOVABLE))
-        for number, node in enumerate(left_behind, 1)
+        Instance(name, claim(node, IMMOVABLE))
+        for name, node in zip(names(uuid, len(others) + 2)[1:], others, strict=True)
     ]

@@ -204,8 +204,9 @@ class View:
             changed.update(provider.allocations)
         if heartbeats or came_or_went:
             changed.update(self._unbacked)  # No change of a claim would ever take them away.
+        unlocated = (changed if self._is_detailed else changed & self._unbacked) - found.keys()
+        found = {**self._cells.whereabouts(unlocated), **found}
         if self._is_detailed and changed:
-            found = {**self._cells.whereabouts(changed), **found}
             terms = self._terms(changed, found)
 
         news = Changes(heartbeats=heartbeats)
