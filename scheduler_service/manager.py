@@ -122,11 +122,11 @@ class Manager:
             raise InvalidRequest(f"instance {uuid} has no claim, and no decision is stored for it")
         return None, decisions.undecided(uuid, hosts[0]) | named
 
-    def confirm(self, uuids: Sequence[str]) -> None:
-        self._hosts.write(lambda state, _: lifecycle.confirm(state, uuids))
+    def confirm(self, uuids: Sequence[str]) -> Changes:
+        return self._hosts.write(lambda state, _: lifecycle.confirm(state, uuids))
 
-    def revert(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
-        self._hosts.write(lambda state, _: lifecycle.revert(state, uuids, missing_ok))
+    def revert(self, uuids: Sequence[str], missing_ok: bool = True) -> Changes:
+        return self._hosts.write(lambda state, _: lifecycle.revert(state, uuids, missing_ok))
 
     def release(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
         self._hosts.write(lambda state, _: lifecycle.release(state, uuids, missing_ok))

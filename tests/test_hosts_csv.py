@@ -1,5 +1,7 @@
 """Spreadsheets of hosts."""
 
+from dataclasses import replace
+
 import pytest
 
 from scheduler_service.exceptions import InvalidRequest
@@ -25,7 +27,8 @@ def read(tmp_path):
     def run(content, name="hosts.csv"):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         with fleet_sources.reading(str(tmp_path / name)) as document:
-            return fleet_file.decode(document)
+            listing = fleet_file.decode(document)
+        return replace(listing, hosts=[replace(host, amends=None) for host in listing.hosts])
 
     return run
 
@@ -90,3 +93,13 @@ def test_what_is_ambiguous_or_wrong_is_named(read, content, message):
 def test_between_commas_a_comma_separates_thousands(read):
     listed = {"hosts": [{"host": "a", "inventory": {"DISK_GB": 2000}}]}
     assert read('host,DISK_GB\na,"2,000"') == fleet_file.decode(listed)
+
+
+def test_a_row_changes_only_what_it_states(manage, as_json, file_of, tmp_path):
+    stocks = {"VCPU": {"total": 8, "allocation_ratio": 4, "reserved": 2}, "MEMORY_MB": 4096}
+    manage("fleet", "import", file_of({"hosts": [{"host": "a", "inventory": stocks}]}))
+    (path := tmp_path / "hosts.csv").write_text("host,VCPU,VCPU reserved,VGPU\na,16,1,2\n")
+    assert manage("fleet", "import", path).status == 0
+    [host] = as_json("host", "list")["hosts"]
+    capacities = {name: use["capacity"] for name, use in host["resources"].items()}
+    assert capacities == {"VCPU": 60, "MEMORY_MB": 4096, "VGPU": 2}

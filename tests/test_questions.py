@@ -242,3 +242,22 @@ def test_users_text_stays_plain_in_every_table(manage, file_of, tmp_path):
         assert "[red]<b>\"a'\\u202e\\u2028%s{0}" in text
         assert text.replace("\n", "").isprintable()
     assert "x\\x1b[2J\\r\\ny\\x9b" in outputs[2].out
+
+
+def test_commands_say_when_nothing_was_changed_or_kept(manage, as_json, file_of):
+    fleet = file_of({"hosts": [host("a", instances=[guest("vm", state="pending")])]})
+    assert "nothing is stored" in manage("host", "disable", "a", "--fleet", fleet).err
+    assert manage("fleet", "import", fleet).err == ""
+    time.sleep(1)
+    [change] = as_json("fleet", "import", fleet, "--dry-run")["changes"]
+    assert list(change["fields"]) == ["expires_at"]
+    assert manage("claim", "confirm", "VM").out == "Confirmed VM.\n"
+    assert manage("claim", "revert", "vm").out == "Nothing was pending for vm.\n"
+    assert manage("--version").out.split() == ["scheduler-manage", as_json("status")["version"]]
+
+
+def test_a_report_of_totals_keeps_the_ratios(manage, as_json, file_of):
+    stocks = {"VCPU": {"total": 8, "allocation_ratio": 4}}
+    manage("fleet", "import", file_of({"hosts": [{"host": "a", "inventory": stocks}]}))
+    manage("host", "report", file_of({"host": "a", "inventory": {"VCPU": 10}}), "--totals-only")
+    assert as_json("status")["resources"]["VCPU"]["capacity"] == 40

@@ -16,6 +16,7 @@ LOG = log.getLogger(__name__)
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = exits.Parser(prog="scheduler-service", description="Serve scheduling calls over RPC.")
+    parser.add_version()
     parser.add_argument(
         "--config-file", action="append", default=[], metavar="FILE", help="may be repeated"
     )

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from scheduler_service.exceptions import (
     InvalidConfiguration,
@@ -20,7 +20,18 @@ UNPLACED = 3
 _INTERRUPTED = 130
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata  # Slow to import.
+
+        print(parser.prog, metadata.version("scheduler_service"))
+        parser.exit()
+
+
 class Parser(argparse.ArgumentParser):
+    def add_version(self) -> None:
+        self.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_INPUT, f"{self.prog}: {printable(message)} (see --help)\n")
 

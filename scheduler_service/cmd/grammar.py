@@ -14,6 +14,7 @@ _ANYWHERE = ("fleet", "rpc")
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = exits.Parser(prog=PROGRAM, description="Inspect and steer the scheduler.")
+    parser.add_version()
     _add_shared_flags(parser, "config_file", ())
     top = parser.add_subparsers(required=True, metavar="COMMAND")
     for add_commands in (_upkeep, _placing, _reasons, _fleet, _hosts, _claims, _plans, _traces):
@@ -145,6 +146,7 @@ def _hosts(top: Any) -> None:
     meaning = "one entry of a fleet file, or - for stdin (default: this machine)"
     report.add_argument("file", metavar="FILE", nargs="?", help=meaning)
     _switch(report, "--complete", "the file lists every instance there")
+    _switch(report, "--totals-only", "keep the host's ratios, reserves and other resource classes")
     _switch(report, "--heartbeat", "send one too; the host is down once they stop")
     meaning = "where this machine keeps instances' disks (default: /)"
     report.add_argument("--disk-path", metavar="PATH", help=meaning)

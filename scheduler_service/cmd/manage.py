@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import pkgutil
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -25,7 +26,11 @@ def _run(arguments: argparse.Namespace) -> int:
     from scheduler_service.cmd.session import Session  # Slow to import.
 
     with closing(Session(arguments)) as session:
-        return _print(command(session, arguments), arguments.format)
+        result = command(session, arguments)
+        status = _print(result, arguments.format)
+    if result.is_edit and arguments.fleet:
+        print("That was in memory: with --fleet, nothing is stored.", file=sys.stderr)
+    return status
 
 
 def _print(result: Result, form: str) -> int:

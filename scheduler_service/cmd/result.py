@@ -13,7 +13,8 @@ class Result:
     document: Any  # For --format json. An iterator is a list.
     lines: Callable[[], Iterable[str]]  # For --format table.
     status: int = exits.DONE
+    is_edit: bool = False
 
 
 def done(message: str, **document: Any) -> Result:
-    return Result(document, lambda: [printable(message)])
+    return Result(document, lambda: [printable(message)], is_edit=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from scheduler_service.formats import fleet_file
+from scheduler_service.formats import fleet_file, views
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.host import Aggregate, Host, host_of
 from scheduler_service.model.state import Changes, State
@@ -21,6 +21,8 @@ def described(state: State, changes: Changes) -> list[dict[str, Any]]:
             {
                 "host": names[host_of(claim.node)],
                 **fleet_file.encode_claim(record.uuid, claim, names),
+                "expires_at": views.if_ever(claim.expires_at),
+                "unreported": claim.unreported,
             }
             for claim in record.claims
         )

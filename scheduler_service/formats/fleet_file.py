@@ -96,6 +96,10 @@ class _FleetDocument(Document):
     )
 
 
+class Amendments(dict[str, dict[str, Any]]):
+    """An inventory that leaves alone the classes and fields that it does not state."""
+
+
 def decode(document: Any) -> FleetListing:
     given = convert(document, _FleetDocument, "fleet")
     hosts = [decode_host(entry, f"hosts[{index}]") for index, entry in enumerate(given.hosts)]
@@ -115,7 +119,10 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
         for counter in stats.keys() & _COUNTERS:
             fields[counter] = convert(stats.pop(counter), Amount, f"{place}.stats.{counter}")
         fields["stats"] = tuple(stats.items())
-    return HostEntry(fields.pop("host"), fields.pop("node"), fields, fields.pop("instances"))
+    amends = document["inventory"] if isinstance(document["inventory"], Amendments) else None
+    return HostEntry(
+        fields.pop("host"), fields.pop("node"), fields, fields.pop("instances"), amends
+    )
 
 
 def _given(

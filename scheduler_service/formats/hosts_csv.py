@@ -9,7 +9,7 @@ import os_resource_classes
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files, quantities, spreadsheet
-from scheduler_service.formats.fleet_file import MAX_HOSTS
+from scheduler_service.formats.fleet_file import MAX_HOSTS, Amendments
 from scheduler_service.formats.spreadsheet import MARKS, Row, Table
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
@@ -104,7 +104,10 @@ def _columns(titles: Sequence[str]) -> list[_Column | None]:
         key = _KEYS.get(_words(title))
         column = _Column(title, key or "") if key or not title else _resource(title)
         if not column and not (title.startswith("#") or _words(title) in _REMARKS):
-            raise InvalidRequest(f"unknown column {title}; put # before it to have it passed over")
+            raise InvalidRequest(
+                f"unknown column {title}: give it a title such as host, rack, VCPU, RAM GB or "
+                "CUSTOM_NAME, or put # before it to have it passed over"
+            )
         if column and title.startswith("#") and key != "host":  # That one marks the whole row.
             column = None
         if column and title:
@@ -132,7 +135,7 @@ def _rows_of_hosts(table: Table, columns: Sequence[_Column | None]) -> Iterator[
 
 
 def _host(row: Row, columns: Sequence[_Column | None]) -> dict[str, Any]:
-    host: dict[str, Any] = {"inventory": {}}
+    host: dict[str, Any] = {"inventory": Amendments()}
     for position, text in enumerate(row.cells):
         column = columns[position] if position < len(columns) else _Column("", "")
         if not (column and text):

@@ -22,7 +22,7 @@ def timestamp(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _if_ever(moment: float | None) -> str | None:
+def if_ever(moment: float | None) -> str | None:
     return None if moment is None or math.isinf(moment) else timestamp(moment)
 
 
@@ -81,7 +81,7 @@ def hosts(
                 "enabled": host.enabled,
                 "disabled_reason": host.disabled_reason,
                 "up": bool(up[row]),
-                "last_heartbeat": _if_ever(fleet.last_seen[row]),
+                "last_heartbeat": if_ever(fleet.last_seen[row]),
                 "availability_zone": fleet["zone"][row],
                 "racks": list(fleet["racks"][row]),
                 "aggregates": [aggregate.name for aggregate in fleet["aggregates"][row]],
@@ -108,7 +108,7 @@ def claims(
             "host": records[claim.node].host,
             "nodename": records[claim.node].node,
             "state": "confirmed" if claim.expires_at is None else "pending",
-            "expires_at": _if_ever(claim.expires_at),
+            "expires_at": if_ever(claim.expires_at),
             "resources": dict(claim.resources),
             "project_id": claim.project_id,
             "group": msgspec.to_builtins(claim.group),

@@ -1,6 +1,6 @@
 """The entries of fleet files and host reports, and how they are matched to records."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,11 @@ from scheduler_service.model.edits import (
 )
 from scheduler_service.model.host import (
     Host,
+    Inventories,
     node_key,
 )
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import by_class, fold, shared
 
 MAX_RACKS_PER_HOST = 16
 _OF_THE_WHOLE_HOST = (
@@ -46,6 +47,8 @@ class HostEntry:
     node: str | None
     fields: Mapping[str, Any]
     instances: Sequence[ListedInstance] = ()
+    # If its inventory only amends the stored one: the fields that it states of each class.
+    amends: Mapping[str, Collection[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,21 @@ def _new_node(state: State, entry: HostEntry) -> Host:
 def updated_host(state: State, entry: HostEntry, fields: Mapping[str, Any], now: float) -> Host:
     old = stored_node(state, entry) or _new_node(state, entry)
     new = structs.replace(old, **fields)
+    if entry.amends is not None and old.inventory:
+        new = structs.replace(new, inventory=_amended(old.inventory, new.inventory, entry.amends))
     return structs.replace(new, failed_at=now) if new.failed_builds > old.failed_builds else new
+
+
+def _amended(
+    stored: Inventories, listed: Inventories, stated: Mapping[str, Collection[str]]
+) -> Inventories:
+    inventories = dict(stored)
+    for name, news in listed:
+        old, total = inventories.get(name, news), news.total
+        largest = total if old.max_unit == old.total else old.max_unit
+        resized = structs.replace(old, max_unit=largest, reserved=min(old.reserved, total))
+        inventories[name] = structs.replace(resized, **{f: getattr(news, f) for f in stated[name]})
+    return shared(by_class(inventories))
 
 
 def claim_on(

@@ -2,8 +2,6 @@
 
 import dataclasses
 
-from msgspec import structs
-
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import lifecycle
 from scheduler_service.model.edits import (
@@ -13,8 +11,6 @@ from scheduler_service.model.edits import (
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
-    Host,
-    Inventories,
     metadata_values,
 )
 from scheduler_service.model.listing import (
@@ -26,7 +22,7 @@ from scheduler_service.model.listing import (
     updated_host,
 )
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import by_class, fold
+from scheduler_service.model.values import fold
 
 
 def report_host(
@@ -46,8 +42,9 @@ def report_host(
         fields.pop("racks", None)
     if (known and known.availability_zone) or metadata_values(aggregates, ZONE_KEY):
         fields.pop("availability_zone", None)
-    if totals_only and (stored := stored_node(state, entry)):
-        fields["inventory"] = _with_totals(stored, fields["inventory"])
+    if totals_only:  # A machine can count what it has, but knows nothing of ratios or reserves.
+        totals = {name: ("total",) for name, _ in fields["inventory"]}
+        entry = dataclasses.replace(entry, amends=totals)
     host = updated_host(state, entry, fields, now)
 
     changes = Changes(hosts={host.key: host})
@@ -65,15 +62,3 @@ def report_host(
         mark_unreported(state, host.key, changes)
     check_groups(state, changes)
     return only_news(state, changes)
-
-
-def _with_totals(host: Host, reported: Inventories) -> Inventories:
-    """A machine can count what it has, but knows nothing of ratios, reserves or other classes."""
-    inventories = dict(host.inventory)
-    for name, news in reported:
-        old, total = inventories.get(name, news), news.total
-        largest = total if old.max_unit == old.total else old.max_unit
-        inventories[name] = structs.replace(
-            old, total=total, max_unit=largest, reserved=min(old.reserved, total)
-        )
-    return by_class(inventories)

@@ -5,6 +5,8 @@ from argparse import Namespace
 from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
+from scheduler_service.model.state import Changes
+from scheduler_service.model.values import fold
 
 
 def claim_list(session: Session, arguments: Namespace) -> Result:
@@ -20,13 +22,20 @@ def claim_audit(session: Session, arguments: Namespace) -> Result:
 
 
 def claim_confirm(session: Session, arguments: Namespace) -> Result:
-    session.manager.confirm(arguments.uuids)
-    return done(f"Confirmed {', '.join(arguments.uuids)}.", confirmed=arguments.uuids)
+    changes = session.manager.confirm(arguments.uuids)
+    return done(_settled("Confirmed", arguments.uuids, changes), confirmed=arguments.uuids)
 
 
 def claim_revert(session: Session, arguments: Namespace) -> Result:
-    session.manager.revert(arguments.uuids, missing_ok=False)
-    return done(f"Reverted {', '.join(arguments.uuids)}.", reverted=arguments.uuids)
+    changes = session.manager.revert(arguments.uuids, missing_ok=False)
+    return done(_settled("Reverted", arguments.uuids, changes), reverted=arguments.uuids)
+
+
+def _settled(verb: str, uuids: list[str], changes: Changes) -> str:
+    changed = [uuid for uuid in uuids if fold(uuid) in changes.instances]
+    others = [uuid for uuid in uuids if fold(uuid) not in changes.instances]
+    sentences = ((verb, changed), ("Nothing was pending for", others))
+    return " ".join(f"{opening} {', '.join(names)}." for opening, names in sentences if names)
 
 
 def claim_release(session: Session, arguments: Namespace) -> Result:

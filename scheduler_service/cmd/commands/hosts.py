@@ -43,14 +43,14 @@ def host_remove(session: Session, arguments: Namespace) -> Result:
 
 
 def host_report(session: Session, arguments: Namespace) -> Result:
-    is_own = not arguments.file
+    totals_only = arguments.totals_only or not arguments.file
     with _report(session, arguments) as document:
         entry = fleet_file.decode_host(document)
     if arguments.rpc:
-        session.api.report_host(None, document, arguments.complete, totals_only=is_own)
+        session.api.report_host(None, document, arguments.complete, totals_only=totals_only)
         beat = partial(session.api.heartbeat, None)
     else:
-        session.manager.report_host(entry, arguments.complete, totals_only=is_own)
+        session.manager.report_host(entry, arguments.complete, totals_only=totals_only)
         beat = partial(session.manager.heartbeat)
     if arguments.heartbeat:
         beat(entry.host)

@@ -16,7 +16,7 @@ def headroom(report: View) -> Iterator[str]:
     yield f"{report['fits']} more would fit."
     if report["causes"]:
         yield ""
-        yield from table(["THEN SHORT OF", "HOSTS"], report["causes"].items())
+        yield from table(["THEN LOST TO", "HOSTS"], report["causes"].items())
 
 
 def plan(report: View, to_claim: bool) -> Iterator[str]:
