@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sqlite3
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -89,16 +90,13 @@ def test_room_that_is_freed_unannounced_serves_the_very_next_boot(either):
     assert scheduler.boot() == ["b"]
 
 
-def test_a_claim_that_comes_and_goes_between_two_sweeps_leaves_its_room(either):
-    either.add_host("a", gib=4)
-    scheduler, uuid = either.scheduler(), new_uuid()
-    scheduler.boot([uuid], gib=2)
-    scheduler.boot([other := new_uuid()], gib=2)
-    either.delete(uuid)
-    either.delete(other)
-    for name in "bcde":  # A sweep reads a few providers again in turn; let it be these.
-        either.add_provider(name, {"VGPU": 1})
-    assert scheduler.boot() == ["a"]
+def test_a_sweep_notices_a_claim_that_was_read_and_has_gone_since_the_last(cloud):
+    cloud.add_host("a")
+    source, provider = cloud.scheduler().manager.backend.cloud.source, cloud.providers["a"]
+    cloud.allocate(uuid := new_uuid(), "a")
+    assert uuid in source.providers([provider])[provider].allocations
+    cloud.delete(uuid)
+    assert [source.sweep({}), source.sweep({})] == [{provider}, set()]
 
 
 def test_what_an_operator_changes_binds_the_very_next_boot(either):
@@ -174,7 +172,8 @@ def test_an_evacuation_needs_no_stored_decisions(cloud):
     cloud.add_hosts("a", "b")
     uuid, scheduler = cloud.add_instance("a"), cloud.scheduler()
     cloud.start_move(uuid, "a", hands_over=False)
-    (cloud.directory / "state.sqlite").write_text("spoilt" * 1000)
+    with closing(sqlite3.connect(cloud.directory / "state.sqlite")) as state:
+        state.execute("DROP TABLE scheduler_decisions")
     assert scheduler.boot([uuid], ignore_hosts=["a"]) == ["b"]
 
 
