@@ -73,7 +73,7 @@ def races(arguments):
 def stop_placements_retries(nova):
     with (nova.state / "placement.conf").open("a") as file:
         file.write("\n[placement]\nallocation_conflict_retry_count = 1\n")
-    master = psutil.Process(int((nova.state / "placement.pid").read_text().split()[0]))
+    master = psutil.Process(json.loads((nova.state / "placement.pid").read_text())[0])
     old_workers = master.children()
     master.send_signal(signal.SIGHUP)
     psutil.wait_procs(old_workers, 60)
