@@ -6,7 +6,6 @@ Run: python -m benchmarks.nova_backend speed --hosts 1000
 
 import argparse
 import json
-import signal
 import subprocess
 import tempfile
 import time
@@ -66,17 +65,6 @@ def races(arguments):
                 print("  filling the fleet:", crowd(nova, daemon, broker), flush=True)
         with ours(nova, nova.broker, reads_tables=True, workers=2) as daemon:
             print("beside Nova, on one topic:", crowd(nova, daemon), flush=True)
-            stop_placements_retries(nova)
-            print("  without Placement's own retries:", crowd(nova, daemon), flush=True)
-
-
-def stop_placements_retries(nova):
-    with (nova.state / "placement.conf").open("a") as file:
-        file.write("\n[placement]\nallocation_conflict_retry_count = 1\n")
-    master = psutil.Process(json.loads((nova.state / "placement.pid").read_text())[0])
-    old_workers = master.children()
-    master.send_signal(signal.SIGHUP)
-    psutil.wait_procs(old_workers, 60)
 
 
 def crowd(nova, daemon=None, *broker):
