@@ -56,7 +56,7 @@ def _action(document: Any, number: int, rulebook: Rulebook) -> Request | Release
     if keys != ["select"]:
         found = f", and not {' and '.join(keys)}" if keys else ""
         raise InvalidRequest(f"expected an object with one key, select or release{found}")
-    # Unnamed instances get the same names in every run.
+    # Unnamed instances get the same names in every run, without the cost of hashing them.
     names = (f"{number:08}-0000-8000-8000-{position:012}" for position in itertools.count())
     uuids = rpcapi.make_up_uuids(document["select"], names.__next__)
     return request.decode(document["select"], uuids, rulebook)

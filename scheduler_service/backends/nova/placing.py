@@ -254,7 +254,7 @@ def _alive(part: Part, located: Mapping[str, Located]) -> Part:
         name
         for uuid in uuids_among(part.members)
         if (nodes := located[uuid].nodes)
-        for name in records.names(uuid, 1 if uuid in own else len(nodes))
+        for name in (uuid, *records.further_names(uuid, 0 if uuid in own else len(nodes) - 2))
     )
     return structs.replace(part, members=tuple(members))
 

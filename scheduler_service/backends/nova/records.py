@@ -46,9 +46,9 @@ def ends(held: Mapping[str, Resources], where: Whereabouts | None) -> list[str]:
     return nodes[:1] + unexplained + nodes[1:]
 
 
-def names(uuid: str, nodes: int) -> list[str]:
-    """Those of the records of an instance on so many nodes. The first stands for two."""
-    return [uuid, *(f"{uuid}+{number}" for number in range(1, nodes - 1))]
+def further_names(uuid: str, count: int) -> list[str]:
+    """An instance's own record covers two nodes. Each further node needs a record, so named."""
+    return [f"{uuid}+{number}" for number in range(1, count + 1)]
 
 
 def instances(
@@ -74,5 +74,5 @@ def instances(
     others = [node for node in dict.fromkeys([*on, *held]) if node not in (old, new)]
     return records + [
         Instance(name, claim(node, IMMOVABLE))
-        for name, node in zip(names(uuid, len(others) + 2)[1:], others, strict=True)
+        for name, node in zip(further_names(uuid, len(others)), others, strict=True)
     ]

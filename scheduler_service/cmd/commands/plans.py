@@ -39,7 +39,9 @@ def _plan(
         )
     report = plans.plan(plan)
     status = exits.UNPLACED if plan.unplaced else exits.DONE
-    return Result(report, lambda: display.plan(report, arguments.claim), status, arguments.claim)
+    return Result(
+        report, lambda: display.plan(report, arguments.claim), status, is_edit=arguments.claim
+    )
 
 
 def fleet_check(session: Session, arguments: Namespace) -> Result:
