@@ -12,7 +12,7 @@ import oslo_messaging
 import sqlalchemy as sa
 from oslo_config import cfg
 
-from scheduler_service.supervisor import tell_systemd
+from scheduler_service.daemon.supervisor import tell_systemd
 
 HOSTS = 10_000
 

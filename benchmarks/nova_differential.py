@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from scheduler_service.formats.nova.replies import NoValidHost
+from scheduler_service.nova.wire.replies import NoValidHost
 from tests.support import lab
 from tests.support.cloud import Cloud
 

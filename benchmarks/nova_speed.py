@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 
-from scheduler_service.formats.nova import spec
+from scheduler_service.nova.wire import spec
 from tests.support import lab, nova
 from tests.support.cloud import Cloud
 

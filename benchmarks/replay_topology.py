@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.processes import measured
-from scheduler_service import plugins
-from scheduler_service.conf import loading
+from scheduler_service.conf import loading, plugins
 from scheduler_service.drivers import selection
 from scheduler_service.formats import fleet_file, trace
 from scheduler_service.model import importing

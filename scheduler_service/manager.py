@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from scheduler_service import plugins
 from scheduler_service.backends.base import Backend
-from scheduler_service.conf.settings import Settings
+from scheduler_service.conf import plugins
 from scheduler_service.drivers import selection
 from scheduler_service.drivers.base import Proposal, Search
 from scheduler_service.drivers.selection import Call
@@ -24,6 +23,7 @@ from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Query
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.planning import moves

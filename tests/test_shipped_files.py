@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 from docutils.core import publish_doctree
 
-from scheduler_service import plugins
-from scheduler_service.conf import loading, options
+from scheduler_service.conf import loading, options, plugins
 from scheduler_service.rules import catalogue
 from scheduler_service.rules.rulebook import Rulebook
 from tests.support.servers import BIN

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Query
 from scheduler_service.model.request import Request
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
 
 IDLE_SECONDS = 10  # How long a frozen process may keep the lock.

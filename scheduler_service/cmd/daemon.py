@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from oslo_log import log
 
-from scheduler_service import plugins
 from scheduler_service.cmd import exits
-from scheduler_service.conf import loading
+from scheduler_service.conf import loading, plugins
+from scheduler_service.daemon.supervisor import Supervisor
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.rules.rulebook import Rulebook
-from scheduler_service.supervisor import Supervisor
 
 LOG = log.getLogger(__name__)
 

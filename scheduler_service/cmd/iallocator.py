@@ -35,8 +35,8 @@ def _mebibytes(text: str) -> int:
 def answer(arguments: argparse.Namespace) -> dict[str, Any]:
     # Every command loads this module for its arguments, and these are slow to import.
     from scheduler_service.formats import files
-    from scheduler_service.formats.ganeti import common, message, reply, text
-    from scheduler_service.planning.ganeti.allocation import Options
+    from scheduler_service.ganeti.formats import common, message, reply, text
+    from scheduler_service.ganeti.hail.allocation import Options
 
     cluster = None
     if path := arguments.text_data:

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from scheduler_service.cmd.replay import Replay
 from scheduler_service.exceptions import InvalidRequest, printable
-from scheduler_service.replay import Replay
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _LINES = ("-", "--", ":", "-.")

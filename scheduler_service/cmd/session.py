@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from scheduler_service.backends import opening
 from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
-from scheduler_service.conf import loading
+from scheduler_service.cmd import fleet_sources
+from scheduler_service.conf import backends, loading
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import fleet_file, fleet_sources
+from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
 
@@ -34,11 +34,11 @@ class Session:
 
     @cached_property
     def database(self) -> "SqlBackend":
-        return self._cleanups.enter_context(closing(opening.own_database(self.settings)))
+        return self._cleanups.enter_context(closing(backends.own_database(self.settings)))
 
     @cached_property
     def backend(self) -> Backend:
-        backend = opening.configured(self.conf, self.settings)
+        backend = backends.configured(self.conf, self.settings)
         if self._needs_detail:
             backend.read_in_detail()
         return self._cleanups.enter_context(closing(backend))

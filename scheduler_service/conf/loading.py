@@ -10,10 +10,11 @@ from oslo_log import _options as log_options
 from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
-from scheduler_service.conf import nova_options, options
+from scheduler_service.conf import options
 from scheduler_service.conf.kinds import MULTIPLIER_SUFFIX, Ratios
-from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.model.settings import Settings
+from scheduler_service.nova import options as nova_options
 
 PROJECT = "scheduler-service"
 

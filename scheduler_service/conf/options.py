@@ -7,8 +7,9 @@ from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service import rpcapi
-from scheduler_service.conf import nova_options, rule_options
+from scheduler_service.conf import rule_options
 from scheduler_service.conf.kinds import flag
+from scheduler_service.nova import options as nova_options
 
 DRIVER_ALIASES = {
     "filter_scheduler": "filter",

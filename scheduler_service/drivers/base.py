@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.filling import Filling
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.constraints import Shape
 from scheduler_service.rules.problem import Demand, Problem, Tally

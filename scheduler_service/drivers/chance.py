@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.base import Finalists, Placed, Proposal, Stuck, place_in_turn
 from scheduler_service.drivers.filling import Filling
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.problem import Problem
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, field
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
@@ -23,6 +22,7 @@ from scheduler_service.model.request import (
     Requirements,
     Scope,
 )
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules.filters import query
 from scheduler_service.rules.problem import MAX_DEMANDS
 from scheduler_service.rules.rulebook import Rulebook

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.host import Host
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import by_class
 

@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules import catalogue
 
 # These may be enabled, but what needs them is refused as unsupported.

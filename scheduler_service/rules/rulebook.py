@@ -4,8 +4,8 @@ import copy
 import dataclasses
 from typing import Any
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.model.request import HINTS, Part
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher

@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.model.claim import Claim, GroupKey, Instance
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.request import Part
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Ints, fold

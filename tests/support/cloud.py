@@ -6,15 +6,15 @@ import time
 from oslo_config import cfg
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
-from scheduler_service.admission import Admission
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.conf import loading, options
-from scheduler_service.endpoints import endpoints
+from scheduler_service.daemon.admission import Admission
+from scheduler_service.daemon.metrics import CallMetrics
+from scheduler_service.daemon.rpc.endpoints import endpoints
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
-from scheduler_service.metrics import CallMetrics
-from scheduler_service.notifier import Notifier
+from scheduler_service.nova.notifier import Notifier
 
 GIB = 1024
 VM = {"VCPU": 1, "MEMORY_MB": 4 * GIB}

@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 import requests
 import sqlalchemy as sa
 
-from scheduler_service.backends import opening
-from scheduler_service.conf import loading
+from scheduler_service.conf import backends, loading
 from tests.support import nova
 from tests.support.cloud import GIB
 
@@ -194,7 +193,9 @@ class OpenStack(ExitStack):
 
     def scheduler(self, driver="filter", options=(), **groups):
         conf = loading.load(list(map(str, self.config_files(**groups))))
-        backend = self.enter_context(closing(opening.configured(conf, loading.settings_from(conf))))
+        backend = self.enter_context(
+            closing(backends.configured(conf, loading.settings_from(conf)))
+        )
         scheduler = Scheduler(
             backend=backend, real_time=True, driver=driver, max_attempts=3, **dict(options)
         )

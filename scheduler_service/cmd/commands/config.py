@@ -8,15 +8,14 @@ from typing import Any
 
 from oslo_config import cfg
 
-from scheduler_service import plugins, rpcapi
-from scheduler_service.backends import opening
+from scheduler_service import rpcapi
 from scheduler_service.cmd import exits
 from scheduler_service.cmd.display.tables import fields, table
 from scheduler_service.cmd.result import Result
-from scheduler_service.conf import loading
-from scheduler_service.conf.settings import Settings
+from scheduler_service.conf import backends, loading, plugins
 from scheduler_service.exceptions import InvalidConfiguration, Unavailable
 from scheduler_service.formats import flavors
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules import names
 from scheduler_service.rules.rulebook import Rulebook
 
@@ -37,7 +36,7 @@ def config_check(arguments: Namespace) -> Result:
 def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
     rulebook = Rulebook(settings, plugins.installed())
     rpcapi.open_transport(conf).cleanup()
-    with closing(opening.own_database(settings)) as database:
+    with closing(backends.own_database(settings)) as database:
         return {
             "files": list(conf.config_file),
             "database": database.location,
@@ -72,9 +71,9 @@ def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str
 
 
 def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[str, Any]]:
-    from scheduler_service.backends.nova.backend import NovaBackend
+    from scheduler_service.nova.backend import NovaBackend
 
-    with closing(NovaBackend(conf, settings, opening.own_database(settings))) as backend:
+    with closing(NovaBackend(conf, settings, backends.own_database(settings))) as backend:
         backend.check()
         backend.cloud.placement.check()
         for trouble in backend.troubles():

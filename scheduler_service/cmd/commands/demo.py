@@ -14,11 +14,11 @@ from scheduler_service.cmd.display import decisions, fleet
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
+from scheduler_service.daemon.rpc.service import Service
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
-from scheduler_service.service import Service
 
 _VM = {"VCPU": 4, "MEMORY_MB": 16384, "DISK_GB": 80}
 _ONE_RACK = {"id": "cache", "policy": "affinity", "scope": "rack"}

@@ -5,11 +5,12 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from scheduler_service.cmd import fleet_sources
 from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
-from scheduler_service.formats import differences, fleet_file, fleet_sources
+from scheduler_service.formats import differences, fleet_file
 
 
 def fleet_import(session: Session, arguments: Namespace) -> Result:

@@ -6,14 +6,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from scheduler_service.cmd import progress
+from scheduler_service.cmd import fleet_sources, progress
 from scheduler_service.cmd.display import replays as display
+from scheduler_service.cmd.replay import Replay
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import files, fleet_file, fleet_sources, trace
-from scheduler_service.replay import Replay
+from scheduler_service.formats import files, fleet_file, trace
 
 
 def trace_export(session: Session, arguments: Namespace) -> Result:

@@ -6,7 +6,6 @@ from functools import partial
 
 from numpy.random import Generator
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers import filter
 from scheduler_service.drivers.base import Placed, Proposal, Search, Stuck, with_alternates
 from scheduler_service.drivers.filling import Filling
@@ -14,6 +13,7 @@ from scheduler_service.drivers.solver import bounds, identical, mending, mixed, 
 from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules.problem import Problem
 
 _SEARCHING_SHARE = 0.95  # The rest is for claiming and replying.

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.base import fill
 from scheduler_service.drivers.filling import Filling
 from scheduler_service.drivers.filter import BestFirst
 from scheduler_service.drivers.solver.answer import Rows
 from scheduler_service.drivers.solver.timing import Deadline
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules.problem import Demand, Problem, Tally
 
 

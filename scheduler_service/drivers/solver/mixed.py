@@ -13,13 +13,13 @@ from contextlib import suppress
 import numpy as np
 from numpy.random import Generator
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.drivers.solver import mending, objective, pool
 from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows, feasible
 from scheduler_service.drivers.solver.packer import Packer
 from scheduler_service.drivers.solver.pool import Pool
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules.constraints import Mask, Together
 from scheduler_service.rules.problem import Problem
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import os_traits
 
-from scheduler_service.conf.settings import Settings
 from scheduler_service.model.request import Requirements
+from scheduler_service.model.settings import Settings
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.scene import Scene
 

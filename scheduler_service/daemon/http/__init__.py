@@ -1,0 +1,1 @@
+"""The HTTP server, which answers for health and metrics."""

@@ -1,0 +1,1 @@
+"""The AMQP server, and the methods that callers reach through it."""

@@ -1,0 +1,256 @@
+"""The RPC methods: decode, call the manager, encode."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import oslo_messaging
+from oslo_context.context import RequestContext
+from oslo_log import log
+from oslo_messaging.rpc.dispatcher import ExpectedException
+
+from scheduler_service import rpcapi
+from scheduler_service.backends.base import Interrupted
+from scheduler_service.daemon.admission import Admission
+from scheduler_service.daemon.metrics import CallMetrics
+from scheduler_service.exceptions import (
+    InvalidRequest,
+    NoValidHost,
+    RuleFailed,
+    SchedulerError,
+    Unavailable,
+    printable,
+)
+from scheduler_service.formats import decisions, fleet_file, plans
+from scheduler_service.formats import request as requests
+from scheduler_service.formats.schema import Name, Names, Uuids, convert
+from scheduler_service.manager import Manager
+from scheduler_service.nova.notifier import Notifier
+from scheduler_service.nova.wire import casts, objects, replies, spec
+from scheduler_service.planning import capacity
+
+LOG = log.getLogger(__name__)
+
+DELIVERY_KEY = "scheduler_delivery_id"
+_CAST_RETRY_SECONDS = 60
+
+
+class Caller(NamedTuple):
+    request_id: str
+    delivery_id: str | None
+    context: dict[str, Any]
+
+
+class _Endpoint:
+    def __init__(
+        self, manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+    ) -> None:
+        self._notifier = notifier
+        self._manager = manager
+        self._metrics = metrics
+        self._admission = admission
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Expose a method. It is told its caller, and our errors go back unadorned."""
+    signature, name = inspect.signature(function), function.__name__
+
+    @functools.lru_cache
+    def check(*given: str) -> None:
+        try:
+            signature.bind(None, None, **dict.fromkeys(given))
+        except TypeError as error:
+            raise InvalidRequest(f"{name}: {error}") from None
+
+    @oslo_messaging.expose
+    @functools.wraps(function)
+    def serve(self: _Endpoint, context: dict[str, Any], /, **arguments: Any) -> Any:
+        began, outcome = time.perf_counter(), "error"
+        try:
+            caller = _enter(context)
+            check(*arguments)
+            result, outcome = function(self, caller, **arguments), "ok"
+            return result
+        except SchedulerError as error:
+            if not isinstance(error, NoValidHost | replies.NoValidHost):
+                cause = error.__cause__ if isinstance(error, RuleFailed) else None
+                LOG.warning("%s: %s", name, error, exc_info=cause)
+            public = Unavailable if isinstance(error, Interrupted) else type(error)
+            outcome, expected = public.__name__, ExpectedException()
+            expected.exc_info = (public, public(*error.args, **error.kwargs), None)  # No traceback.
+            raise expected from None
+        finally:
+            self._metrics.called(name, outcome, time.perf_counter() - began)
+
+    return serve
+
+
+def _cast(function: Callable[..., None]) -> Callable[..., Any]:
+    """Nobody will hear that a cast failed, or send it again. So it waits out a short outage."""
+
+    @functools.wraps(function)
+    def persist(*args: Any, **arguments: Any) -> None:
+        deadline = time.monotonic() + _CAST_RETRY_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(Unavailable):
+                return function(*args, **arguments)
+            time.sleep(1)
+        return function(*args, **arguments)
+
+    return _method(persist)
+
+
+def _enter(context: dict[str, Any]) -> Caller:
+    """Make the caller's request id this thread's, for the log. Its token is left behind."""
+    try:
+        given = convert(context.get("request_id") or None, Name | None, "context.request_id")
+        delivery_id = convert(context.get(DELIVERY_KEY), Name | None, "the message's id")
+    except InvalidRequest:
+        RequestContext()
+        raise
+    return Caller(RequestContext(request_id=given).request_id, delivery_id, context)
+
+
+class SchedulerEndpoint(_Endpoint):
+    target = oslo_messaging.Target(version=rpcapi.SCHEDULER_VERSION)
+
+    @_method
+    def select_destinations(
+        self,
+        caller: Caller,
+        spec_obj: Any = None,
+        instance_uuids: Any = None,
+        return_objects: Any = False,
+        return_alternates: Any = False,
+        dry_run: Any = False,
+        request_spec: Any = None,
+        filter_properties: Any = None,
+    ) -> list[Any]:
+        return_objects = convert(return_objects, bool, "return_objects")
+        return_alternates = convert(return_alternates, bool, "return_alternates")
+        dry_run = convert(dry_run, bool, "dry_run")
+        manager, nova_spec = self._manager, None
+        if request_spec is not None or objects.is_object(spec_obj):
+            nova_spec = spec_obj or spec.from_legacy(request_spec, filter_properties)
+            user = caller.context.get("user_id")
+            asked = spec.decode(nova_spec, instance_uuids, manager.settings, dry_run, user)
+            self._notifier.selecting("start", caller.context, nova_spec)
+        else:
+            asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
+        with self._admission.place():
+            decision = manager.select(caller.request_id, asked)
+        if decision.outcome == "refused":
+            self._metrics.refused(decision.diagnosis.causes)
+        LOG.info("%s", printable(decisions.summary(decision)))
+        if nova_spec and decision.outcome == "refused":
+            raise replies.refusal(decision)
+        if decision.outcome != "placed":
+            raise decisions.error(decision)
+        if nova_spec:
+            self._notifier.selecting("end", caller.context, nova_spec)
+        if nova_spec and return_objects:
+            return replies.selections(decision, return_alternates)
+        return decisions.reply(decision, return_objects, return_alternates)
+
+    @_cast
+    def update_aggregates(self, caller: Caller, aggregates: Any) -> None:
+        self._manager.update_aggregates(casts.aggregates(aggregates), caller.delivery_id)
+
+    @_cast
+    def delete_aggregate(self, caller: Caller, aggregate: Any) -> None:
+        self._manager.delete_aggregate(casts.aggregate(aggregate), caller.delivery_id)
+
+    @_cast
+    def update_instance_info(self, caller: Caller, host_name: Any, instance_info: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instances_seen(
+            host, casts.instances(instance_info), False, caller.delivery_id
+        )
+
+    @_cast
+    def sync_instance_info(self, caller: Caller, host_name: Any, instance_uuids: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instances_seen(host, casts.uuids(instance_uuids), True, caller.delivery_id)
+
+    @_cast
+    def delete_instance_info(self, caller: Caller, host_name: Any, instance_uuid: Any) -> None:
+        host = convert(host_name, Name, "host_name")
+        self._manager.instance_gone(
+            host, convert(instance_uuid, Name, "instance_uuid"), caller.delivery_id
+        )
+
+
+class FleetEndpoint(_Endpoint):
+    target = oslo_messaging.Target(namespace="fleet", version=rpcapi.FLEET_VERSION)
+
+    @_method
+    def report_host(
+        self, _: Caller, host: Any, complete: Any = False, totals_only: Any = False
+    ) -> None:
+        self._manager.report_host(
+            fleet_file.decode_host(host),
+            convert(complete, bool, "complete"),
+            convert(totals_only, bool, "totals_only"),
+        )
+
+    @_method
+    def heartbeat(self, _: Caller, host: Any) -> None:
+        self._manager.heartbeat(convert(host, Name, "host"))
+
+    @_method
+    def confirm(self, _: Caller, instance_uuids: Any) -> None:
+        self._manager.confirm(convert(instance_uuids, Uuids, "instance_uuids"))
+
+    @_method
+    def revert(self, _: Caller, instance_uuids: Any) -> None:
+        self._manager.revert(convert(instance_uuids, Uuids, "instance_uuids"))
+
+    @_method
+    def release(self, _: Caller, instance_uuids: Any) -> None:
+        self._manager.release(convert(instance_uuids, Uuids, "instance_uuids"))
+
+    @_method
+    def report_build(self, caller: Caller, instance_uuid: Any, succeeded: Any) -> None:
+        uuid = convert(instance_uuid, Name, "instance_uuid")
+        self._manager.report_build(uuid, convert(succeeded, bool, "succeeded"), caller.delivery_id)
+
+    @_method
+    def explain(
+        self, _: Caller, request_id: Any = None, instance_uuid: Any = None, host: Any = None
+    ) -> dict[str, Any]:
+        return self._manager.explain(
+            convert(request_id, Name | None, "request_id"),
+            convert(instance_uuid, Name | None, "instance_uuid"),
+            convert(host, Name | None, "host"),
+        )
+
+    @_method
+    def capacity(self, _: Caller, request: Any, without: Any = ()) -> dict[str, Any]:
+        asked = requests.decode(request, None, self._manager.rulebook)
+        without = convert(without, Names, "without")
+        with self._admission.place():
+            return plans.headroom(capacity.count(self._manager.sandbox(), asked, without))
+
+    @_method
+    def status(self, _: Caller) -> dict[str, Any]:
+        return self._manager.status()
+
+
+class BaseEndpoint(_Endpoint):
+    target = oslo_messaging.Target(namespace="baseapi", version="1.0")
+
+    @_method
+    def ping(self, _: Caller, arg: Any = None) -> dict[str, Any]:
+        return {"service": "scheduler", "arg": arg}
+
+
+def endpoints(
+    manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+) -> list[object]:
+    return [
+        kind(manager, metrics, admission, notifier)
+        for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)
+    ]

@@ -1,0 +1,107 @@
+"""One worker process: it serves calls, tends the fleet, and reports to its supervisor."""
+
+import gc
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import log
+
+from scheduler_service.conf import backends
+from scheduler_service.daemon.http.monitoring import Report
+from scheduler_service.daemon.rpc.service import Service
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
+from scheduler_service.manager import Manager
+from scheduler_service.model.settings import Settings
+from scheduler_service.rpcapi import SchedulerAPI
+
+LOG = log.getLogger(__name__)
+
+_REPORT_SECONDS = 0.5
+_REFRESH_SECONDS = 1.0
+_PING_SECONDS = 3.0
+_PURGE_SECONDS = 60.0
+
+
+def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Connection) -> None:
+    """Serve until SIGTERM, or until the supervisor is gone."""
+    try:
+        _Worker(conf, settings).serve(supervisor)
+    except InvalidConfiguration as error:
+        supervisor.send(Report(fatal=str(error)))
+
+
+class _Worker:
+    """The main thread only talks to the supervisor, so that no outage can silence it."""
+
+    def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
+        self._conf = conf
+        self._manager = Manager(settings, backends.configured(conf, settings))
+        self._service = Service(conf, self._manager)
+        self._stopping = threading.Event()
+        self._ready = False
+        self._failure: Exception | None = None
+        self._status: dict[str, Any] | None = None
+        self._status_at = self._pinged_at = 0.0
+
+    def serve(self, supervisor: Connection) -> None:
+        signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
+        # A search is pure computing. Make it yield the interpreter to other calls promptly.
+        sys.setswitchinterval(0.001)
+        threading.Thread(target=self._start_and_tend, daemon=True).start()
+        with suppress(EOFError, OSError):
+            while not (self._stopping.is_set() or self._failure):
+                supervisor.send(self._report())
+                if supervisor.poll(_REPORT_SECONDS if self._ready else 0.05):
+                    self._manager.reconfigure(supervisor.recv())
+        self._stopping.set()
+        if self._ready:
+            self._service.stop()
+        if self._failure:
+            raise self._failure
+
+    def _report(self) -> Report:
+        samples = self._service.metrics.samples()
+        return Report(self._ready, samples, self._status, self._status_at, self._pinged_at)
+
+    def _start_and_tend(self) -> None:
+        try:
+            self._service.start()
+            gc.freeze()  # Otherwise every full collection would stop calls to walk the fleet.
+            self._ready = True
+            LOG.info("Listening, with the database %s", self._manager.backend.location)
+            if self._manager.settings.metrics_bind:
+                threading.Thread(target=self._ping, daemon=True).start()
+            if duties := self._manager.backend.duties():
+                threading.Thread(target=duties, args=[self._stopping], daemon=True).start()
+            self._tend()
+        except Exception as error:
+            self._failure = error
+
+    def _tend(self) -> None:
+        next_purge = time.monotonic()
+        while not self._stopping.is_set():
+            try:
+                self._status, self._status_at = self._manager.refresh(), time.monotonic()
+                if time.monotonic() >= next_purge:
+                    next_purge = time.monotonic() + _PURGE_SECONDS
+                    self._manager.purge()
+            except SchedulerError as error:
+                LOG.error("%s", error)
+            self._stopping.wait(_REFRESH_SECONDS)
+
+    def _ping(self) -> None:
+        """Only a call that goes through the broker shows that calls can."""
+        api = SchedulerAPI(
+            conf=self._conf, topic=self._manager.settings.topic, timeout=_PING_SECONDS
+        )
+        while not self._stopping.is_set():
+            with suppress(SchedulerError):
+                api.ping()
+                self._pinged_at = time.monotonic()
+            self._stopping.wait(_PING_SECONDS)

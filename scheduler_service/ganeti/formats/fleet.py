@@ -1,0 +1,88 @@
+"""A cluster in Ganeti's text format, as a fleet file."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.ganeti.formats.text import parse
+from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance, Node
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
+
+_GIB = 1024
+
+
+def document(text: str) -> dict[str, Any]:
+    cluster = parse(text)
+    copies: dict[int, list[Instance]] = defaultdict(list)
+    for instance in cluster.instances:
+        for row in instance.nodes:
+            copies[row].append(instance)
+    return {"hosts": [_host(cluster, row, copies[row]) for row in range(len(cluster.nodes))]}
+
+
+def _host(cluster: Cluster, row: int, copies: list[Instance]) -> dict[str, Any]:
+    node = cluster.nodes[row]
+    group = cluster.groups[node.group]
+    primaries = [instance for instance in copies if instance.primary == row]
+    # What a node reports as free still includes what its stopped and forthcoming instances need.
+    memory_for_instances = node.free_memory + sum(instance.running_memory for instance in primaries)
+    disk_for_instances = node.free_disk // _GIB + sum(_disk(i) for i in copies if not i.forthcoming)
+    return {
+        "host": node.name,
+        "availability_zone": group.name,
+        "racks": sorted(node.locations),
+        "forced_down": not node.online,
+        "inventory": {
+            VCPU: _vcpus(node, group.policy.vcpu_ratio),
+            MEMORY_MB: _stock(node.memory, memory_for_instances),
+            DISK_GB: _stock(node.disk // _GIB, disk_for_instances),
+        },
+        "stats": {"spindle_capacity": node.spindles * group.policy.spindle_ratio},
+        "instances": [_instance(cluster, instance, group.name) for instance in primaries],
+    }
+
+
+def _stock(total: int, for_instances: int) -> dict[str, int]:
+    return {"total": total, "reserved": max(total - for_instances, 0)}
+
+
+def _vcpus(node: Node, vcpu_ratio: float) -> dict[str, float]:
+    """Ganeti takes off the reserved CPUs after it has applied the ratio, and Placement before."""
+    capacity = int(node.cores * vcpu_ratio) - node.reserved_cpus
+    if capacity <= 0:
+        return {"total": node.cores, "reserved": node.cores}
+    reserved = min(node.reserved_cpus, node.cores - 1)
+    ratio = capacity / (node.cores - reserved)
+    if int((node.cores - reserved) * ratio) < capacity:
+        ratio = math.nextafter(ratio, math.inf)
+    return {
+        "total": node.cores,
+        "reserved": reserved,
+        "allocation_ratio": ratio,
+        "max_unit": capacity,
+    }
+
+
+def _disk(instance: Instance) -> int:
+    return 0 if instance.shared else math.ceil(instance.disk / _GIB)
+
+
+def _instance(cluster: Cluster, instance: Instance, zone: str) -> dict[str, Any]:
+    resources = {VCPU: instance.vcpus, MEMORY_MB: instance.memory, DISK_GB: _disk(instance)}
+    entry: dict[str, Any] = {
+        "uuid": instance.name,
+        "resources": {name: amount for name, amount in resources.items() if amount},
+        "movable": instance.auto_balance and (instance.shared or instance.template == "drbd"),
+        "request": {"availability_zone": zone},
+    }
+    if instance.secondary != NO_NODE:
+        entry["secondary"] = cluster.nodes[instance.secondary].name
+    if len(instance.exclusions) > 1:
+        raise InvalidRequest(
+            f"instance {instance.name} has several exclusion tags"
+            f" ({', '.join(sorted(instance.exclusions))}), but in a fleet it can have one group"
+        )
+    for tag in instance.exclusions:
+        entry["group"] = {"id": tag, "policy": "anti-affinity"}
+    return entry

@@ -1,0 +1,285 @@
+"""The JSON message that Ganeti gives an allocator. Keys that play no part are ignored."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta, Struct, field, structs
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats.schema import Name, convert
+from scheduler_service.ganeti.formats import common
+from scheduler_service.ganeti.formats.common import Positions, Ratio, Size
+from scheduler_service.ganeti.formats.tags import Meanings
+from scheduler_service.ganeti.hail.moves import Mode
+from scheduler_service.ganeti.hail.records import (
+    AllocPolicy,
+    Cluster,
+    Group,
+    Instance,
+    Node,
+    Policy,
+    RunState,
+    Spec,
+    Template,
+)
+
+MAX_BATCH = 10_000
+
+_Tags = Annotated[tuple[str, ...], Meta(max_length=common.MAX_TAGS)]
+
+
+class Allocate(NamedTuple):
+    instances: list[tuple[Instance, int]]  # Each with the number of nodes that it needs.
+    batch: bool
+    group: int | None
+    only_nodes: frozenset[str] | None
+
+
+class Relocate(NamedTuple):
+    instance: Instance
+    node_count: int
+    sources: list[int]
+
+
+class Evacuate(NamedTuple):
+    instances: list[Instance]
+    mode: Mode
+
+
+Request = Allocate | Relocate | Evacuate
+
+
+class _Spec(Struct, rename="kebab"):
+    """In the order of ``Spec``."""
+
+    memory_size: Size
+    cpu_count: Size
+    disk_size: Size
+    disk_count: Size
+    nic_count: Size
+    spindle_use: Size
+
+
+class _Range(Struct):
+    min: _Spec
+    max: _Spec
+
+
+class _Policy(Struct, rename="kebab"):
+    minmax: Annotated[list[_Range], Meta(max_length=100)]
+    disk_templates: frozenset[Template]
+    vcpu_ratio: Ratio
+    spindle_ratio: Ratio
+
+
+class _Group(Struct):
+    name: Name
+    alloc_policy: AllocPolicy
+    ipolicy: _Policy
+    networks: frozenset[str] = frozenset()
+
+
+class _NodeParameters(Struct):
+    exclusive_storage: bool
+    spindle_count: Size = 1
+
+
+class _Node(Struct):
+    group: str
+    offline: bool
+    drained: bool
+    ndparams: _NodeParameters
+    vm_capable: bool = True
+    tags: _Tags = ()
+
+
+class _Measures(Struct, rename={"memory": "total_memory", "disk": "total_disk"}):
+    """What only a live node reports, under the names of ``Node``."""
+
+    memory: Size
+    free_memory: Size
+    disk: Size
+    free_disk: Size
+    reserved_cpus: Size
+    own_memory: Size = field(name="reserved_memory")
+    cores: Size = field(name="total_cpus")
+
+
+class _WholeSpindles(Struct):
+    total_spindles: Size
+    free_spindles: Size
+
+
+class _Disk(Struct, gc=False):
+    size: Size
+    spindles: Size | None = None
+
+
+class _Nic(Struct, gc=False):
+    network: str | None = None
+
+
+class _Instance(Struct, kw_only=True):
+    memory: Size
+    vcpus: Size
+    disk_space_total: Size
+    disk_template: Template
+    disks: Annotated[list[_Disk], Meta(max_length=1000)]
+    spindle_use: Size
+    nics: tuple[_Nic, ...] = ()
+    tags: _Tags = ()
+    admin_state: RunState = "up"
+    forthcoming: bool = False
+
+
+class _PlacedInstance(_Instance):
+    nodes: Annotated[list[str], Meta(min_length=1)]
+
+
+class _NewInstance(_Instance):
+    name: Name
+    required_nodes: int
+
+
+class _Request(Struct):
+    type: str
+    group_name: str | None = None
+    only_nodes: frozenset[str] | None = field(default=None, name="restrict-to-nodes")
+
+
+class _Batch(Struct):
+    instances: Annotated[list[_NewInstance], Meta(max_length=MAX_BATCH)]
+
+
+class _Relocation(Struct):
+    name: str
+    required_nodes: int
+    relocate_from: list[str]
+
+
+class _Evacuation(Struct):
+    instances: Annotated[list[str], Meta(max_length=MAX_BATCH)]
+    evac_mode: Mode
+
+
+class _Message(Struct):
+    # Entries are converted one by one, since msgspec would not say which key held a bad one.
+    nodegroups: Annotated[dict[str, Any], Meta(max_length=common.MAX_GROUPS)]
+    nodes: Annotated[dict[Name, Any], Meta(max_length=common.MAX_NODES)]
+    instances: Annotated[dict[Name, Any], Meta(max_length=common.MAX_INSTANCES)]
+    request: dict[str, Any]
+    cluster_tags: _Tags
+    enabled_hypervisors: list[str]
+
+
+def decode(document: Any, kvm_node_memory: int, cluster: Cluster | None) -> tuple[Cluster, Request]:
+    """A ``cluster`` that is given takes the place of the message's own.
+
+    KVM cannot say what a node needs for itself, so ``kvm_node_memory`` does, unless it is 0.
+    """
+    message = convert(document, _Message, "message")
+    meanings = Meanings(message.cluster_tags)
+    if cluster is None:
+        on_kvm = message.enabled_hypervisors[:1] == ["kvm"]
+        cluster = _cluster(message, meanings, kvm_node_memory if on_kvm else 0)
+    return cluster, _request(message.request, cluster, meanings)
+
+
+def _cluster(message: _Message, meanings: Meanings, own_memory: int) -> Cluster:
+    groups = [_group(entry, f"group {uuid}") for uuid, entry in message.nodegroups.items()]
+    uuids, names = Positions("group", message.nodegroups), Positions("node", message.nodes)
+    nodes = [_node(name, entry, uuids, meanings) for name, entry in message.nodes.items()]
+    if own_memory:
+        nodes = [structs.replace(node, own_memory=own_memory) for node in nodes]
+    instances = []
+    for name, entry in message.instances.items():
+        place = f"instance {name}"
+        given = convert(entry, _PlacedInstance, place)
+        homes = common.homes(given.nodes, given.disk_template, names, place)
+        instances.append(_instance(name, given, meanings, **homes))
+    return Cluster(groups, nodes, instances)
+
+
+def _group(entry: Any, place: str) -> Group:
+    given = convert(entry, _Group, place)
+    rules = given.ipolicy
+    ranges = tuple(
+        (Spec(*structs.astuple(pair.min)), Spec(*structs.astuple(pair.max)))
+        for pair in rules.minmax
+    )
+    policy = Policy(ranges, rules.disk_templates, rules.vcpu_ratio, rules.spindle_ratio)
+    return Group(given.name, given.alloc_policy, given.networks, policy)
+
+
+def _node(name: str, entry: Any, groups: Positions, meanings: Meanings) -> Node:
+    place = f"node {name}"
+    given = convert(entry, _Node, place)
+    live, exclusive = given.vm_capable and not given.offline, given.ndparams.exclusive_storage
+    measures = structs.asdict(convert(entry, _Measures, place)) if live else {}
+    if not exclusive:
+        measures["spindles"] = given.ndparams.spindle_count
+    elif live:
+        whole = convert(entry, _WholeSpindles, place)
+        measures |= {"spindles": whole.total_spindles, "free_spindles": whole.free_spindles}
+    return Node(
+        name=name,
+        group=groups.find(given.group, place),
+        online=live and not given.drained,
+        exclusive=exclusive,
+        **measures,
+        **meanings.of_node(given.tags),
+    )
+
+
+def _instance(name: str, given: _Instance, meanings: Meanings, **homes: Any) -> Instance:
+    spindles = [disk.spindles for disk in given.disks if disk.spindles is not None]
+    return Instance(
+        name=name,
+        template=given.disk_template,
+        memory=given.memory,
+        vcpus=given.vcpus,
+        disk=given.disk_space_total,
+        disk_sizes=tuple(disk.size for disk in given.disks),
+        spindle_use=given.spindle_use,
+        spindles=sum(spindles) if len(spindles) == len(given.disks) else None,
+        state=given.admin_state,
+        forthcoming=given.forthcoming,
+        networks=frozenset(nic.network for nic in given.nics if nic.network is not None),
+        **meanings.of_instance(given.tags),
+        **homes,
+    )
+
+
+def _request(entry: Any, cluster: Cluster, meanings: Meanings) -> Request:
+    place = "request"
+    head = convert(entry, _Request, place)
+
+    def find(kind: str, records: Sequence[Group | Node | Instance], names: list[str]) -> list[int]:
+        known, seen = Positions(kind, (record.name for record in records)), Positions(kind)
+        for name in names:
+            seen.add(name, place)
+        return [known.find(name, place) for name in names]
+
+    def allocation(wanted: list[_NewInstance], batch: bool) -> Allocate:
+        new = [(_instance(given.name, given, meanings), given.required_nodes) for given in wanted]
+        group = find("group", cluster.groups, [head.group_name])[0] if head.group_name else None
+        return Allocate(new, batch, group, None if batch else head.only_nodes)
+
+    match head.type:
+        case "allocate":
+            return allocation([convert(entry, _NewInstance, place)], batch=False)
+        case "multi-allocate":
+            return allocation(convert(entry, _Batch, place).instances, batch=True)
+        case "relocate":
+            given = convert(entry, _Relocation, place)
+            [index] = find("instance", cluster.instances, [given.name])
+            sources = find("node", cluster.nodes, given.relocate_from)
+            return Relocate(cluster.instances[index], given.required_nodes, sources)
+        case "node-evacuate":
+            given = convert(entry, _Evacuation, place)
+            indexes = find("instance", cluster.instances, given.instances)
+            return Evacuate([cluster.instances[index] for index in indexes], given.evac_mode)
+    raise InvalidRequest(
+        f"request: unsupported type {head.type};"
+        " the types are allocate, multi-allocate, relocate and node-evacuate"
+    )

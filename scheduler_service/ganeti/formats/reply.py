@@ -1,0 +1,190 @@
+"""Answers a request with the reply that hail would give. Scripts match on its wording."""
+
+from typing import Any
+
+from scheduler_service.ganeti.formats.message import Allocate, Evacuate, Relocate, Request
+from scheduler_service.ganeti.hail.allocation import Allocation, Obstacle, Options, allocate
+from scheduler_service.ganeti.hail.checks import Failure
+from scheduler_service.ganeti.hail.dedicated import Loss
+from scheduler_service.ganeti.hail.layout import Layout
+from scheduler_service.ganeti.hail.moves import Mode, Moved, Stage, Step, Stuck, evacuate
+from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance
+from scheduler_service.ganeti.hail.search import Findings
+
+_UNCONNECTED = "group {group} is not connected to a network required by instance {instance}"
+_OBSTACLES: dict[Obstacle, str] = {
+    "network": f"The {_UNCONNECTED}",
+    "node count": "Unsupported number of nodes, only one or two  supported",
+    "no nodes": "No online nodes",
+    "no pairs": "Not enough online nodes",
+}
+_NO_PAIR = "Can't find any good nodes for relocation: "
+_STAGES: dict[Stage, str] = {
+    "immovable": "Instances of type {template} cannot be relocated",
+    "no secondary": "Instances with disk template '{template}' can't execute change secondary",
+    "failover": "{failure}",
+    "one node": "Can't find any good node: {by_node}",
+    "no pairs": _NO_PAIR + "no nodes available",
+    "first failover": _NO_PAIR + "Allocation failed: Failing over to the secondary: {failure}",
+    "first mirror": _NO_PAIR + "Allocation failed: Changing secondary to new primary: {failure}",
+    "second failover": _NO_PAIR + "Allocation failed: Failing over to new primary: {failure}",
+    "second mirror": (
+        _NO_PAIR + "Allocation failed: Changing secondary to final secondary: {failure}"
+    ),
+}
+
+
+class _Refused(Exception):
+    pass
+
+
+def answer(cluster: Cluster, request: Request, options: Options) -> dict[str, Any]:
+    layout = Layout(cluster)
+    try:
+        match request:
+            case Allocate():
+                info, result = _allocate(layout, request, options)
+            case Relocate():
+                info, result = _relocate(layout, request, options)
+            case Evacuate():
+                info, result = _evacuate(layout, request, options)
+    except _Refused as refusal:
+        return {"success": False, "info": f"Request failed: {refusal}", "result": []}
+    return {"success": True, "info": f"Request successful: {info}", "result": result}
+
+
+def _names(cluster: Cluster, rows: tuple[int, ...]) -> list[str]:
+    return [cluster.nodes[row].name for row in rows]
+
+
+def _allocate(layout: Layout, request: Allocate, options: Options) -> tuple[str, list[Any]]:
+    cluster, placed, unplaced = layout.cluster, [], []
+    if options.only_nodes is None:
+        options = options._replace(only_nodes=request.only_nodes)
+    for instance, node_count in request.instances:
+        allocation = allocate(layout, instance, node_count, request.group, options)
+        info = _account(cluster, allocation, request.group)
+        if allocation.selected is not None:
+            nodes = _names(cluster, allocation.instance.nodes)
+            if not request.batch:
+                return info, nodes
+            placed.append([instance.name, nodes])
+        elif request.batch and request.group is not None:
+            unplaced.append([instance.name, info])
+        else:
+            raise _Refused(info)
+    info = (
+        f"{len(unplaced)} instances failed to allocate"
+        f" and {len(placed)} were allocated successfully"
+    )
+    return info, [placed, unplaced]
+
+
+def _account(cluster: Cluster, allocation: Allocation, named_group: int | None) -> str:
+    opening, lines = [], []
+    if named_group is None and allocation.selected is not None:
+        opening.append(f"Selected group: {cluster.groups[allocation.selected].name}")
+    for index, found in allocation.groups.items():
+        group = cluster.groups[index]
+        names = {"group": group.name, "instance": allocation.instance.name}
+        if isinstance(found, Findings):
+            lines.append(f"Group {group.name} ({group.alloc_policy}): {_findings(cluster, found)}")
+        elif named_group is not None:
+            raise _Refused(_OBSTACLES[found].format(**names))
+        elif found == "network" and not allocation.dedicated:
+            opening.append(_UNCONNECTED.format(**names))
+        else:
+            lines.append(f"Group {group.name}: error {_OBSTACLES[found].format(**names)}")
+    return ", ".join(opening + lines)
+
+
+def _findings(cluster: Cluster, found: Findings) -> str:
+    failures = {failure.name: found.counts[failure] for failure in Failure if failure}
+    reasons = ", ".join(f"{name}: {count}" for name, count in failures.items() if count)
+    if found.best is None:
+        return f"No valid allocation solutions, failure reasons: {reasons}"
+    cost, nodes = found.best
+    score = str(tuple(cost)).replace(" ", "") if isinstance(cost, Loss) else f"{cost:.8f}"
+    return (
+        f"score: {score}, successes {found.counts[Failure.Nothing]},"
+        f" failures {sum(failures.values())} ({reasons})"
+        f" for node(s) {'/'.join(_names(cluster, nodes))}"
+    )
+
+
+def _relocate(layout: Layout, request: Relocate, options: Options) -> tuple[str, list[Any]]:
+    instance = request.instance
+    if request.node_count != 1:
+        raise _Refused(f"Exchange {request.node_count} nodes mode is not implemented")
+    if not instance.shared and instance.template != "drbd":
+        raise _Refused("Can't relocate non-mirrored instances")
+    mode: Mode = "primary-only" if instance.shared else "secondary-only"
+    if request.sources != [instance.nodes[-1]]:
+        raise _Refused(
+            "Unsupported request: excluded nodes not equal to instance's"
+            f" {mode.removesuffix('-only')}"
+            f"({instance.nodes[-1]} versus [{','.join(map(str, request.sources))}])"
+        )
+    [outcome] = evacuate(layout, [instance], mode, options.strict)
+    if isinstance(outcome, Stuck):
+        raise _Refused(_reason(layout.cluster, outcome))
+    return "success", _names(layout.cluster, outcome.instance.nodes[-1:])
+
+
+def _evacuate(layout: Layout, request: Evacuate, options: Options) -> tuple[str, list[Any]]:
+    cluster, moved, stuck, jobs = layout.cluster, [], [], []
+    for outcome in evacuate(layout, request.instances, request.mode, options.strict):
+        instance = outcome.instance
+        if isinstance(outcome, Moved):
+            group = cluster.groups[cluster.nodes[instance.primary].group]
+            moved.append([instance.name, group.name, _names(cluster, instance.nodes)])
+            jobs.append([_opcode(cluster, instance, step) for step in outcome.steps])
+        else:
+            stuck.append([instance.name, _reason(cluster, outcome)])
+    info = f"{len(stuck)} instances failed to move and {len(moved)} were moved successfully"
+    return info, [moved, stuck, jobs]
+
+
+def _reason(cluster: Cluster, stuck: Stuck) -> str:
+    return _STAGES[stuck.stage].format(
+        template=stuck.instance.template,
+        failure=stuck.failures[0][1].name if stuck.failures else "",
+        by_node="".join(
+            f" Node {cluster.nodes[row].name} failed: {failure.name};"
+            for row, failure in stuck.failures
+        ),
+    )
+
+
+def _opcode(cluster: Cluster, instance: Instance, step: Step) -> dict[str, Any]:
+    if step.kind == "mirror":
+        return {
+            "OP_ID": "OP_INSTANCE_REPLACE_DISKS",
+            "instance_name": instance.name,
+            "early_release": False,
+            "ignore_ipolicy": False,
+            "mode": "replace_new_secondary",
+            "disks": [],
+            "remote_node": cluster.nodes[step.target].name,
+        }
+    target = {} if step.target == NO_NODE else {"target_node": cluster.nodes[step.target].name}
+    if instance.forthcoming:
+        return {
+            "OP_ID": "OP_INSTANCE_FAILOVER",
+            "instance_name": instance.name,
+            "shutdown_timeout": 120,
+            "ignore_consistency": False,
+            **target,
+            "ignore_ipolicy": False,
+            "cleanup": False,
+        }
+    return {
+        "OP_ID": "OP_INSTANCE_MIGRATE",
+        "instance_name": instance.name,
+        **target,
+        "allow_runtime_changes": False,
+        "ignore_ipolicy": False,
+        "cleanup": False,
+        "allow_failover": True,
+        "ignore_hvversions": True,
+    }

@@ -1,0 +1,127 @@
+"""Every way to place one instance, checked and scored at once."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from scheduler_service.ganeti.hail import checks
+from scheduler_service.ganeti.hail.layout import STANDBY, Layout
+from scheduler_service.ganeti.hail.nodes import (
+    Nodes,
+    secondary_terms,
+    take,
+    terms,
+    with_primary,
+    with_secondary,
+)
+from scheduler_service.ganeti.hail.records import NO_NODE, Instance
+from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.planning.score import Score, Shift
+
+_PAIRS_AT_ONCE = 2**16  # This bounds memory, and suits the processor's cache.
+
+
+def last_lowest(scores: Floats) -> int:
+    """Ties go to the last, as in Ganeti."""
+    return len(scores) - 1 - int(scores[::-1].argmin())
+
+
+class Candidates:
+    """The layout must not hold the instance. Scores are those of the nodes in ``scope``."""
+
+    def __init__(self, layout: Layout, instance: Instance, scope: Bools) -> None:
+        self.layout, self.instance, self.scope = layout, instance, scope
+        self.hosting = with_primary(layout.nodes, instance)
+        self._counted = scope & layout.nodes.online
+        self._clashes = layout.tally(
+            [
+                row
+                for tag in instance.exclusions
+                for row in {bearer.primary for bearer in layout.bearers.get(tag, ())}
+            ]
+        )
+
+    def primary_failures(self, strict: bool) -> Any:
+        """For each node."""
+        return checks.primary(self.layout.nodes, self.hosting, self.instance, self._clashes, strict)
+
+    def single_scores(self) -> Floats:
+        """For each node."""
+        return self._score.after(self._shift(self.layout.rows))
+
+    def pairs(self, primaries: Ints, secondaries: Ints) -> Iterator["Pairs"]:
+        step = max(_PAIRS_AT_ONCE // max(len(secondaries), 1), 1)
+        for start in range(0, len(primaries), step):
+            yield Pairs(self, primaries[start : start + step], secondaries)
+
+    def pair_scores(self, pairs: "Pairs") -> Floats:
+        shifted = dict(secondary_terms(pairs.after))
+        nodes = self.layout.cluster.nodes
+        sites = [nodes[row].locations for row in pairs.primaries]
+        if any(sites) and not self.instance.forthcoming:
+            common = {site: self.layout.located(site)[pairs.secondaries] for site in set(sites)}
+            shifted["location"] = np.array([common[site] for site in sites])
+        return self._score.after(
+            self._shift(pairs.primaries[:, None]), self._score.shift(pairs.secondaries, shifted)
+        )
+
+    @cached_property
+    def _score(self) -> Score:
+        """What tags already cost is the same for every candidate: see ``standing_tag_score``."""
+        nothing = np.zeros(len(self.scope))
+        scoped = {name: values * self.scope for name, values in terms(self.layout.nodes).items()}
+        return Score(scoped | {"exclusion": nothing, "location": nothing}, self._counted)
+
+    def _shift(self, rows: Ints) -> Shift:
+        return self._score.shift(rows, {name: v[rows] for name, v in self._primary_terms.items()})
+
+    @cached_property
+    def _primary_terms(self) -> dict[str, Any]:
+        layout, instance = self.layout, self.instance
+        crowded = [
+            name for tag in instance.exclusions for name in layout.spread(tag, self._counted)
+        ]
+        unmet = len(instance.desired_locations) - layout.located(instance.desired_locations)
+        location = (unmet + layout.located(crowded)) * (not instance.forthcoming)
+        return {
+            **terms(self.hosting),
+            "exclusion": self._clashes * self._counted,
+            "location": location * self._counted,
+        }
+
+
+class Pairs:
+    """A line for each of some primaries, and a column for each secondary."""
+
+    def __init__(self, candidates: Candidates, primaries: Ints, secondaries: Ints) -> None:
+        layout, self._instance = candidates.layout, candidates.instance
+        self.primaries, self.secondaries = primaries, secondaries
+        self.distinct = primaries[:, None] != secondaries
+        self.before: Nodes = take(layout.nodes, secondaries)
+        peers = layout.peers(primaries, STANDBY)[:, secondaries] + self._instance.standby_memory
+        reserve = np.maximum(self.before.reserve, peers)
+        self.after = with_secondary(self.before, self._instance, reserve)
+
+    def secondary_failures(self, strict: bool, ignore_disk: bool = False) -> Any:
+        failures = checks.secondary(self.before, self.after, self._instance, strict, ignore_disk)
+        return np.broadcast_to(failures, self.distinct.shape)
+
+
+def standing_tag_score(layout: Layout, scope: Bools) -> float:
+    """What the instances that are already placed add to the score by their tags."""
+    counted, nodes = scope & layout.nodes.online, layout.cluster.nodes
+    exclusion = location = 0
+    for tag, bearers in layout.bearers.items():
+        rows = [bearer.primary for bearer in bearers if counted[bearer.primary]]
+        exclusion += len(rows) - len(set(rows))
+        spread = layout.spread(tag, counted)
+        location += spread.total() - len(spread)
+    for row in np.flatnonzero(counted):
+        site = nodes[row].locations
+        for instance in layout.primaries[row]:
+            location += len(instance.desired_locations - site)
+            if instance.secondary != NO_NODE:
+                location += len(site & nodes[instance.secondary].locations)
+    return Score({"exclusion": np.array(exclusion), "location": np.array(location)}, counted).value

@@ -1,0 +1,171 @@
+"""Moves instances off their nodes, each to the best place in its node group."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from scheduler_service.ganeti.hail import checks
+from scheduler_service.ganeti.hail.candidates import Candidates, Pairs, last_lowest
+from scheduler_service.ganeti.hail.checks import Failure
+from scheduler_service.ganeti.hail.layout import Layout, placed
+from scheduler_service.ganeti.hail.records import NO_NODE, Instance
+from scheduler_service.ganeti.hail.search import Findings
+from scheduler_service.model.values import Ints
+
+Mode = Literal["primary-only", "secondary-only", "all"]
+Stage = Literal[
+    "immovable",
+    "no secondary",
+    "failover",
+    "one node",
+    # Those of replacing both nodes:
+    "no pairs",
+    "first failover",
+    "first mirror",
+    "second failover",
+    "second mirror",
+]
+
+
+class Step(NamedTuple):
+    kind: Literal["migrate", "mirror"]
+    target: int = NO_NODE  # A drbd instance can only migrate to its secondary.
+
+
+class Moved(NamedTuple):
+    instance: Instance  # On its new nodes.
+    steps: list[Step]
+
+
+class Stuck(NamedTuple):
+    instance: Instance
+    stage: Stage
+    failures: Sequence[tuple[int, Failure]] = ()  # With the node that gave each.
+
+
+def evacuate(
+    layout: Layout, instances: Sequence[Instance], mode: Mode, strict: bool
+) -> list[Moved | Stuck]:
+    """In order, and never onto a node that any of them is leaving. The layout is not changed."""
+    leaving = [i.primary for i in instances if mode != "secondary-only"]
+    leaving += [i.secondary for i in instances if mode != "primary-only"]
+    available = layout.nodes.online & ~np.isin(layout.rows, leaving)
+    outcomes = []
+    for instance in instances:
+        trial = layout.copy()
+        trial.remove(instance)
+        group = layout.group == layout.group[instance.primary]
+        targets = np.flatnonzero(available & group & (layout.rows != instance.primary))
+        outcome = _Mover(Candidates(trial, instance, group), targets, strict).move(mode)
+        if isinstance(outcome, Moved):
+            trial.add(outcome.instance)
+            layout = trial
+        outcomes.append(outcome)
+    return outcomes
+
+
+class _Mover:
+    """Each step is checked on the layout without the instance: no node ever holds it twice."""
+
+    def __init__(self, candidates: Candidates, targets: Ints, strict: bool) -> None:
+        self._candidates, self._targets, self._strict = candidates, targets, strict
+        self._layout, self._instance = candidates.layout, candidates.instance
+
+    def move(self, mode: Mode) -> Moved | Stuck:
+        instance = self._instance
+        if instance.shared:
+            return Stuck(instance, "no secondary") if mode == "secondary-only" else self._migrate()
+        if instance.template != "drbd":
+            return Stuck(instance, "immovable")
+        if mode == "primary-only":
+            return self._fail_over("failover")
+        return self._replace_secondary() if mode == "secondary-only" else self._replace_both()
+
+    def _strict_leaving(self, row: int) -> bool:
+        return self._strict and bool(self._layout.nodes.online[row])
+
+    def _migration_failures(self, source: int, targets: Ints) -> Any:
+        barred = checks.when(~self._layout.reachable(source), Failure.FailMig)
+        room = self._candidates.primary_failures(self._strict_leaving(source))
+        return checks.first(barred, room)[targets]
+
+    def _failover_failures(self, source: int, targets: Ints) -> Any:
+        """For each of ``targets``, were it the secondary."""
+        offline = not self._layout.nodes.online[source]
+        swapped = self._candidates.pairs(targets, np.array([source]))
+        staying = [p.secondary_failures(self._strict_leaving(source), offline) for p in swapped]
+        return checks.first(self._migration_failures(source, targets), np.vstack(staying)[:, 0])
+
+    def _mirror_failures(self, pairs: Pairs, old_secondary: int) -> Any:
+        return checks.first(
+            pairs.secondary_failures(self._strict_leaving(old_secondary)),
+            self._candidates.primary_failures(strict=False)[pairs.primaries, None],
+        )
+
+    def _fail_over(self, stage: Stage) -> Moved | Stuck:
+        instance = self._instance
+        [failure] = self._failover_failures(instance.primary, np.array([instance.secondary]))
+        if failure:
+            return Stuck(instance, stage, [(instance.secondary, Failure(failure))])
+        return Moved(placed(instance, instance.secondary, instance.primary), [Step("migrate")])
+
+    def _migrate(self) -> Moved | Stuck:
+        failures = self._migration_failures(self._instance.primary, self._targets)
+        if failures.all():
+            return self._nowhere(failures)
+        target = self._best(failures, self._candidates.single_scores()[self._targets])
+        return Moved(placed(self._instance, target), [Step("migrate", target)])
+
+    def _replace_secondary(self) -> Moved | Stuck:
+        instance = self._instance
+        pairs = Pairs(self._candidates, np.array([instance.primary]), self._targets)
+        [failures] = self._mirror_failures(pairs, instance.secondary)
+        if failures.all():
+            return self._nowhere(failures)
+        target = self._best(failures, self._candidates.pair_scores(pairs)[0])
+        return Moved(placed(instance, instance.primary, target), [Step("mirror", target)])
+
+    def _best(self, failures: Any, scores: Any) -> int:
+        return int(self._targets[last_lowest(np.where(failures, np.inf, scores))])
+
+    def _nowhere(self, failures: Any) -> Stuck:
+        reasons = zip(self._targets.tolist(), map(Failure, failures), strict=True)
+        return Stuck(self._instance, "one node", list(reasons))
+
+    def _replace_both(self) -> Moved | Stuck:
+        """Mirror it to its new primary, fail over, and mirror it to its new secondary."""
+        start, targets = Moved(self._instance, []), self._targets
+        if len(targets) < 2:
+            return Stuck(self._instance, "no pairs")
+        if not self._layout.nodes.online[self._instance.primary]:
+            if isinstance(rescued := self._fail_over("first failover"), Stuck):
+                return rescued
+            start = rescued
+        source, old_secondary = start.instance.nodes
+        [first_mirror] = self._mirror_failures(
+            Pairs(self._candidates, np.array([source]), targets), old_secondary
+        )
+        failover = self._failover_failures(source, targets)
+
+        findings = Findings()
+        for pairs in self._candidates.pairs(targets[(first_mirror | failover) == 0], targets):
+            valid = pairs.distinct & (self._mirror_failures(pairs, source) == 0)
+            scores = np.where(valid, self._candidates.pair_scores(pairs), np.inf)
+            line, column = divmod(last_lowest(scores.ravel()), len(targets))
+            if valid[line, column]:
+                findings.offer(scores[line, column], pairs.primaries[line], targets[column])
+        if findings.best:
+            primary, secondary = findings.best.nodes
+            steps = [Step("mirror", primary), Step("migrate"), Step("mirror", secondary)]
+            return Moved(placed(self._instance, primary, secondary), start.steps + steps)
+
+        # Ganeti gives the reason of the last pair only.
+        last = Pairs(self._candidates, targets[-1:], targets[-2:-1])
+        reasons: list[tuple[Stage, int]] = [
+            ("first mirror", first_mirror[-1]),
+            ("second failover", failover[-1]),
+            ("second mirror", self._mirror_failures(last, source).item()),
+        ]
+        stage, failure = next(reason for reason in reasons if reason[1])
+        return Stuck(self._instance, stage, [(int(targets[-1]), Failure(failure))])

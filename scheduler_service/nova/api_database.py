@@ -1,0 +1,134 @@
+"""What Nova's API database holds: cells, aggregates, groups, request specs and flavors."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
+from scheduler_service.model.host import Aggregate
+from scheduler_service.model.request import Group
+from scheduler_service.nova import tables as t
+from scheduler_service.nova.tables import ForeignDatabase, among
+from scheduler_service.nova.wire import rows
+
+_OPTION = "[api_database] connection"
+_CELL0 = "00000000-0000-0000-0000-000000000000"
+
+_CELLS = t.cell_mappings.select().where(t.cell_mappings.c.uuid != _CELL0)
+_AGGREGATES = sa.select(t.aggregates, *t.aggregate_metadata.c["key", "value"]).select_from(
+    t.aggregates.outerjoin(
+        t.aggregate_metadata, t.aggregate_metadata.c.aggregate_id == t.aggregates.c.id
+    )
+)
+_MEMBERSHIPS = t.group_members.join(t.groups, t.groups.c.id == t.group_members.c.group_id)
+_MEMBERS = (
+    sa.select(t.group_members.c.instance_uuid)
+    .select_from(_MEMBERSHIPS)
+    .where(t.groups.c.uuid == sa.bindparam("group"))
+)
+_GROUPS_OF = (
+    sa.select(t.group_members.c.instance_uuid, t.groups.c.uuid, *t.group_policies.c[1:])
+    .select_from(_MEMBERSHIPS.join(t.group_policies, t.group_policies.c.group_id == t.groups.c.id))
+    .where(among(t.group_members.c.instance_uuid))
+)
+_LOCK = t.groups.select().where(t.groups.c.uuid == sa.bindparam("group")).with_for_update()
+_SPECS = t.request_specs.select().where(among(t.request_specs.c.instance_uuid))
+
+
+class CellMapping(NamedTuple):
+    id: int
+    uuid: str
+    name: str | None
+    url: str  # It may be a template.
+    disabled: bool
+
+
+class _Watched:
+    """A table whose rows only come and go. It is read again only when they have."""
+
+    def __init__(self, database: ForeignDatabase, table: sa.TableClause, *columns: str) -> None:
+        self._database = database
+        self._digest_query = sa.select(sa.func.count(), sa.func.sum(table.c.id))
+        self._query = sa.select(*table.c[columns]).order_by(table.c.id)
+        self._latest: tuple[Any, Sequence[Any]] = (None, ())
+
+    def rows(self) -> Sequence[Any]:
+        if (digest := self._database.rows(self._digest_query)) != self._latest[0]:
+            self._latest = (digest, list(map(tuple, self._database.rows(self._query))))
+        return self._latest[1]
+
+
+class ApiDatabase(ForeignDatabase):
+    def __init__(self, connection: str | None) -> None:
+        if not connection:
+            raise InvalidConfiguration(f"{_OPTION}: backend = nova needs it, as in nova.conf")
+        super().__init__(connection, _OPTION, t.API)
+        # Those who wait for a lock must not use up the connections that its holder needs.
+        self._for_locks = ForeignDatabase(connection, _OPTION, ())
+        self._aggregate_hosts = _Watched(self, t.aggregate_hosts, "aggregate_id", "host")
+        self._aggregates: tuple[Any, dict[str, Aggregate]] = (None, {})
+
+    def cells(self) -> list[CellMapping]:
+        return list(itertools.starmap(CellMapping, self.rows(_CELLS)))
+
+    def mapped_hosts(self) -> frozenset[str]:
+        return frozenset(host.lower() for [host] in self.rows(sa.select(t.host_mappings.c.host)))
+
+    def aggregates(self) -> dict[str, Aggregate]:
+        """By name. The same object is returned for as long as nothing changes."""
+        found = (self.rows(_AGGREGATES), self._aggregate_hosts.rows())
+        if found != self._aggregates[0]:
+            self._aggregates = (found, _assembled(*found))
+        return self._aggregates[1]
+
+    def members(self, group: str) -> list[str]:
+        """They are listed before they are scheduled, and stay listed after they are deleted."""
+        return [uuid for [uuid] in self.rows(_MEMBERS, group=group)]
+
+    def groups_of(self, instances: Iterable[str]) -> dict[str, Group]:
+        return {uuid: rows.group(*group) for uuid, *group in self.matching(_GROUPS_OF, instances)}
+
+    def request_specs(self, instances: Iterable[str]) -> Iterator[tuple[str, str]]:
+        return self.matching(_SPECS, instances)
+
+    def flavors(self) -> list[tuple[str, str, dict[str, str]]]:
+        """The name, id and extra specs of each."""
+        specs: dict[int, dict[str, str]] = defaultdict(dict)
+        for flavor, key, value in self.rows(t.extra_specs.select()):
+            specs[flavor][key] = value or ""
+        listed = self.rows(t.flavors.select().order_by(t.flavors.c.name))
+        return [(name, flavorid, specs[number]) for number, flavorid, name in listed]
+
+    @contextmanager
+    def locked_group(self, group: str) -> Iterator[None]:
+        """The lock only saves retries, so the work goes on without it if it must."""
+        holding = ExitStack()
+        with suppress(SchedulerError), ExitStack() as taking:
+            taking.enter_context(self._for_locks.connect()).execute(_LOCK, {"group": group})
+            holding = taking.pop_all()
+        try:
+            yield
+        finally:
+            with suppress(SchedulerError):  # The server may have ended a long wait.
+                holding.close()
+
+    def close(self) -> None:
+        super().close()
+        self._for_locks.close()
+
+
+def _assembled(described: Sequence[Any], members: Sequence[Any]) -> dict[str, Aggregate]:
+    hosts: dict[int, list[str]] = defaultdict(list)
+    metadata: dict[tuple[int, str, str], dict[str, str]] = defaultdict(dict)
+    for number, host in members:
+        hosts[number].append(host)
+    for number, uuid, name, key, value in described:
+        metadata[number, uuid, name or uuid].update({key: value or ""} if key else {})
+    return {
+        name: Aggregate(name, uuid, tuple(hosts[number]), tuple(sorted(pairs.items())))
+        for (number, uuid, name), pairs in metadata.items()
+    }

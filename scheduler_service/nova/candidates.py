@@ -1,0 +1,151 @@
+"""Which providers each instance of a request is claimed on.
+
+Most hosts are one provider, and then there is nothing to ask. Otherwise Placement is asked for
+candidates: at first only on the hosts that the totals favour, as a whole fleet's take it seconds.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import structs
+
+from scheduler_service.model.decision import Decision, Destination
+from scheduler_service.model.host import node_key
+from scheduler_service.model.request import Part, Request
+from scheduler_service.model.settings import Settings
+from scheduler_service.nova import offers
+from scheduler_service.nova.offers import Offer, Offers, Taken
+from scheduler_service.nova.placement import Placement, Query, Rejected
+from scheduler_service.nova.view import View
+from scheduler_service.nova.wire.replies import allocation_request
+
+_FEW_INSTANCES = 10
+
+
+class Candidates:
+    """Parts are known here by their place in the request."""
+
+    def __init__(
+        self, placement: Placement, view: View, settings: Settings, request: Request
+    ) -> None:
+        self._placement, self._view, self._settings = placement, view, settings
+        self._parts = request.parts
+        self._asks_about_all = request.count > _FEW_INSTANCES
+        self._offers: dict[int, Offers] = {}  # For the whole fleet.
+        self._room: dict[int, dict[str, int]] = {}
+
+    def _mentions(self, part: Part, names: Counter[str]) -> bool:
+        return bool(names) and any(names[name] for name in offers.names_in(part, self._settings))
+
+    def _needs_offers(self, part: Part) -> bool:
+        if part.rebuild or part.unsupported:
+            return False
+        return bool(part.request_groups) or self._mentions(part, self._view.holdings.off_root)
+
+    def narrowed(self, parts: Iterable[Part]) -> tuple[Part, ...]:
+        return tuple(self._narrowed(number, part) for number, part in enumerate(parts))
+
+    def _narrowed(self, number: int, part: Part) -> Part:
+        shared = self._view.holdings.shared
+        if not (
+            self._needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
+        ):
+            return part
+        if number not in self._offers:
+            self._offers[number] = self._ask(part, [None])
+            self._room[number] = self._offers[number].room(part.count, Taken())
+        return structs.replace(
+            part,
+            resources=tuple(pair for pair in part.resources if not shared[pair[0]]),
+            weighed_as=part.weighed_as or part.resources,
+            offered=self._room[number],
+        )
+
+    def ask_about_all(self) -> bool:
+        """From now on. Says whether that is any change."""
+        is_news = not self._asks_about_all and any(map(self._needs_offers, self._parts))
+        self._asks_about_all = True
+        return is_news
+
+    def forget(self) -> None:
+        self._offers.clear()
+
+    def find_freed_room(self) -> None:
+        """Any provider that could serve is among the candidates, with its present use."""
+        for part in self._parts:
+            if not part.rebuild:
+                self._ask(part, [None])
+
+    def _ask(self, part: Part, trees: Iterable[str | None]) -> Offers:
+        found = Offers()
+        for tree in trees:
+            found.add(self._get(offers.query(part, self._settings, tree)), self._view.hosts)
+        self._view.compare(found.summaries)
+        return found
+
+    def _get(self, query: Query) -> Any:
+        try:
+            return self._placement.get("/allocation_candidates", query)
+        except Rejected as answer:
+            if "No such" not in answer.detail:  # A class or a trait that no provider has, then.
+                raise
+            return {"allocation_requests": [], "provider_summaries": {}}
+
+    def allocated(self, decision: Decision) -> Decision | None:
+        """With an allocation request for each host. ``None`` if it must be made again."""
+        if not any(map(self._needs_offers, self._parts)):
+            return decision
+        of_instance = [n for n, part in enumerate(self._parts) for _ in range(part.count)]
+        on_offer = {n: self._on_offer(n, decision, of_instance) for n in set(of_instance)}
+        taken, chosen, done = Taken(), [], Counter[tuple[int, str]]()
+        for number, (index, *_) in zip(of_instance, decision.choices, strict=True):
+            destination = decision.destinations[index]
+            if not (offer := self._offer(number, on_offer[number], destination, taken)):
+                self._learn(taken, done)
+                return None
+            taken.update(offers.amounts_of(offer))
+            done[number, _key(destination)] += 1
+            chosen.append({index: offer})
+        for number, indexes, found in zip(of_instance, decision.choices, chosen, strict=True):
+            for index in indexes[1:]:
+                if offer := self._offer(
+                    number, on_offer[number], decision.destinations[index], taken
+                ):
+                    found[index] = offer
+        texts = tuple(tuple(map(json.dumps, found.values())) for found in chosen)
+        return structs.replace(decision, choices=tuple(map(tuple, chosen)), allocations=texts)
+
+    def _on_offer(self, number: int, decision: Decision, of_instance: list[int]) -> Offers | None:
+        if number in self._offers or not self._needs_offers(self._parts[number]):
+            return self._offers.get(number)
+        its = (c for n, c in zip(of_instance, decision.choices, strict=True) if n == number)
+        trees = {decision.destinations[index].uuid for indexes in its for index in indexes}
+        return self._ask(self._parts[number], trees)
+
+    def _offer(
+        self, number: int, on_offer: Offers | None, destination: Destination, taken: Taken
+    ) -> Offer | None:
+        if on_offer is None:
+            return allocation_request(self._parts[number], destination.uuid)
+        return on_offer.first(_key(destination), taken)
+
+    def _learn(self, taken: Taken, done: Counter[tuple[int, str]]) -> None:
+        """The hosts were counted on one by one, but they share a provider, or the parts do."""
+        if not self.ask_about_all():
+            for number, found in self._offers.items():
+                room = found.room(self._parts[number].count, taken)
+                self._room[number] = {node: done[number, node] + room[node] for node in room}
+
+    def of_choices(self, decision: Decision) -> Iterator[Offer]:
+        """The allocation request of each instance's choice."""
+        if decision.allocations:
+            return (json.loads(texts[0]) for texts in decision.allocations)
+        parts = (part for part in self._parts for _ in range(part.count))
+        providers = (decision.destinations[indexes[0]].uuid for indexes in decision.choices)
+        return map(allocation_request, parts, providers)
+
+
+def _key(destination: Destination) -> str:
+    return node_key(destination.host, destination.nodename)

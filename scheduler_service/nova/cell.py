@@ -1,0 +1,150 @@
+"""One cell's database: its compute nodes and services, and where its instances are."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from oslo_log import log
+
+from scheduler_service.exceptions import SchedulerError
+from scheduler_service.model.host import Host, node_key
+from scheduler_service.model.values import fold
+from scheduler_service.nova import tables as t
+from scheduler_service.nova.api_database import CellMapping
+from scheduler_service.nova.tables import ForeignDatabase, among
+from scheduler_service.nova.wire import rows
+
+LOG = log.getLogger(__name__)
+
+# A row's time is in whole seconds, by another machine's clock. So it may hide a second change.
+_SETTLING_SECONDS = 5
+_OVER = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
+
+_s, _n, _m = t.services.c, t.compute_nodes.c, t.migrations.c
+_COMPUTES = (_s.binary == "nova-compute") & (_s.deleted == 0)
+_HEARTBEATS = sa.select(_s.host, _s.last_seen_up, _s.created_at).where(_COMPUTES)
+_SET_ASIDE = sa.select(_s.host, _s.disabled, _s.disabled_reason, _s.forced_down).where(
+    _COMPUTES, (_s.disabled == sa.true()) | (_s.forced_down == sa.true())
+)
+_STAMPS = sa.select(_n.uuid, _n.updated_at).where(_n.deleted == 0, _n.host.is_not(None))
+_NODES = t.compute_nodes.select().where(_n.deleted == 0, among(_n.uuid))
+_INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
+_MIGRATIONS = (
+    t.migrations.select()
+    .where(_m.deleted == 0, _m.status.not_in(_OVER), among(_m.instance_uuid))
+    .order_by(_m.id)
+)
+
+
+class Whereabouts(NamedTuple):
+    """What a cell says of an instance."""
+
+    nodes: tuple[str, ...]  # By key: none until it is built; the source first while it moves.
+    is_deleted: bool = False
+    migration: str | None = None  # The uuid of one that is unfinished.
+    project_id: str | None = None
+
+
+class Survey(NamedTuple):
+    nodes: Mapping[str, Host]  # By uuid.
+    memory_used: Mapping[str, int]  # Likewise. A change is a sign that instances came or went.
+    heartbeats: Mapping[str, float]  # By folded host name, for every service.
+
+
+class Cell:
+    """Nothing here raises. A cell that fails keeps what was last read, and is asked no more."""
+
+    def __init__(self, mapping: CellMapping, base_url: str | None) -> None:
+        self.mapping = mapping
+        self.trouble: SchedulerError | None = None
+        self.survey = Survey({}, {}, {})
+        self.set_aside: Mapping[str, tuple[Any, ...]] = {}
+        self._base_url = base_url
+        self._stamps: dict[str, Any] = {}
+        self._opening = threading.Lock()
+        self.database: ForeignDatabase | None = None
+        self._open()
+
+    @property
+    def complaint(self) -> str:
+        return f"cell {self.mapping.name or self.mapping.uuid} does not answer: {self.trouble}"
+
+    def revive(self) -> None:
+        """In a thread of its own, as a server that has vanished takes long to fail."""
+        if self.trouble and not self._opening.locked():
+            threading.Thread(target=self._open, daemon=True).start()
+
+    def _open(self) -> None:
+        with self._opening, self._noting_trouble():
+            option = f"the database_connection of cell {self.mapping.uuid}"
+            url = rows.cell_url(self.mapping.url, self._base_url, option)
+            self.database = self.database or ForeignDatabase(url, option, t.CELL)
+            self.database.check()
+            self._sweep(self.database)
+            if self.trouble:
+                LOG.info("Cell %s answers again", self.mapping.uuid)
+            self.trouble = None
+
+    @contextmanager
+    def _noting_trouble(self) -> Iterator[None]:
+        try:
+            yield
+        except SchedulerError as error:
+            is_news, self.trouble = self.trouble is None, error
+            if is_news:
+                LOG.error("%s; leaving out its hosts", self.complaint)
+
+    def glance(self) -> None:
+        """See which services an operator has disabled or forced down."""
+        if self.database and not self.trouble:
+            with self._noting_trouble():
+                found = self.database.rows(_SET_ASIDE)
+                self.set_aside = {fold(row.host): tuple(row[1:]) for row in found}
+
+    def sweep(self) -> None:
+        if self.database and not self.trouble:
+            with self._noting_trouble():
+                self._sweep(self.database)
+
+    def _sweep(self, database: ForeignDatabase) -> None:
+        now, before = time.time(), self.survey
+        stamps = {uuid: rows.moment(at) for uuid, at in database.rows(_STAMPS)}
+        changed = [uuid for uuid, stamp in stamps.items() if stamp != self._stamps.get(uuid)]
+        nodes, used = before.nodes, before.memory_used
+        if changed or stamps.keys() != nodes.keys():
+            nodes = {uuid: nodes[uuid] for uuid in nodes.keys() & stamps.keys()}
+            used = {uuid: used[uuid] for uuid in nodes}
+            for row in database.matching(_NODES, changed):
+                nodes[row.uuid] = rows.node(row, self.mapping.uuid, nodes.get(row.uuid), now)
+                used[row.uuid] = row.memory_mb_used
+        beats = {fold(h): rows.moment(up or made) for h, up, made in database.rows(_HEARTBEATS)}
+        self._stamps = {uuid: at for uuid, at in stamps.items() if at < now - _SETTLING_SECONDS}
+        self.survey = Survey(nodes, used, beats)
+
+    def whereabouts(self, uuids: Iterable[str]) -> dict[str, Whereabouts]:
+        found: dict[str, Whereabouts] = {}
+        if not self.database or self.trouble:
+            return found
+        with self._noting_trouble():
+            for uuid, deleted, host, node, project in self.database.matching(_INSTANCES, uuids):
+                nodes = () if deleted else _keys((host, node))
+                found[uuid] = Whereabouts(nodes, bool(deleted), None, project)
+            alive = [uuid for uuid, where in found.items() if not where.is_deleted]
+            for move in self.database.matching(_MIGRATIONS, alive):
+                where = found[move.instance_uuid]
+                source = _keys((move.source_compute, move.source_node))
+                nodes = source + where.nodes + _keys((move.dest_compute, move.dest_node))
+                found[move.instance_uuid] = where._replace(nodes=nodes, migration=move.uuid or "")
+        return found
+
+    def close(self) -> None:
+        if self.database:
+            self.database.close()
+
+
+def _keys(place: tuple[str | None, str | None]) -> tuple[str, ...]:
+    host, node = place
+    return (node_key(host, node or host),) if host else ()

@@ -1,0 +1,91 @@
+"""All the cells, as one set of compute nodes."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from scheduler_service.model.host import Host
+from scheduler_service.model.values import fold
+from scheduler_service.nova.api_database import ApiDatabase
+from scheduler_service.nova.cell import Cell, Whereabouts
+
+
+class Cells:
+    def __init__(self, api: ApiDatabase, base_url: str | None) -> None:
+        self._api, self._base_url = api, base_url
+        self._cells: list[Cell] = []  # Replaced rather than changed, as other threads walk it.
+        self._mapped: frozenset[str] = frozenset()
+        self._nodes: tuple[Any, dict[str, Host]] = (None, {})
+
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(self._cells)
+
+    def glance(self) -> None:
+        """What is cheap to read: the list of cells, and the services that are set aside."""
+        known = {(cell.mapping.uuid, cell.mapping.url): cell for cell in self._cells}
+        cells = []
+        for mapping in self._api.cells():
+            cell = known.pop((mapping.uuid, mapping.url), None) or Cell(mapping, self._base_url)
+            cell.mapping = mapping
+            cell.glance()
+            cells.append(cell)
+        self._cells = cells
+        for cell in known.values():
+            cell.close()
+
+    def sweep(self) -> set[str]:
+        """The rest. Returns the nodes whose use has changed, by their own account."""
+        self._mapped, changed = self._api.mapped_hosts(), set()
+        for cell in self._cells:
+            before = cell.survey.memory_used
+            cell.sweep()
+            if (after := cell.survey.memory_used) is not before:
+                changed |= {uuid for uuid, used in before.items() if after.get(uuid) != used}
+        return changed
+
+    def nodes(self) -> Mapping[str, Host]:
+        """By uuid. The same object is returned for as long as nothing changes."""
+        inputs = [
+            (self._mapped, c.mapping, c.survey.nodes, c.survey.heartbeats, c.set_aside, c.trouble)
+            for c in self._cells
+        ]
+        if inputs != self._nodes[0]:
+            nodes = {
+                uuid: self._in_its_state(cell, node)
+                for cell in self._cells
+                for uuid, node in cell.survey.nodes.items()
+            }
+            self._nodes = (inputs, nodes)
+        return self._nodes[1]
+
+    def _in_its_state(self, cell: Cell, node: Host) -> Host:
+        name = fold(node.host)
+        disabled, reason, down = cell.set_aside.get(name, (False, None, False))
+        if name not in cell.survey.heartbeats:
+            disabled, reason = True, "it has no compute service"
+        elif name not in self._mapped:
+            disabled, reason = True, "it is not mapped to its cell"
+        if not (disabled or down or cell.trouble or cell.mapping.disabled):
+            return node
+        return structs.replace(
+            node,
+            enabled=not disabled,
+            disabled_reason=reason if disabled else None,
+            forced_down=bool(down or cell.trouble),
+            cell_disabled=bool(cell.mapping.disabled),
+        )
+
+    def heartbeats(self) -> dict[str, float]:
+        return {name: at for cell in self._cells for name, at in cell.survey.heartbeats.items()}
+
+    def whereabouts(self, uuids: Collection[str]) -> dict[str, Whereabouts]:
+        found: dict[str, Whereabouts] = {}
+        for cell in self._cells:
+            for uuid, where in cell.whereabouts(uuids).items():
+                if uuid not in found or not where.is_deleted:  # It may have changed cells.
+                    found[uuid] = where
+        return found
+
+    def troubles(self, only: str | None = None) -> list[str]:
+        return [c.complaint for c in self._cells if c.trouble and only in (None, c.mapping.uuid)]

@@ -1,0 +1,112 @@
+"""Placement's allocation candidates, for requests that a host's totals cannot settle."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from msgspec import structs
+
+from scheduler_service.model.host import Host
+from scheduler_service.model.request import Part, RequestGroup
+from scheduler_service.model.settings import Settings
+from scheduler_service.nova.placement import Query
+from scheduler_service.rules.filters import traits
+
+Offer = Mapping[str, Any]  # An allocation request.
+Taken = Counter[tuple[str, str]]  # By provider and class.
+
+
+def names_in(part: Part, settings: Settings) -> set[str]:
+    """Every class and trait that it mentions."""
+    required, forbidden = traits.demanded(part.requirements)
+    implied = traits.host_features(part.requirements, settings)
+    grouped = (name for g in part.request_groups for name in g.required_traits + g.forbidden_traits)
+    return {*dict(part.resources), *required, *forbidden, *implied, *grouped}
+
+
+def query(part: Part, settings: Settings, tree: str | None = None) -> Query:
+    """Only what concerns providers. Zones, aggregates and the state of hosts are the rules'."""
+    needs = part.requirements
+    unnumbered = [
+        (key, value)
+        for key, value in needs.extra_specs or ()
+        if key.startswith("trait:") or not key.startswith("trait")
+    ]
+    required, forbidden = traits.demanded(
+        structs.replace(
+            needs, extra_specs=tuple(unnumbered), required_traits=None, forbidden_traits=None
+        )
+    )
+    root_required = {*(needs.required_traits or ()), *traits.host_features(needs, settings)}
+    root_forbidden = set(needs.forbidden_traits or ())
+    groups = list(part.request_groups)
+    groups.append(RequestGroup("", part.ungrouped_resources, tuple(required), tuple(forbidden)))
+    for group in list(groups):
+        if not (group.resources or any(group.suffix in each for each in part.same_subtree)):
+            groups.remove(group)  # Placement would not take it.
+            root_required.update(group.required_traits)
+            root_forbidden.update(group.forbidden_traits)
+    policy = "isolate" if needs.feature("group_policy") == "isolate" else "none"
+    pairs = [("group_policy", policy), ("root_required", _traits(root_required, root_forbidden))]
+    pairs += [("same_subtree", ",".join(suffixes)) for suffixes in part.same_subtree]
+    pairs += [pair for group in groups for pair in _of_group(group, tree)]
+    return [(name, value) for name, value in pairs if value]
+
+
+def _traits(required: Iterable[str], forbidden: Iterable[str]) -> str:
+    return ",".join([*sorted(required), *(f"!{trait}" for trait in sorted(forbidden))])
+
+
+def _of_group(group: RequestGroup, tree: str | None) -> Iterator[tuple[str, str]]:
+    suffix = group.suffix
+    yield f"resources{suffix}", ",".join(f"{name}:{amount}" for name, amount in group.resources)
+    yield f"required{suffix}", _traits(group.required_traits, group.forbidden_traits)
+    yield f"in_tree{suffix}", group.in_tree or tree or ""
+    for any_of in group.aggregates:
+        yield f"member_of{suffix}", f"in:{','.join(any_of)}"
+    if group.forbidden_aggregates:
+        yield f"member_of{suffix}", f"!in:{','.join(group.forbidden_aggregates)}"
+
+
+class Offers:
+    """The ways in which each node could hold one instance of a part."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, list[Offer]] = defaultdict(list)
+        self.summaries: dict[str, Any] = {}
+
+    def add(self, candidates: Mapping[str, Any], hosts: Mapping[str, Host]) -> None:
+        self.summaries |= candidates["provider_summaries"]
+        for offer in candidates["allocation_requests"]:
+            roots = (self.summaries[uuid]["root_provider_uuid"] for uuid in offer["allocations"])
+            if host := next(filter(None, map(hosts.get, roots)), None):
+                self._by_node[host.key].append(offer)
+
+    def first(self, node: str, *taken: Taken) -> Offer | None:
+        """The first that still fits, beside what the batch has taken."""
+        return next((o for o in self._by_node.get(node, ()) if self._fits(o, taken)), None)
+
+    def room(self, most: int, taken: Taken) -> dict[str, int]:
+        """How many more each node can take, were it the only one."""
+        room = {}
+        for node in self._by_node:
+            more, room[node] = Taken(), 0
+            while room[node] < most and (offer := self.first(node, taken, more)):
+                more.update(amounts_of(offer))
+                room[node] += 1
+        return room
+
+    def _fits(self, offer: Offer, taken: tuple[Taken, ...]) -> bool:
+        return all(
+            stock["used"] + sum(each[uuid, name] for each in taken) + amount <= stock["capacity"]
+            for (uuid, name), amount in amounts_of(offer).items()
+            for stock in [self.summaries[uuid]["resources"][name]]
+        )
+
+
+def amounts_of(offer: Offer) -> dict[tuple[str, str], int]:
+    return {
+        (uuid, name): amount
+        for uuid, held in offer["allocations"].items()
+        for name, amount in held["resources"].items()
+    }

@@ -1,0 +1,78 @@
+"""Our records of hosts and instances, made from what the cells and Placement say."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec import structs
+
+from scheduler_service.model.claim import NEVER, Claim, Instance
+from scheduler_service.model.host import Host, Inventory
+from scheduler_service.model.values import Resources, by_class, shared
+from scheduler_service.nova.cell import Whereabouts
+from scheduler_service.nova.providers import Provider
+
+IMMOVABLE = Claim("", movable=False)
+
+
+def host(node: Host, tree: Sequence[Provider]) -> Host:
+    """A host has all that its tree of providers has. Placement knows which of them has what."""
+    if not tree:
+        return structs.replace(node, enabled=False, disabled_reason="it has no resource provider")
+    if len(tree) == 1:
+        return structs.replace(node, inventory=tree[0].inventory, traits=tree[0].traits)
+    stocks: dict[str, list[Inventory]] = defaultdict(list)
+    for name, inventory in (pair for provider in tree for pair in provider.inventory):
+        stocks[name].append(inventory)
+    return structs.replace(
+        node,
+        inventory=shared(by_class({name: _added(each) for name, each in stocks.items()})),
+        traits=shared(tuple(sorted({trait for provider in tree for trait in provider.traits}))),
+    )
+
+
+def _added(inventories: Sequence[Inventory]) -> Inventory:
+    total = sum(inventory.capacity for inventory in inventories)
+    return inventories[0] if len(inventories) == 1 else Inventory(total, total)
+
+
+def ends(held: Mapping[str, Resources], where: Whereabouts | None) -> list[str]:
+    """The nodes that an instance is on or bound for: the old one first, and the new one last.
+
+    Its claims are the first to tell. Once it has settled, a claim elsewhere is only a leftover.
+    """
+    nodes = list(dict.fromkeys(where.nodes if where else ()))
+    is_settled = where and where.migration is None and any(node in held for node in nodes)
+    unexplained = [] if is_settled else [node for node in held if node not in nodes]
+    return nodes[:1] + unexplained + nodes[1:]
+
+
+def further_names(uuid: str, count: int) -> list[str]:
+    """An instance's own record covers two nodes. Each further node needs a record, so named."""
+    return [f"{uuid}+{number}" for number in range(1, count + 1)]
+
+
+def instances(
+    uuid: str, held: Mapping[str, Resources], on: Sequence[str], terms: Claim
+) -> list[Instance]:
+    """The instance, and then whatever else its uuid holds: an evacuation leaves a claim behind."""
+
+    def claim(node: str, like: Claim, expiry: float | None = None) -> Claim:
+        return Claim(
+            node,
+            held.get(node, ()),
+            like.project_id,
+            like.group,
+            like.requirements,
+            like.movable,
+            expiry,
+        )
+
+    if not on:
+        return []
+    old, new = on[0], on[-1]
+    records = [Instance(uuid, claim(old, terms), claim(new, terms, NEVER) if new != old else None)]
+    others = [node for node in dict.fromkeys([*on, *held]) if node not in (old, new)]
+    return records + [
+        Instance(name, claim(node, IMMOVABLE))
+        for name, node in zip(further_names(uuid, len(others)), others, strict=True)
+    ]

@@ -1,0 +1,68 @@
+"""``Selection`` objects, and the refusal that Nova's client knows."""
+
+import functools
+import itertools
+import json
+from typing import Any
+
+from scheduler_service.exceptions import SchedulerError
+from scheduler_service.model.decision import Decision, Destination
+from scheduler_service.model.request import Part
+from scheduler_service.nova.wire.objects import primitive
+
+PLACEMENT_VERSION = "1.36"
+# A Selection must name a cell. This is the one of the hosts that the fleet puts in none.
+DEFAULT_CELL = "00000000-0000-4000-8000-000000000001"
+
+
+class NoValidHost(SchedulerError):
+    """Nova's client rebuilds this as its own class. From any other module it would not."""
+
+    __module__ = "nova.exception"
+
+
+def refusal(decision: Decision) -> NoValidHost:
+    """Nova shows the text to tenants, so it has no host names and no counts."""
+    unsupported = [f"unsupported:{n}" for part in decision.request.parts for n in part.unsupported]
+    causes = ", ".join(unsupported or decision.diagnosis.causes) or "no hosts"
+    reason = f"Causes: {causes}. Request id: {decision.request_id}."
+    return NoValidHost(f"No valid host was found. {reason}", reason=reason, code=500)
+
+
+def selections(decision: Decision, return_alternates: bool) -> list[Any]:
+    [part] = decision.request.parts
+    selection = functools.cache(functools.partial(_selection, part))
+    claims = decision.allocations or itertools.repeat(itertools.repeat(None))
+    return [
+        list(map(selection, destinations[: None if return_alternates else 1], offered))
+        for (_, destinations), offered in zip(decision.selections(), claims, strict=False)
+    ]
+
+
+def allocation_request(part: Part, provider: str) -> dict[str, Any]:
+    """What Placement would offer on a host that is a single provider."""
+    suffixes = [""] * bool(part.ungrouped_resources)
+    suffixes += [group.suffix for group in part.request_groups if group.resources]
+    return {
+        "allocations": {provider: {"resources": dict(part.resources)}},
+        "mappings": {suffix: [provider] for suffix in suffixes},
+    }
+
+
+def _selection(part: Part, destination: Destination, claim: str | None) -> dict[str, Any]:
+    """``claim`` is what the conductor sends to Placement, should it take this as an alternate."""
+    claim = claim or json.dumps(
+        None if part.rebuild else allocation_request(part, destination.uuid)
+    )
+    limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
+    data = {
+        "compute_node_uuid": destination.uuid,
+        "service_host": destination.host,
+        "nodename": destination.nodename,
+        "cell_uuid": destination.cell_uuid or DEFAULT_CELL,
+        "limits": primitive("SchedulerLimits", "1.0", limits),
+        "allocation_request": claim,
+        "allocation_request_version": None if part.rebuild else PLACEMENT_VERSION,
+        "availability_zone": destination.availability_zone,
+    }
+    return primitive("Selection", "1.1", data)

@@ -1,0 +1,116 @@
+"""What the rows of Nova's databases mean. One odd value must not put a whole cell out of use."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from oslo_utils import netutils
+
+from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest
+from scheduler_service.formats import flavors
+from scheduler_service.model.claim import Claim
+from scheduler_service.model.host import FREE_DISK_STAT, Host
+from scheduler_service.model.request import Group
+from scheduler_service.model.settings import Settings
+from scheduler_service.model.values import shared
+from scheduler_service.nova.wire import spec
+
+T = TypeVar("T")
+
+_DATA = "nova_object.data"
+
+
+def moment(value: datetime | None) -> float:
+    return value.replace(tzinfo=UTC).timestamp() if value else 1.0
+
+
+def _json(text: str | None, kind: type[T]) -> T:
+    try:
+        value = json.loads(text or "")
+    except (ValueError, RecursionError):
+        return kind()
+    return value if isinstance(value, kind) else kind()
+
+
+def _count(value: Any) -> int:
+    return int(value) if str(value).isdecimal() and len(str(value)) < 10 else 0
+
+
+def _dicts(items: Any) -> list[dict[str, Any]]:
+    return [item.get(_DATA, item) for item in items if isinstance(item, dict)]
+
+
+def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
+    """A row of ``compute_nodes``. Its inventory and traits are Placement's to give."""
+    stats = {key: str(value) for key, value in _json(row.stats, dict).items()}
+    io_workload, failures = (_count(stats.pop(key, 0)) for key in ("io_workload", "failed_builds"))
+    if row.disk_available_least is not None:
+        stats[FREE_DISK_STAT] = str(row.disk_available_least)
+    kinds = (k for k in _json(row.supported_instances, list) if isinstance(k, list) and len(k) == 3)
+    pools = _json(row.pci_stats, dict).get(_DATA, {}).get("objects") or _json(row.pci_stats, list)
+    return Host(
+        host=row.host,
+        node=row.hypervisor_hostname or row.host,
+        uuid=row.uuid,
+        cell_uuid=cell,
+        io_workload=io_workload,
+        failed_builds=failures,
+        failed_at=before.failed_at if before and failures <= before.failed_builds else now,
+        stats=tuple(map(shared, sorted(stats.items()))),
+        hypervisor_type=shared(row.hypervisor_type) or None,
+        hypervisor_version=row.hypervisor_version,
+        host_ip=row.host_ip and str(row.host_ip),
+        supported_instances=shared(tuple(tuple(map(str, kind)) for kind in kinds)),
+        cpu_info=shared(json.dumps(_json(row.cpu_info, dict))),
+        metrics=_metrics(row.metrics),
+        pci_devices_free=sum(_count(pool.get("count")) for pool in _dicts(pools)),
+    )
+
+
+def _metrics(text: str | None) -> tuple[tuple[str, float], ...]:
+    """Nova stores a percentage as a share, and weighs it as a whole number."""
+    values = {str(m.get("name")): m.get("value") for m in _dicts(_json(text, list))}
+    return tuple(
+        (name, float(int(value * 100) if name.endswith(".percent") else value))
+        for name, value in sorted(values.items())
+        if isinstance(value, int | float) and abs(value) < 1e300
+    )
+
+
+def group(uuid: str, policy: Any, rules: str | None) -> Group:
+    most = _count(_json(rules, dict).get("max_server_per_host")) if policy == "anti-affinity" else 1
+    return Group(uuid, policy, "host", most or 1)
+
+
+def terms(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
+    """What a move must keep. An instance whose needs we cannot judge is not ours to move."""
+    try:
+        [part] = spec.decode(_json(stored_spec, dict), ["any"], settings).parts
+    except InvalidRequest:
+        return Claim("", movable=False)
+    is_plain = not flavors.beyond_placement(part.unsupported)
+    return Claim(
+        "", (), part.project_id, None, part.requirements.storable(), is_running and is_plain
+    )
+
+
+def cell_url(template: str, base: str | None, place: str) -> str:
+    """A cell's URL may take any of its parts from ``[database] connection``."""
+    if "{" not in template:
+        return template
+    try:
+        url = urlsplit(base or "")
+        parts = url._asdict() | {"path": url.path.lstrip("/")}
+        for number, server in enumerate(url.netloc.split(","), 1):
+            account, _, address = server.rpartition("@")
+            username, _, password = account.partition(":")
+            hostname, port = netutils.parse_host_port(address)
+            hostname = netutils.escape_ipv6(hostname) if hostname else hostname
+            its = {"username": username, "password": password, "hostname": hostname, "port": port}
+            parts = its | parts | {f"{name}{number}": value for name, value in its.items()}
+        return template.format(**{name: v for name, v in parts.items() if base and v is not None})
+    except (ValueError, LookupError, AttributeError):
+        raise InvalidConfiguration(
+            f"{place}: a template that [database] connection does not fill"
+        ) from None

@@ -1,0 +1,269 @@
+"""A ``RequestSpec``, or the two dicts that came before it, as a request."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field, structs
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import flavors, schema
+from scheduler_service.formats.flavors import Sizing
+from scheduler_service.formats.request import check_count
+from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
+from scheduler_service.model.host import node_key
+from scheduler_service.model.request import Group, Part, Request, RequestGroup, Requirements, Target
+from scheduler_service.model.settings import Settings
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata, by_class
+from scheduler_service.nova.wire import objects
+from scheduler_service.nova.wire.objects import optional, read
+
+_PLACE = "spec_obj"
+_POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
+_IMAGE_PREFIXES = ("hw_", "img_", "os_", "trait:")
+_HintValue = Annotated[str, Meta(max_length=65535, pattern=r"\A[^\ud800-\udfff]*\Z")] | int | float
+
+
+class _LegacySpec(Struct):
+    instance_properties: Any
+    instance_type: Any = None
+    image: Any = None
+    num_instances: Any = 1
+
+
+class _LegacyProperties(Struct):
+    instance_type: Any = None
+    ignore_hosts: Any = None
+    force_hosts: Any = None
+    force_nodes: Any = None
+    scheduler_hints: Any = None
+    requested_destination: Any = None
+    retry: Any = None
+    instance_group: Any = None
+    group_uuid: Any = None
+    group_policies: Any = field(default_factory=list)
+    group_members: Any = None
+    group_hosts: Any = None
+
+
+def from_legacy(request_spec: Any, filter_properties: Any) -> dict[str, Any]:
+    """The arguments of version 4.0, as the fields of a ``RequestSpec``."""
+    spec = convert(request_spec, _LegacySpec, "request_spec")
+    given = convert(filter_properties or {}, _LegacyProperties, "filter_properties")
+    place = "request_spec.instance_properties"
+    instance = objects.fields(spec.instance_properties, "Instance", place, objects.Instance.majors)
+    instance = convert(instance, dict[str, Any], place)
+    group = {
+        "uuid": given.group_uuid,
+        "policies": given.group_policies,
+        "members": given.group_members,
+        "hosts": given.group_hosts,
+    }
+    copied = ("project_id", "user_id", "availability_zone", "numa_topology", "pci_requests")
+    return {
+        **structs.asdict(given),
+        **{name: instance.get(name) for name in copied},
+        "instance_uuid": instance.get("uuid"),
+        "flavor": spec.instance_type or given.instance_type or instance,
+        "image": spec.image,
+        "num_instances": spec.num_instances,
+        "instance_group": given.instance_group or (group if given.group_policies else None),
+    }
+
+
+def decode(
+    document: Any, instance_uuids: Any, settings: Settings, dry_run: bool = False, user: Any = None
+) -> Request:
+    """``user`` is the caller's, for the old specs that name none."""
+    spec = read(document, objects.RequestSpec, _PLACE)
+    uuids = convert(instance_uuids, Uuids | None, "instance_uuids") or []
+    schema.refuse_twins(uuids, "instance", "instance_uuids")
+    count = check_count(len(uuids) or spec.num_instances, settings, _PLACE)
+    if not uuids and count == 1 and spec.instance_uuid:
+        # Nothing is claimed, but an instance that is moving must still not count against itself.
+        uuids, dry_run = [spec.instance_uuid], True
+
+    flavor = read(spec.flavor, objects.Flavor, f"{_PLACE}.flavor")
+    place = f"{_PLACE}.request_level_params"
+    extras = read(spec.request_level_params or {}, objects.RequestLevelParams, place)
+    requirements = Requirements(
+        availability_zone=convert(
+            spec.availability_zone or None, Name | None, f"{_PLACE}.availability_zone"
+        ),
+        flavor_name=flavor.name,
+        required_traits=schema.traits(extras.root_required, place) or None,
+        forbidden_traits=schema.traits(extras.root_forbidden, place) or None,
+        extra_specs=schema.metadata(flavor.extra_specs or {}, f"{_PLACE}.flavor.extra_specs")
+        or None,
+        image_properties=_image(spec) or None,
+    )
+    sizing = flavors.size(amounts(flavor, spec.is_bfv), requirements, f"{_PLACE}.flavor")
+    hints = _hints(spec.scheduler_hints or {})
+    check_type = hints.pop("_nova_check_type", ())
+    hints.pop("group", None)
+    rebuild = check_type == ("rebuild",)
+    if not (sizing.resources or rebuild or sizing.unsupported):
+        raise InvalidRequest(f"{_PLACE}.flavor: it asks for no resources")
+    # Between a batch's instances Nova counts the flavor itself, whatever it claims.
+    disk = (flavor.root_gb or 0) + (flavor.ephemeral_gb or 0)
+    weighed_as = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
+    attached = _request_groups(spec.requested_resources or ())
+    total = sum((Counter(dict(g.resources)) for g in attached), Counter(dict(sizing.resources)))
+    resources = by_class(total)
+    part = Part(
+        resources=resources,
+        count=count,
+        instance_uuids=tuple(uuids),
+        project_id=spec.project_id,
+        requirements=requirements,
+        ignore_hosts=tuple(spec.ignore_hosts or ()),
+        # Nova asks Placement about the first forced name alone.
+        force_hosts=tuple(spec.force_hosts or ())[:1],
+        force_nodes=tuple(spec.force_nodes or ())[:1],
+        hints=hints,
+        unsupported=() if rebuild else _unsupported(spec, sizing, extras, settings),
+        target=_target(spec.requested_destination),
+        tried=_tried(spec.retry),
+        weighed_as=None if weighed_as == resources else weighed_as,
+        self_contained=True,
+        filter_forced=bool(check_type),
+        rebuild=rebuild,
+        user_id=spec.user_id or convert(user or None, Name | None, "context.user_id"),
+        request_groups=sizing.groups + attached,
+        same_subtree=tuple(map(tuple, extras.same_subtree)),
+        **_group(spec.instance_group),
+    )
+    return Request((part,), dry_run)
+
+
+def amounts(flavor: objects.Flavor, volume_backed: bool) -> dict[str, int]:
+    root = 0 if volume_backed else flavor.root_gb or 0
+    swap = -(-(flavor.swap or 0) // 1024)
+    disk = root + (flavor.ephemeral_gb or 0) + swap
+    return {VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk}
+
+
+def image_properties(given: Mapping[str, Any], place: str) -> Metadata:
+    """Those that Nova knows and that have a single value. An image may carry anything else."""
+    single = {key: value for key, value in given.items() if isinstance(value, str | int | float)}
+    single = {key: value for key, value in single.items() if len(str(value)) <= 4096}
+    traits = convert(given.get("traits_required") or [], schema.Names, f"{place}.traits_required")
+    single |= {f"trait:{trait}": "required" for trait in traits}
+    pairs = flavors.image_properties(convert(single, Table, place), place)
+    return tuple(pair for pair in pairs if pair[0].startswith(_IMAGE_PREFIXES))
+
+
+def _image(spec: objects.RequestSpec) -> Metadata:
+    place = f"{_PLACE}.image"
+    image = read(spec.image or {}, objects.ImageMeta, place)
+    place += ".properties"
+    given = convert(objects.fields(image.properties or {}, "ImageMetaProps", place), Table, place)
+    own = {"id": image.id, "disk_format": None if spec.is_bfv else image.disk_format}
+    return tuple(sorted([*image_properties(given, place), *((k, v) for k, v in own.items() if v)]))
+
+
+def _hints(table: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    hints = {}
+    for name, value in table.items():
+        values = value if isinstance(value, list) else [value]
+        kind = Annotated[list[_HintValue | None], Meta(max_length=schema.MAX_INSTANCES)]
+        values = convert(values, kind, f"{_PLACE}.scheduler_hints.{name}")
+        hints[name] = tuple(str(item) for item in values if item not in (None, ""))
+    return hints
+
+
+def _group(document: Any) -> dict[str, Any]:
+    place = f"{_PLACE}.instance_group"
+    given = optional(document, objects.InstanceGroup, place)
+    policy: Any = given and (given.policy or next(iter(given.policies or ()), None))
+    if not (given and policy):
+        return {}
+    if policy not in _POLICIES:
+        raise InvalidRequest(f"{place}: unknown policy {policy}")
+    most = (given.rules or {}).get("max_server_per_host", 1) if policy == "anti-affinity" else 1
+    members = tuple(given.members or ())
+    # A group that comes with no uuid can only be known by its members.
+    name = given.uuid or f"group of {min(members, default='none')}"[:255]
+    return {
+        "group": Group(
+            name, policy, "host", convert(most, Positive, f"{place}.max_server_per_host")
+        ),
+        "members": members,
+        "member_hosts": tuple(given.hosts or ()),
+    }
+
+
+def _target(document: Any) -> Target | None:
+    place = f"{_PLACE}.requested_destination"
+    given = optional(document, objects.Destination, place)
+    if given is None:
+        return None
+    cell = optional(given.cell, objects.CellMapping, f"{place}.cell")
+    return Target(
+        host=given.host,
+        node=given.node,
+        cell=cell.uuid if cell else None,
+        may_leave_cell=given.allow_cross_cell_move,
+        aggregates=tuple(tuple(any_of.split(",")) for any_of in given.aggregates or ()),
+        forbidden_aggregates=tuple(sorted(given.forbidden_aggregates or ())),
+    )
+
+
+def _request_groups(documents: Iterable[Any]) -> tuple[RequestGroup, ...]:
+    """What an instance's ports and devices ask for."""
+    groups = []
+    for index, document in enumerate(documents):
+        place = f"{_PLACE}.requested_resources[{index}]"
+        given = read(document, objects.RequestGroup, place)
+        group = RequestGroup(
+            given.requester_id or f"_{index}",
+            schema.resources(given.resources, f"{place}.resources"),
+            tuple(sorted(given.required_traits)),
+            tuple(sorted(given.forbidden_traits)),
+            tuple(map(tuple, given.aggregates)),
+            tuple(sorted(given.forbidden_aggregates)),
+            given.in_tree,
+        )
+        groups.append(group)
+    return tuple(groups)
+
+
+def _tried(document: Any) -> tuple[str, ...]:
+    place = f"{_PLACE}.retry.hosts"
+    hosts = read(document or {}, objects.SchedulerRetries, f"{_PLACE}.retry").hosts or []
+    if objects.is_object(hosts):
+        listed = read(hosts, objects.ComputeNodeList, place).objects
+        nodes = [read(node, objects.ComputeNode, place) for node in listed]
+        hosts = [(node.host, node.hypervisor_hostname) for node in nodes]
+    pairs = convert(hosts, list[tuple[Name, Name | None]], place)
+    return tuple(node_key(host, node or host) for host, node in pairs)
+
+
+def _unsupported(
+    spec: objects.RequestSpec,
+    sizing: Sizing,
+    extras: objects.RequestLevelParams,
+    settings: Settings,
+) -> tuple[str, ...]:
+    asked = {
+        "numa_topology": spec.numa_topology,
+        "pci_requests": _wants_devices(spec.pci_requests),
+        "request_groups": spec.requested_resources or extras.same_subtree,
+        "routed_networks": settings.query_placement_for_routed_network_aggregates
+        and _wants_networks(spec.requested_networks),
+    }
+    return tuple(name for name, needed in asked.items() if needed or name in sizing.unsupported)
+
+
+def _wants_devices(document: Any) -> bool:
+    if isinstance(document, str | list):  # As the oldest callers send it.
+        return document not in ("", "[]", [])
+    return bool(
+        read(document or {}, objects.InstancePCIRequests, f"{_PLACE}.pci_requests").requests
+    )
+
+
+def _wants_networks(document: Any) -> bool:
+    place = f"{_PLACE}.requested_networks"
+    networks = read(document or {}, objects.NetworkRequestList, place).objects
+    return any(read(n, objects.NetworkRequest, place).network_id != "none" for n in networks)
