@@ -53,6 +53,7 @@ class SchedulerAPI:
         with contextlib.suppress(cfg.DuplicateOptError):
             conf.register_opt(TOPIC_OPTION, "scheduler")
         self._transport = open_transport(conf, transport_url)
+        self._broker = _broker_addresses(conf, transport_url)
         # A default here would be the calling program's own, not the scheduler's.
         source = conf.get_location("control_exchange")
         chosen = source and source.location not in _DEFAULTS
@@ -168,18 +169,18 @@ class SchedulerAPI:
             raise kind(*remote.args, **remote.kwargs) from None
         except oslo_messaging.MessagingTimeout as error:
             raise exceptions.Unavailable(
-                f"no scheduler answered in time on topic {self._target.topic} at {self._broker()}"
+                f"no scheduler answered in time on topic {self._target.topic} at {self._broker}"
             ) from error
         except BROKER_ERRORS as error:
-            raise exceptions.Unavailable(
-                f"the broker at {self._broker()} failed: {error}"
-            ) from error
+            raise exceptions.Unavailable(f"the broker at {self._broker} failed: {error}") from error
 
-    def _broker(self) -> str:
-        hosts = self._transport._driver._url.hosts
-        return (
-            ", ".join(f"{host.hostname}:{host.port or 5672}" for host in hosts) or "localhost:5672"
-        )
+
+def _broker_addresses(conf: cfg.ConfigOpts, url: str | None) -> str:
+    """Return the brokers' hosts and ports for an error message, without their passwords."""
+    is_parsed = isinstance(url, oslo_messaging.TransportURL)
+    parsed: Any = url if is_parsed else oslo_messaging.TransportURL.parse(conf, url)
+    addresses = [f"{host.hostname}:{host.port or 5672}" for host in parsed.hosts]
+    return ", ".join(addresses) or "localhost:5672"
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

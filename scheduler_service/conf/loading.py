@@ -1,12 +1,13 @@
 """Reads the configuration files, and says what is wrong with them."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterator, Sequence
+from importlib import metadata
 from typing import Any
 
 from oslo_config import cfg, iniparser
-from oslo_log import _options as log_options
 from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
@@ -22,7 +23,6 @@ PROJECT = "scheduler-service"
 _SHARED_GROUPS = ("DEFAULT", "database", "api_database", "placement_database", "notifications")
 # The names of their options say too little by themselves.
 _PREFIXED_GROUPS = ("metrics", "api_database", "placement_database")
-_LOG_OPTIONS = {option.dest: option for _, group in log_options.list_opts() for option in group}
 
 
 def defaults() -> cfg.ConfigOpts:
@@ -106,6 +106,13 @@ def _registered(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str]]:
         yield from ((group, name) for name in _section(conf, group) if name not in groups)
 
 
+@functools.cache
+def _log_options() -> dict[str, cfg.Opt]:
+    """Return oslo.log's options by name. It lists them in public only by this entry point."""
+    [entry] = metadata.distribution("oslo.log").entry_points.select(name="oslo.log")
+    return {option.dest: option for _, group in entry.load()() for option in group}
+
+
 def _entries(path: str) -> dict[tuple[str, str], str]:
     sections: dict[str, Any] = {}
     try:
@@ -137,9 +144,9 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
             raise InvalidConfiguration(
                 f"{path}: {min(indented)} is indented, and so is part of {entry}"
             )
-        if group == "DEFAULT" and name in _LOG_OPTIONS:
+        if group == "DEFAULT" and name in _log_options():
             try:  # oslo.config would end the program over these, which are also flags.
-                _LOG_OPTIONS[name].type(text)
+                _log_options()[name].type(text)
             except ValueError as error:
                 raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
         if entry in known or (group, name) in options.WITHOUT_EFFECT:

@@ -183,6 +183,12 @@ def test_the_daemon_keeps_trying_a_broker_that_turns_it_away(broker, tmp_path):
     assert "Traceback" not in daemon.log
 
 
+def test_a_daemon_on_the_fake_transport_stops_cleanly(tmp_path):
+    with Daemon(config_for(tmp_path, "fake:/", f"sqlite:///{tmp_path}/db")) as daemon:
+        assert daemon.wait_ready().stop() == 0
+    assert "Traceback" not in daemon.log
+
+
 def test_a_bad_configuration_stops_start_up(tmp_path):
     config = write_config(
         tmp_path / "bad.conf", filter_scheduler={"enabled_filters": "SameRakFilter"}
@@ -197,6 +203,14 @@ def test_the_client_says_when_nobody_listens(broker):
     api = SchedulerAPI(broker, topic=scratch_name(), timeout=1)
     with closing(api), pytest.raises(Unavailable, match="no scheduler answered"):
         api.ping()
+
+
+def test_the_client_names_a_broker_that_is_down_but_not_its_password(refusing_port):
+    api = SchedulerAPI(f"rabbit://user:s3cret@127.0.0.1:{refusing_port}/x")
+    with closing(api), pytest.raises(Unavailable) as raised:
+        api.ping()
+    assert f"the broker at 127.0.0.1:{refusing_port} failed" in str(raised.value)
+    assert "s3cret" not in str(raised.value)
 
 
 def test_the_client_is_light():

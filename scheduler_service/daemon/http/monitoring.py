@@ -9,7 +9,7 @@ from typing import Any
 
 from oslo_utils import netutils
 from prometheus_client import exposition
-from prometheus_client.metrics_core import Metric
+from prometheus_client.core import Metric
 
 from scheduler_service.daemon import metrics
 from scheduler_service.daemon.metrics import CallMetrics, Samples
