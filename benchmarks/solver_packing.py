@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from tests.support import public_data
 from tests.support.cloud import Cloud
-from tests.support.servers import SHARED
 
 
 def solve(seconds, instance):
@@ -45,7 +45,7 @@ def main():
     parser.add_argument("--processes", type=int, default=1)
     arguments = parser.parse_args()
     families = defaultdict(list)
-    with gzip.open(SHARED / "traces/vector-packing/instances.jsonl.gz") as lines:
+    with gzip.open(public_data.find("traces/vector-packing/instances.jsonl.gz")) as lines:
         for instance in map(json.loads, lines):
             families[instance["name"].split("/")[0]].append(instance)
 

@@ -7,16 +7,40 @@ import pytest
 
 from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.cmd import manage as command
-from tests.support import servers
+from tests.support import public_data, servers
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    report = yield
+    if report.skipped and not isinstance(call.excinfo.value.__cause__, public_data.MissingData):
+        _fail_in_ci(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    if report.skipped:
+        _fail_in_ci(report)
+    return report
+
+
+def _fail_in_ci(report):
+    """Turn a skip into a failure, so that CI cannot pass by leaving tests out."""
+    if os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        _file, _line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{reason}. Under CI=true, only a test of public data may skip."
 
 
 @contextmanager
 def needing():
-    """What is missing is a reason to skip, except in CI."""
+    """Skip the test if the block finds that a server, a program or public data is missing."""
     try:
         yield
     except servers.Missing as error:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+        raise pytest.skip.Exception(str(error)) from error
 
 
 def _server(stack, resource):

@@ -17,8 +17,6 @@ from tests.conftest import needing
 from tests.support import ganeti
 from tests.support.ganeti_cases import Case, compare
 
-needs_cases = pytest.mark.skipif(not ganeti.FOLDER.is_dir(), reason=f"no {ganeti.FOLDER}")
-
 POLICY = "128,1,1024,1,1,1|128,1,128,1,0,1;32768,8,1048576,16,8,12|plain,drbd,rbd|1.5|8.0"
 CLUSTER = f"""\
 main|uuid-1|preferred||
@@ -67,18 +65,17 @@ def arguments(tmp_path):
 
 
 def recorded(kind):
-    return json.loads((ganeti.CASES / "answers.json").read_text())[kind]
+    with needing():
+        return json.loads((ganeti.cases() / "answers.json").read_text())[kind]
 
 
-@needs_cases
 def test_recorded_answers_to_ganetis_own_cases(monkeypatch):
-    monkeypatch.chdir(ganeti.CASES)
     answers = {case["command"]: case["answer"] for case in recorded("public") if "answer" in case}
     assert answers
+    monkeypatch.chdir(ganeti.cases())
     assert {command: ganeti.ours(*command.split()[1:]) for command in answers} == answers
 
 
-@needs_cases
 @pytest.mark.parametrize("pairs_at_once", [1, 2**16])
 def test_recorded_answers_to_generated_cases(tmp_path, monkeypatch, pairs_at_once):
     monkeypatch.setattr(candidates, "_PAIRS_AT_ONCE", pairs_at_once)
@@ -89,7 +86,6 @@ def test_recorded_answers_to_generated_cases(tmp_path, monkeypatch, pairs_at_onc
         assert ganeti.ours(tmp_path / "message.json") == case["answer"]
 
 
-@needs_cases
 @pytest.mark.parametrize("seed", range(150))
 def test_agrees_with_hail(seed, tmp_path):
     with needing():
@@ -97,7 +93,6 @@ def test_agrees_with_hail(seed, tmp_path):
     assert verdict != "different", (theirs, ours)
 
 
-@needs_cases
 @pytest.mark.parametrize("template", ["rbd", "plain", "mixed"])
 def test_sparing_nodes_the_acting_out_changes_no_answer(tmp_path, monkeypatch, template):
     paths = [tmp_path / f"{seed}.json" for seed in range(12)]

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from pathlib import Path
 
 import oslo_messaging
 import pytest
@@ -11,9 +12,9 @@ from scheduler_service.backends.sql.backend import SqlBackend
 from tests.conftest import needing
 from tests.support import lab
 from tests.support.cloud import Cloud
-from tests.support.servers import SHARED, Daemon, wait_until, write_config
+from tests.support.servers import Daemon, wait_until, write_config
 
-WIRE = SHARED / "nova-wire"
+WIRE = Path(__file__).with_name("recordings")
 FILTERS = (
     "ComputeFilter,ComputeCapabilitiesFilter,ImagePropertiesFilter,ServerGroupAntiAffinityFilter,"
     "ServerGroupAffinityFilter,SameHostFilter,DifferentHostFilter,JsonFilter,"
@@ -30,8 +31,6 @@ REFUSED = {
 }
 # Nova fails on a server group at version 4.0. The best host of its zone holds no member.
 PLACED = {"v40-legacy-group": "compute-00012"}
-
-pytestmark = pytest.mark.skipif(not WIRE.exists(), reason=f"the recordings are not at {WIRE}")
 
 
 def recordings(*patterns):
@@ -87,7 +86,7 @@ def service(broker, tmp_path_factory):
 
 @pytest.fixture
 def scheduler(service):
-    service.cloud.load(json.loads((SHARED / "examples/fleet-24.json").read_text()), prune=True)
+    service.cloud.load(json.loads((WIRE / "fleet/fleet-24.json").read_text()), prune=True)
     return service
 
 

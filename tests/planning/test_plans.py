@@ -213,14 +213,12 @@ def test_a_failover_may_use_the_memory_that_several_primaries_share(on):
 
 @pytest.mark.parametrize("cluster", ["hbal-evac", "hbal-location-1", "n1-failure", "generated"])
 def test_scores_are_hbals(as_json, tmp_path, cluster):
-    path = ganeti.CASES / f"{cluster}.data"
     with needing():
-        ganeti.program("hbal")
-    if not ganeti.FOLDER.exists():
-        pytest.skip("Ganeti's cases are not here")
-    if cluster == "generated":
-        (path := tmp_path / "c.data").write_text(ganeti.make_cluster(8, "--format", "text"))
-    output = ganeti.hbal("-t", path)
+        if cluster == "generated":
+            (path := tmp_path / "c.data").write_text(ganeti.make_cluster(8, "--format", "text"))
+        else:
+            path = ganeti.cases() / f"{cluster}.data"
+        output = ganeti.hbal("-t", path)
     scores = [float(score) for score in re.findall(r"\d+\.\d{8}", output)]
     plan = as_json("--fleet", path, "rebalance")
     # Disks are rounded to GiB, which the smallest of these clusters feel.

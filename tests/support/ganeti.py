@@ -5,17 +5,21 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from scheduler_service.cmd import iallocator
-from tests.support.servers import SHARED, Missing
+from tests.support import public_data
+from tests.support.servers import Missing
 
-FOLDER = SHARED / "ganeti"
-CASES = FOLDER / "cases"
+
+def cases():
+    """Return the folder of Ganeti's public cases, and of hail's recorded answers."""
+    return public_data.find("ganeti/cases")
 
 
 def make_cluster(*arguments):
     """What make_cluster.py prints."""
-    return _output(sys.executable, "-S", FOLDER / "make_cluster.py", *arguments)
+    return _output(sys.executable, "-S", Path(__file__).with_name("make_cluster.py"), *arguments)
 
 
 def program(name):

@@ -12,14 +12,15 @@ import sqlalchemy as sa
 from tests.support import servers
 
 ROOT = Path(__file__).parents[2]
-LAB = servers.SHARED / "nova-lab"
-PYTHON = Path(os.environ.get("TEST_NOVA_PYTHON", ROOT / ".nova-lab/bin/python"))
+LAB = ROOT / "tests/lab"
+ENVIRONMENT = ROOT / ".nova-lab"
+PYTHON = Path(os.environ.get("TEST_NOVA_PYTHON", ENVIRONMENT / "bin/python"))
 
 
 def run(*arguments, text=None, check=True):
     """Run Python with Nova and the lab importable, and return what it prints."""
-    if not (PYTHON.exists() and LAB.exists()):
-        raise servers.Missing(f"Nova is not installed at {PYTHON}, or {LAB} is not there")
+    if not PYTHON.exists():
+        raise servers.Missing(f"Nova is not installed at {PYTHON}; tox installs it")
     environment = {**os.environ, "PYTHONPATH": f"{LAB}:{ROOT}", "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run(
         [PYTHON, *map(str, arguments)], env=environment, input=text, capture_output=True, text=True

@@ -15,7 +15,6 @@ import psutil
 import sqlalchemy as sa
 
 BIN = Path(sys.executable).parent
-SHARED = Path(os.environ.get("SCHEDULER_SHARED", Path(__file__).parents[3] / "shared"))
 
 # Accounts that may create databases, and one that rabbitmqctl can give a virtual host to.
 ADMIN_URLS = {
@@ -28,7 +27,7 @@ RABBIT_URL = os.environ.get("TEST_RABBIT_URL", "rabbit://guest:guest@127.0.0.1:5
 
 
 class Missing(Exception):
-    """A server is not there."""
+    """A server or a program that a test needs is not there."""
 
 
 def scratch_name():

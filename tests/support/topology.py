@@ -7,9 +7,8 @@ different hosts, and a fault domain as a partition by rack.
 import csv
 from collections import Counter, defaultdict
 
-from tests.support import servers
+from tests.support import public_data
 
-DATA = servers.SHARED / "traces/topology-vm"
 _GROUPS = {
     "affinity": {"policy": "affinity", "scope": "rack"},
     "anti-affinity": {"policy": "anti-affinity"},
@@ -18,9 +17,7 @@ _GROUPS = {
 
 
 def rows(name):
-    if not DATA.exists():
-        raise servers.Missing(f"{DATA} is not there")
-    with open(DATA / f"{name}.csv", newline="") as file:
+    with open(public_data.find(f"traces/topology-vm/{name}.csv"), newline="") as file:
         return list(csv.DictReader(file))
 
 
