@@ -7,7 +7,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot steer a log or a terminal."""
+    """Escape control characters, so that a user's text cannot steer a log or a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -29,7 +29,7 @@ class NoValidHost(SchedulerError):
 
     @property
     def causes(self) -> Mapping[str, int]:
-        """The number of hosts lost to each cause."""
+        """The number of hosts that each cause ruled out, as in ``{"MEMORY_MB": 2}``."""
         return self.kwargs.get("causes", {})
 
     @property

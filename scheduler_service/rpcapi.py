@@ -1,4 +1,4 @@
-"""The client. It is light: importing it loads neither NumPy, SQLAlchemy nor PuLP."""
+"""The Python client. It imports quickly, as it loads none of NumPy, SQLAlchemy and PuLP."""
 
 import contextlib
 import uuid
@@ -22,7 +22,7 @@ TOPIC_OPTION = cfg.StrOpt(
     "topic", default="scheduler", regex=r"^\S+$", help="The topic that the service listens on."
 )
 
-_MOST_MADE_UP_UUIDS = 100_000  # No service accepts more.
+_MOST_MADE_UP_UUIDS = 100_000  # The service refuses any request for more instances.
 _DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
 BROKER_ERRORS = (
     oslo_messaging.MessageDeliveryFailure,
@@ -54,7 +54,8 @@ class SchedulerAPI:
             conf.register_opt(TOPIC_OPTION, "scheduler")
         self._transport = open_transport(conf, transport_url)
         self._broker = _broker_addresses(conf, transport_url)
-        # A default here would be the calling program's own, not the scheduler's.
+        # Use control_exchange only if someone set it. Its default names the calling program's
+        # exchange, which need not be the scheduler's.
         source = conf.get_location("control_exchange")
         chosen = source and source.location not in _DEFAULTS
         self._target = oslo_messaging.Target(
@@ -79,7 +80,7 @@ class SchedulerAPI:
         *,
         dry_run: bool = False,
     ) -> list[Any]:
-        """For each instance, the host that was claimed and then its alternates."""
+        """Claim a host for each instance. Return, for each, that host and then its alternates."""
         return self._call(
             self._scheduler,
             context,
@@ -92,15 +93,19 @@ class SchedulerAPI:
         )
 
     def confirm(self, context: Context, instance_uuids: Sequence[str]) -> None:
+        """Make these instances' pending claims permanent."""
         self._call(self._fleet, context, "confirm", instance_uuids=instance_uuids)
 
     def revert(self, context: Context, instance_uuids: Sequence[str]) -> None:
+        """Drop these instances' pending claims, and keep their confirmed ones."""
         self._call(self._fleet, context, "revert", instance_uuids=instance_uuids)
 
     def release(self, context: Context, instance_uuids: Sequence[str]) -> None:
+        """Drop all the claims of these instances."""
         self._call(self._fleet, context, "release", instance_uuids=instance_uuids)
 
     def report_build(self, context: Context, instance_uuid: str, succeeded: bool) -> None:
+        """Tell the scheduler whether an instance was built on its host."""
         self._call(
             self._fleet, context, "report_build", instance_uuid=instance_uuid, succeeded=succeeded
         )
@@ -113,10 +118,16 @@ class SchedulerAPI:
         *,
         totals_only: bool = False,
     ) -> None:
+        """Record a host's report of itself, which has the form of a fleet file's entry.
+
+        ``complete`` says that the report lists every instance on the host. ``totals_only`` keeps
+        the host's stored ratios, reserves and other resource classes.
+        """
         more = _given(totals_only=totals_only)
         self._call(self._fleet, context, "report_host", host=host, complete=complete, **more)
 
     def heartbeat(self, context: Context, host: str) -> None:
+        """Tell the scheduler that a host is up. The host is down once its heartbeats stop."""
         self._call(self._fleet, context, "heartbeat", host=host)
 
     def explain(
@@ -127,22 +138,27 @@ class SchedulerAPI:
         instance_uuid: str | None = None,
         host: str | None = None,
     ) -> dict[str, Any]:
-        """Of a request or of an instance. With ``host``, also why not there."""
+        """Explain the decision on a request, or the one that placed an instance.
+
+        Given ``host``, also say why that host would be refused now, or how it would rank.
+        """
         more = _given(instance_uuid=instance_uuid, host=host)
         return self._call(self._fleet, context, "explain", request_id=request_id, **more)
 
     def capacity(
         self, context: Context, request: Mapping[str, Any], without: Sequence[str] = ()
     ) -> dict[str, Any]:
-        """How many more such instances fit, leaving out the hosts in ``without``."""
+        """Count how many more such instances fit, leaving out the hosts in ``without``."""
         return self._call(self._fleet, context, "capacity", request=request, without=without)
 
     def status(self, context: Context = None) -> dict[str, Any]:
+        """Return the fleet's totals and warnings."""
         return self._call(self._fleet, context, "status")
 
     def ping(
         self, context: Context = None, arg: Any = None, timeout: float | None = None
     ) -> dict[str, Any]:
+        """Check that a scheduler answers. The reply echoes ``arg``."""
         client = self._base if timeout is None else self._base.prepare(timeout=timeout)
         return self._call(client, context, "ping", arg=arg)
 
@@ -154,13 +170,15 @@ class SchedulerAPI:
         values["request_id"] = values.get("request_id") or generate_request_id()
         with self._our_errors():
             if not self._broker_seen:
-                # A first call would wait for the broker for ever; a cast can be told not to.
+                # If the broker is down, a first call waits for ever. A cast with no retries
+                # fails at once, so send one first.
                 self._base.prepare(retry=0).cast(values, "ping")
                 self._broker_seen = True
             return client.call(values, method, **arguments)
 
     @contextlib.contextmanager
     def _our_errors(self) -> Iterator[None]:
+        """Convert remote errors and the broker's failures to the classes in ``exceptions``."""
         try:
             yield
         except exceptions.SchedulerError as remote:
@@ -184,26 +202,28 @@ def _broker_addresses(conf: cfg.ConfigOpts, url: str | None) -> str:
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
-    """An older service refuses an argument that it does not know, so send only those in use."""
+    """Return only the arguments in use, as an older service refuses any that it does not know."""
     return {name: value for name, value in arguments.items() if value}
 
 
 def open_transport(conf: cfg.ConfigOpts, url: str | None = None) -> Any:
+    """Return the RPC transport for ``url``, or by default for the ``transport_url`` option."""
     try:
         return oslo_messaging.get_rpc_transport(
             conf, url, allowed_remote_exmods=[exceptions.__name__]
         )
     except (oslo_messaging.InvalidTransportURL, oslo_messaging.DriverLoadFailure, ValueError):
-        # Their texts may quote the URL, password and all.
+        # Hide the original error, which may quote the URL with its password.
         raise exceptions.InvalidConfiguration(
             "transport_url is not valid: it should read rabbit://user:password@host:5672/vhost"
         ) from None
 
 
 def make_up_uuids(request: Any, fresh: Callable[[], object] = uuid.uuid4) -> list[str] | None:
-    """Names for the instances of a plain request, beside any that its parts have.
+    """Return a uuid for each instance of a plain request, keeping those that its parts give.
 
-    The request has not been checked yet. If it is malformed, the service is left to say how.
+    Return ``None`` if the request has its own ``instance_uuids``. Also return ``None`` if it is
+    malformed or too large, so that the service can say what is wrong with it.
     """
     uuids: list[str] = []
     try:

@@ -29,6 +29,8 @@ class _Version(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that prints a mistake as one line, without the usage text."""
+
     def add_version(self) -> None:
         self.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
 
@@ -37,6 +39,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def guarded(program: str, command: Callable[[], int]) -> int:
+    """Run a command and return its exit status. Print an expected error as one line."""
     try:
         status = command()
         sys.stdout.flush()
@@ -56,5 +59,5 @@ def guarded(program: str, command: Callable[[], int]) -> int:
 
 
 def _abandon_output() -> None:
-    """Python would try to flush it again on the way out, and complain."""
+    """Discard unwritten output, which Python would otherwise fail to flush again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

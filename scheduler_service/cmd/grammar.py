@@ -9,7 +9,8 @@ from scheduler_service.cmd import exits, iallocator, values
 
 PROGRAM = "scheduler-manage"
 
-_ANYWHERE = ("fleet", "rpc")
+# A command works on the database, unless one of these flags gives it another source.
+_ALL_SOURCES = ("fleet", "rpc")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -25,17 +26,20 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments.config_file += getattr(arguments, "later_config_file", [])
     if arguments.rpc and arguments.fleet:
         parser.error("--rpc and --fleet cannot be used together")
-    for flag in _ANYWHERE:
+    for flag in _ALL_SOURCES:
         if getattr(arguments, flag) and flag not in arguments.sources:
             parser.error(f"this command does not take --{flag}")
     return arguments
 
 
 def _add_shared_flags(parser: ArgumentParser, files: str, sources: Sequence[str]) -> None:
-    """These may come before the command or after it, so none has a default of its own."""
+    """Add the flags that may come before or after the command.
+
+    None has a default here, as the command's default would overwrite a value given before it.
+    """
 
     def add(flag: str, meaning: str, **options: Any) -> None:
-        shown = flag not in _ANYWHERE or flag in sources
+        shown = flag not in _ALL_SOURCES or flag in sources
         help_text = meaning if shown else argparse.SUPPRESS
         parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=help_text, **options)
 
@@ -52,7 +56,11 @@ def _group(top: Any, name: str, meaning: str) -> Any:
 def _add(
     parent: Any, command: str, meaning: str, sources: Sequence[str] = ("fleet",)
 ) -> ArgumentParser:
-    """``command`` is a function in ``commands/``, whose name ends in the word to type."""
+    """Add a command, and return its parser.
+
+    ``command`` names a function in ``commands/``, and its last word is what the user types:
+    ``hosts:host_list`` adds ``list``. ``sources`` says which of ``--fleet`` and ``--rpc`` it takes.
+    """
     word = command.replace(":", "_").rpartition("_")[2]
     parser = parent.add_parser(word, help=meaning, description=meaning)
     parser.set_defaults(command=command, sources=sources, stands_alone=False)
@@ -80,7 +88,7 @@ def _since(parser: ArgumentParser) -> None:
 
 def _upkeep(top: Any) -> None:
     _add(top, "demo:demo", "Run the whole service in one process, on a made-up fleet.", ())
-    _add(top, "upkeep:status", "Say where the database is, and sum up the fleet.", _ANYWHERE)
+    _add(top, "upkeep:status", "Say where the database is, and sum up the fleet.", _ALL_SOURCES)
     db = _group(top, "db", "Set up or tidy the database.")
     _add(db, "upkeep:db_sync", "Create the schema, or bring it up to date.", ())
     _add(db, "upkeep:db_purge", "Drop the history that is older than decision_ttl.", ())
@@ -90,9 +98,9 @@ def _upkeep(top: Any) -> None:
 
 
 def _placing(top: Any) -> None:
-    select = _add(top, "placing:select", "Place instances, and claim their room.", _ANYWHERE)
+    select = _add(top, "placing:select", "Place instances, and claim their room.", _ALL_SOURCES)
     _switch(select, "--dry-run", "claim nothing")
-    capacity = _add(top, "placing:capacity", "Count how many more instances fit.", _ANYWHERE)
+    capacity = _add(top, "placing:capacity", "Count how many more instances fit.", _ALL_SOURCES)
     _names(capacity, "--without", "HOST", "leave these hosts out")
     for parser in (select, capacity):
         add = parser.add_argument
@@ -105,7 +113,9 @@ def _placing(top: Any) -> None:
 
 
 def _reasons(top: Any) -> None:
-    explain = _add(top, "reasons:explain", "Show why a request got its hosts, or none.", _ANYWHERE)
+    explain = _add(
+        top, "reasons:explain", "Show why a request got its hosts, or none.", _ALL_SOURCES
+    )
     subject = explain.add_mutually_exclusive_group(required=True)
     subject.add_argument("request_id", metavar="REQUEST_ID", nargs="?")
     subject.add_argument("--instance", metavar="UUID", help="the decision that placed this one")
@@ -142,7 +152,7 @@ def _hosts(top: Any) -> None:
     remove = _add(host, "hosts:host_remove", "Remove hosts from the fleet and its aggregates.")
     remove.add_argument("hosts", metavar="HOST", nargs="+")
     _switch(remove, "--force", "release the claims on them too")
-    report = _add(host, "hosts:host_report", "Record what a host says of itself.", _ANYWHERE)
+    report = _add(host, "hosts:host_report", "Record what a host says of itself.", _ALL_SOURCES)
     meaning = "one entry of a fleet file, or - for stdin (default: this machine)"
     report.add_argument("file", metavar="FILE", nargs="?", help=meaning)
     _switch(report, "--complete", "the file lists every instance there")

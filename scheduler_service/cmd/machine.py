@@ -1,4 +1,4 @@
-"""This machine, as an entry of a fleet file."""
+"""Measures the local machine, for ``host report`` without a file."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
 
 def describe(name: str, disk_path: str) -> dict[str, Any]:
+    """Return this machine's CPUs, memory and disk as an entry of a fleet file."""
     try:
         disk = psutil.disk_usage(disk_path).total
     except OSError as error:

@@ -20,7 +20,7 @@ _MOST_LABELS = 50
 
 
 def check(path: Path) -> None:
-    """Before the replay, which may be long."""
+    """Refuse a path that the plot cannot be saved to. Call this before a long replay starts."""
     if path.suffix.lower() not in _SUFFIXES:
         raise InvalidRequest(f"--plot {path}: its name must end in {', '.join(_SUFFIXES)}")
     if not path.parent.is_dir():
@@ -28,7 +28,7 @@ def check(path: Path) -> None:
 
 
 def draw(replays: Mapping[str, Replay], path: Path) -> None:
-    # Users' names are not formulas, and a letter that the font lacks is no cause for alarm.
+    # Do not read a $ in a name as the start of a formula, or warn of letters that the font lacks.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(figsize=(11, 7), layout="constrained")

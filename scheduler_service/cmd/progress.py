@@ -9,6 +9,7 @@ from scheduler_service.planning.sandbox import Progress, quietly
 
 @contextmanager
 def bar(unit: str) -> Iterator[Progress]:
+    """Yield a function ``show(done, total)`` that updates the bar, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield quietly
         return

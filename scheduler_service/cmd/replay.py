@@ -1,4 +1,4 @@
-"""Puts a trace to a manager of its own, whose clock stands still, and sums up what happened."""
+"""Runs a trace on a fleet in memory, and sums up what happened."""
 
 import time
 from collections import Counter
@@ -20,13 +20,19 @@ _SAMPLES = 250
 
 
 class Sample(NamedTuple):
+    """One point of the plot: the counts so far, and the share of each resource that is in use."""
+
     requests: int
     refused: int
     shares: dict[str, float]
 
 
 class Replay:
-    """Import a fleet through ``manager``, and then ``run``."""
+    """One run of a trace under one configuration.
+
+    Import a fleet through ``manager``, and then call ``run``. The manager's clock stands still, so
+    no claim lapses and no host goes down during the run.
+    """
 
     def __init__(self, settings: Settings, seed: int) -> None:
         now = time.time()
@@ -64,7 +70,7 @@ class Replay:
         self._sizes.update(part.resources for part in request.parts)
 
     def _note_refusal(self, line: int, decision: Decision) -> None:
-        # Causes are in the order in which they apply, so the last took the last hosts.
+        # Causes are listed in the order applied. Count the last, which ruled out the final hosts.
         self._causes[next(reversed(decision.diagnosis.causes), "no_hosts")] += 1
         self._first_refusal = self._first_refusal or {
             "line": line,

@@ -1,4 +1,4 @@
-"""What a command works on: the database, a fleet file, or the running service."""
+"""Opens what a command works on: the database, a fleet file, or the running service."""
 
 import argparse
 from contextlib import ExitStack, closing
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from scheduler_service.backends.sql.backend import SqlBackend
 
 _PING_SECONDS = 10
-# These need not wait for what each of a Nova cloud's instances was placed under.
+# On a Nova cloud, these commands skip the slow reading of every instance's original request.
 _QUICK_COMMANDS = ("placing:select", "upkeep:status", "hosts:host_list")
 
 
 class Session:
-    """Each of these is opened when a command first asks for it."""
+    """A command's configuration and connections. Each connection is opened on first use."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.conf = loading.load(arguments.config_file)
@@ -56,12 +56,12 @@ class Session:
     def api(self) -> SchedulerAPI:
         api = SchedulerAPI(conf=self.conf)
         self._cleanups.callback(api.close)
-        # Find out soon if no daemon is there, and before anything that claims is left queued.
+        # Fail early if no daemon is listening. A call left in the queue could claim room later.
         api.ping(timeout=min(_PING_SECONDS, self.conf.rpc_response_timeout))
         return api
 
     def hosts_meant(self, arguments: argparse.Namespace) -> list[str]:
-        """Those that are named, and those of the racks that are."""
+        """Return the hosts that the arguments name, and those in the racks given by ``--rack``."""
         if not (arguments.hosts or arguments.rack):
             raise InvalidRequest("name a host, or give --rack")
         return list(dict.fromkeys([*arguments.hosts, *self.manager.hosts_in(arguments.rack)]))

@@ -1,4 +1,4 @@
-"""The types of the flags' values."""
+"""Parsers for the values of flags, to pass to argparse as ``type``."""
 
 import re
 import time
@@ -20,8 +20,10 @@ def at_least(least: int) -> Callable[[str], int]:
 
 
 def amount_of(resource_class: str) -> Callable[[str], int]:
+    """Return a parser for an amount of this class, which may have a unit, as in ``16G``."""
+
     def amount(text: str) -> int:
-        from scheduler_service.formats import quantities  # It loads NumPy.
+        from scheduler_service.formats import quantities  # Slow to import, as it loads NumPy.
 
         digits, unit = quantities.split(text.strip())
         is_number = re.fullmatch(r"\d{1,12}(\.\d{1,12})?", digits)
@@ -34,7 +36,10 @@ def amount_of(resource_class: str) -> Callable[[str], int]:
 
 
 def moment(text: str) -> float:
-    """An age, or a date and time: local, unless it has a zone."""
+    """Convert an age such as ``2h``, or an ISO date and time, to seconds since the epoch.
+
+    A date and time is local unless it names a time zone.
+    """
     if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+?)s?(?: ago)?", text.strip().lower()):
         for unit, seconds in _SECONDS.items():
             if unit.startswith(age[2]) and not text.lower().endswith("ms"):

@@ -9,6 +9,8 @@ MULTIPLIER_SUFFIX = "_weight_multiplier"
 
 
 class Finite(types.Float):
+    """A float that is neither infinite nor NaN."""
+
     def __call__(self, value: Any) -> Any:
         number = super().__call__(value)
         if number is None or not math.isfinite(number):
@@ -17,12 +19,13 @@ class Finite(types.Float):
 
 
 def multiplier(stem: str, default: float, meaning: str, least: float = -1e12) -> cfg.Opt:
+    """Return a weigher's option: the stem ``ram`` gives ``ram_weight_multiplier``."""
     kind = Finite(min=least, max=1e12)
     return cfg.Opt(stem + MULTIPLIER_SUFFIX, type=kind, default=default, help=meaning)
 
 
 class Ratios(types.List):
-    """A list of name=number, or of name:number."""
+    """A list of ``name=number`` or ``name:number`` items, such as ``cpu.percent=-1.0``."""
 
     def __call__(self, value: Any) -> Any:
         ratios = {}
@@ -35,6 +38,7 @@ class Ratios(types.List):
 
     @staticmethod
     def pairs(items: list[str]) -> tuple[tuple[str, float], ...]:
+        """Convert an option's checked value to pairs of a name and a number."""
         return tuple(
             (name, float(ratio)) for name, ratio in (item.rsplit("=", 1) for item in items)
         )

@@ -21,12 +21,12 @@ PROJECT = "scheduler-service"
 
 # Other programs keep options in these groups too, when a file is shared with them.
 _SHARED_GROUPS = ("DEFAULT", "database", "api_database", "placement_database", "notifications")
-# The names of their options say too little by themselves.
+# In ``Settings``, these groups' options have the group as a prefix, as in api_database_connection.
 _PREFIXED_GROUPS = ("metrics", "api_database", "placement_database")
 
 
 def defaults() -> cfg.ConfigOpts:
-    """Every option, with no file read."""
+    """Return a configuration with every option at its default, without reading any file."""
     conf = cfg.ConfigOpts()
     options.set_library_defaults()
     log.register_options(conf)
@@ -35,7 +35,7 @@ def defaults() -> cfg.ConfigOpts:
         conf.register_opts(members, group=None if group == "DEFAULT" else group)
     # Take from the broker only about as much as can be worked on, so that memory is bounded.
     conf.set_default("rabbit_qos_prefetch_count", 128, "oslo_messaging_rabbit")
-    # Each reply to a caller that has gone keeps a thread for this long.
+    # A reply to a caller that has disconnected ties up a thread for this many seconds.
     conf.set_default("kombu_missing_consumer_retry_timeout", 5, "oslo_messaging_rabbit")
     # Find a broker soon after it is back, however long it has been away.
     conf.set_default("rabbit_interval_max", 5, "oslo_messaging_rabbit")
@@ -51,7 +51,10 @@ def load(files: Sequence[str] = ()) -> cfg.ConfigOpts:
 
 
 def load_leniently(files: Sequence[str]) -> tuple[cfg.ConfigOpts, dict[str, str]]:
-    """Also returns what is wrong with each option that would have been refused by its name."""
+    """Read the files as ``load`` does, but return the unknown options instead of refusing them.
+
+    The second result maps each such option, as in ``[scheduler] drivr``, to its error message.
+    """
     conf = defaults()
     files = list(files) or cfg.find_config_files(PROJECT, PROJECT)
     unknown = dict(pair for path in files for pair in _check_names(conf, path))
@@ -65,6 +68,7 @@ def load_leniently(files: Sequence[str]) -> tuple[cfg.ConfigOpts, dict[str, str]
 
 
 def settings_from(conf: cfg.ConfigOpts) -> Settings:
+    """Copy the options' values into the typed ``Settings`` that the rest of the code reads."""
     values: dict[str, Any] = {"multipliers": {}}
     for group, members in options.list_opts():
         for option in members:
@@ -82,9 +86,10 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
 
 
 def unused_options(conf: cfg.ConfigOpts) -> list[str]:
-    """The options that the files set, but that have no effect here.
+    """Return the options that the files set but that have no effect here.
 
-    Most of a nova.conf is for other services, so of that, only what nova-scheduler would read.
+    Most of a nova.conf is meant for other services. So with the Nova backend, return only the
+    options that nova-scheduler would have read.
     """
     given = dict.fromkeys(entry for path in conf.config_file for entry in _entries(path))
     known = set(_registered(conf))
@@ -114,6 +119,7 @@ def _log_options() -> dict[str, cfg.Opt]:
 
 
 def _entries(path: str) -> dict[tuple[str, str], str]:
+    """Return the text of each option in one file, by its group and name."""
     sections: dict[str, Any] = {}
     try:
         cfg.ConfigParser(path, sections).parse()
@@ -134,7 +140,10 @@ def _entries(path: str) -> dict[tuple[str, str], str]:
 
 
 def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
-    """oslo.config passes over what it does not know, which would hide a misspelling."""
+    """Yield each unknown option in a file, with its error message.
+
+    oslo.config ignores options that it does not know, which would hide a misspelling.
+    """
     known = {f"[{group}] {name}": (group, name) for group, name in _registered(conf)}
     ours = {o.dest: group for group, members in reversed(options.list_opts()) for o in members}
     names = {name for _, name in known.values()}
@@ -145,7 +154,7 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
                 f"{path}: {min(indented)} is indented, and so is part of {entry}"
             )
         if group == "DEFAULT" and name in _log_options():
-            try:  # oslo.config would end the program over these, which are also flags.
+            try:  # Some are also flags, and oslo.config exits if a flag's value is bad.
                 _log_options()[name].type(text)
             except ValueError as error:
                 raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
@@ -163,6 +172,7 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
 def _likely_meaning(
     group: str, name: str, ours: dict[str, str], known: list[tuple[str, str]]
 ) -> str | None:
+    """Return the option that a misspelt or misplaced one was probably meant to be."""
     close_groups = difflib.get_close_matches(group.lower(), [*options.GROUPS, "default"], 1, 0.85)
     if not close_groups:
         return None

@@ -134,7 +134,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "notifications": nova_options.NOTIFICATIONS,
 }
 
-# The solver scheduler's options that are left out on purpose, and what to do instead.
+# We leave out these options of Cisco's solver scheduler on purpose. Each says what to use instead.
 LEFT_OUT = {
     "scheduler_host_solver": "set [scheduler] driver = solver",
     "rack_config": "give racks in the fleet file, or as aggregate metadata",
@@ -153,7 +153,7 @@ LEFT_OUT = {
     },
 }
 
-# Nova's options that have nothing to steer here. A file may keep them.
+# These options of Nova's have no effect here, but a file may still set them.
 WITHOUT_EFFECT = {
     ("api_database", "backend"),
     ("api_database", "connection_parameters"),

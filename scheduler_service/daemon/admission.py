@@ -1,4 +1,4 @@
-"""Turns calls away when they have long been coming faster than they can be served."""
+"""Refuses calls during a lasting overload, so that callers fail at once instead of timing out."""
 
 import threading
 import time
@@ -9,7 +9,11 @@ from scheduler_service.exceptions import Unavailable
 
 
 class Admission:
-    """A burst waits for its turn. After ``patience`` seconds of that, the excess fails at once."""
+    """Lets at most ``places`` calls run at once.
+
+    Further calls wait for a place, so a short burst is served in full. Once there has been a queue
+    for ``patience`` seconds, a call that finds no free place fails at once.
+    """
 
     def __init__(self, places: int, patience: float) -> None:
         self._places = threading.Semaphore(places)
@@ -20,6 +24,7 @@ class Admission:
 
     @contextmanager
     def place(self) -> Iterator[None]:
+        """Hold a place while the block runs, or raise ``Unavailable``."""
         if not self._enter():
             raise Unavailable("the scheduler is overloaded: try again later")
         try:

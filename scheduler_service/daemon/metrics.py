@@ -8,13 +8,15 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
-_MOST_CAUSES = 200  # Callers can make up resource classes, and so causes.
+_MOST_CAUSES = 200  # A cause may name any resource class that a caller invents, so limit them.
 
 # The value of each series, by its family, its name and its labels.
 Samples = dict[tuple[str, str, tuple[tuple[str, str], ...]], float]
 
 
 class CallMetrics:
+    """One worker's counts of calls, their durations, and the causes of refusals."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._calls = Counter("scheduler_calls", "Calls.", ["method", "outcome"], registry=registry)
@@ -37,6 +39,7 @@ class CallMetrics:
             self._refusals.labels(cause if cause in self._causes else "other").inc()
 
     def samples(self) -> Samples:
+        """Return the current values, in a form that can be sent to the supervisor."""
         return {
             (family.name, sample.name, tuple(sample.labels.items())): sample.value
             for family in self._registry.collect()
@@ -45,7 +48,7 @@ class CallMetrics:
         }
 
     def families(self, workers: Iterable[Samples]) -> Iterator[Metric]:
-        """These metrics, holding the sums of these workers' samples."""
+        """Yield each metric, with its values summed over these workers."""
         families = {family.name: family for family in self._registry.collect()}
         for (family, name, labels), value in added(workers).items():
             families[family].add_sample(name, dict(labels), value)
@@ -53,6 +56,7 @@ class CallMetrics:
 
 
 def added(workers: Iterable[Samples]) -> Samples:
+    """Return the sum of each series over these workers."""
     sums: Sums[Any] = Sums()
     for samples in workers:
         sums.update(samples)
@@ -60,6 +64,7 @@ def added(workers: Iterable[Samples]) -> Samples:
 
 
 def gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    """Return a gauge with one series for each key of ``values``, which ``label`` names."""
     family = GaugeMetricFamily(f"scheduler_{name}", meaning, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)
@@ -67,6 +72,7 @@ def gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> M
 
 
 def fleet_gauges(status: Mapping[str, Any]) -> Iterator[Metric]:
+    """Yield the gauges of hosts, claims and resources, from the manager's status."""
     hosts = {state: status["hosts"][state] for state in ("up", "down", "disabled")}
     yield gauge("hosts", "Nodes. A disabled one is also up or down.", "state", hosts)
     yield gauge("claims", "Claims.", "state", status["claims"])

@@ -45,6 +45,8 @@ _NEED_A_RESTART = (
 
 @dataclass
 class _Child:
+    """A worker process, as the supervisor tracks it."""
+
     process: BaseProcess
     pipe: connection.Connection
     started_at: float
@@ -53,6 +55,8 @@ class _Child:
 
 
 class Supervisor:
+    """Forks the workers, replaces any that die or freeze, and reloads the options on SIGHUP."""
+
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
         self._children: list[_Child] = []
@@ -100,7 +104,7 @@ class Supervisor:
 
     def _work(self, ours: connection.Connection, theirs: connection.Connection) -> None:
         for inherited in (ours, *(child.pipe for child in self._children)):
-            inherited.close()  # So that each worker sees its pipe end with the supervisor.
+            inherited.close()  # Otherwise a worker's pipe would stay open if the supervisor died.
         if self._monitor:
             self._monitor.socket.close()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -109,7 +113,7 @@ class Supervisor:
         from scheduler_service.daemon import worker
 
         worker.run(self._conf, self._settings, theirs)
-        os._exit(0)  # Python would wait for threads that are still retrying a connection.
+        os._exit(0)  # A normal exit would wait for threads that are retrying a connection.
 
     def _listen(self) -> None:
         pipes: list[Any] = [child.pipe for child in self._children if not child.pipe.closed]
@@ -159,7 +163,7 @@ class Supervisor:
             LOG.warning("These options take effect only at a restart: %s", ", ".join(changed))
         self._settings = dataclasses.replace(settings, **kept)
         for child in self._children:
-            with suppress(OSError):  # One that has just ended gets them when it is replaced.
+            with suppress(OSError):  # If the worker has died, its replacement inherits them.
                 child.pipe.send(self._settings)
         LOG.info("Reloaded the configuration")
 
@@ -174,7 +178,7 @@ class Supervisor:
 
 
 def tell_systemd(message: str) -> None:
-    """oslo.service can say READY, but has no word for the watchdog."""
+    """Send a notification to systemd. oslo.service can send READY, but not WATCHDOG."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
             target = address.replace("@", "\0", 1) if address.startswith("@") else address

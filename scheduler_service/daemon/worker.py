@@ -1,4 +1,4 @@
-"""One worker process: it serves calls, tends the fleet, and reports to its supervisor."""
+"""A worker process. It serves calls, keeps its copy of the fleet fresh, and reports its health."""
 
 import gc
 import signal
@@ -37,7 +37,11 @@ def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Connection) -> Non
 
 
 class _Worker:
-    """The main thread only talks to the supervisor, so that no outage can silence it."""
+    """Runs a worker's threads.
+
+    The main thread does nothing but talk to the supervisor. It therefore goes on reporting while
+    the database or the broker is down, and the worker is not killed as frozen.
+    """
 
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf = conf
@@ -51,7 +55,7 @@ class _Worker:
 
     def serve(self, supervisor: Connection) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
-        # A search is pure computing. Make it yield the interpreter to other calls promptly.
+        # A search never waits for I/O, so switch threads often to let other calls run beside it.
         sys.setswitchinterval(0.001)
         threading.Thread(target=self._start_and_tend, daemon=True).start()
         with suppress(EOFError, OSError):
@@ -72,7 +76,7 @@ class _Worker:
     def _start_and_tend(self) -> None:
         try:
             self._service.start()
-            gc.freeze()  # Otherwise every full collection would stop calls to walk the fleet.
+            gc.freeze()  # Otherwise calls would pause while the collector walks the fleet.
             self._ready = True
             LOG.info("Listening, with the database %s", self._manager.backend.location)
             if self._manager.settings.metrics_bind:
@@ -84,6 +88,7 @@ class _Worker:
             self._failure = error
 
     def _tend(self) -> None:
+        """Refresh the fleet every second, and purge old history every minute."""
         next_purge = time.monotonic()
         while not self._stopping.is_set():
             try:
@@ -96,7 +101,7 @@ class _Worker:
             self._stopping.wait(_REFRESH_SECONDS)
 
     def _ping(self) -> None:
-        """Only a call that goes through the broker shows that calls can."""
+        """Ping the service through the broker, so that ``/healthz`` knows that calls arrive."""
         api = SchedulerAPI(
             conf=self._conf, topic=self._manager.settings.topic, timeout=_PING_SECONDS
         )

@@ -1,1 +1,1 @@
-"""Translation between the outside world and the model."""
+"""Our own input and output formats: requests, fleet files, spreadsheets, traces and JSON views."""

@@ -13,6 +13,7 @@ from scheduler_service.planning.standing import Standing
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
+    """Return the reply to ``select_destinations`` for a decision that placed its instances."""
     replies: list[Any] = []
     for position, (uuid, destinations) in enumerate(decision.selections()):
         extra: dict[str, Any] = {"instance_uuid": uuid} if return_objects else {"limits": {}}
@@ -26,7 +27,7 @@ def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> 
 
 
 def error(decision: Decision) -> SchedulerError:
-    """What to raise for a decision that placed nothing."""
+    """Return the error to raise for a decision that placed nothing."""
     if decision.outcome == "timeout":
         return SolverTimeout(summary(decision), request_id=decision.request_id)
     causes = decision.diagnosis.causes
@@ -34,7 +35,7 @@ def error(decision: Decision) -> SchedulerError:
 
 
 def summary(decision: Decision) -> str:
-    """The outcome in a sentence or two."""
+    """Describe the decision's outcome in a sentence or two."""
     diagnosis, count = decision.diagnosis, decision.request.count
     if decision.outcome == "placed":
         hosts = list(dict.fromkeys(choice.host for _, (choice, *_) in decision.selections()))
@@ -67,6 +68,7 @@ def summary(decision: Decision) -> str:
 
 
 def outcome(decision: Decision) -> dict[str, Any]:
+    """Return each instance's hosts, or the causes of the refusal, in plain JSON."""
     return {
         "request_id": decision.request_id,
         "outcome": decision.outcome,
@@ -87,7 +89,7 @@ def outcome(decision: Decision) -> dict[str, Any]:
 
 
 def answer(report: Mapping[str, Any]) -> dict[str, Any]:
-    """What ``select`` prints of an outcome or an explanation."""
+    """Return the keys of an ``outcome`` or an ``explanation`` that ``select`` prints."""
     if report["outcome"] == "placed":
         return {key: report[key] for key in ("request_id", "placements", "solver")}
     return {
@@ -99,7 +101,7 @@ def answer(report: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def entry(decision: Decision) -> dict[str, Any]:
-    """For a list of decisions."""
+    """Return the short form of a decision that ``decision list`` shows."""
     return {
         "request_id": decision.request_id,
         "decided_at": timestamp(decision.decided_at),
@@ -111,6 +113,7 @@ def entry(decision: Decision) -> dict[str, Any]:
 
 
 def explanation(decision: Decision) -> dict[str, Any]:
+    """Return all that ``explain`` shows of a decision."""
     diagnosis = decision.diagnosis
     return {
         **entry(decision),
@@ -125,11 +128,13 @@ def explanation(decision: Decision) -> dict[str, Any]:
 
 
 def undecided(uuid: str, host: str) -> dict[str, Any]:
+    """Return the reply of ``explain`` for an instance that no stored decision placed."""
     reason = "it was imported or reported, or placed more than decision_ttl ago"
     return {"request_id": None, "message": f"{uuid} is on {host}, by no stored decision: {reason}."}
 
 
 def why_not(standing: Standing) -> dict[str, Any]:
+    """Say why one host would be refused now, or how it would rank, for ``explain --host``."""
     return {
         "message": f"As the fleet is now, {standing.miss.host} {_verdict(standing)}.",
         **msgspec.to_builtins(standing.miss),

@@ -1,4 +1,4 @@
-"""What some changes would do to the state, in the terms of a fleet file."""
+"""Describes what an import would change, for ``fleet import --dry-run``."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -13,6 +13,7 @@ from scheduler_service.model.values import fold
 
 
 def described(state: State, changes: Changes) -> list[dict[str, Any]]:
+    """Return an entry for each host, aggregate and instance that is added, changed or removed."""
     hosts = filter(None, [*state.hosts.values(), *changes.hosts.values()])
     names = {fold(host.host): host.host for host in hosts}
 
@@ -52,6 +53,7 @@ def _aggregate(aggregate: Aggregate) -> tuple[str, dict[str, Any]]:
 
 
 def _fields(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each field that differs. A nested one has a dotted name, as in ``metadata.ssd``."""
     for key in {**old, **new}:
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):

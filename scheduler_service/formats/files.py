@@ -15,12 +15,12 @@ from scheduler_service.exceptions import InvalidRequest
 
 MIB = 2**20
 MAX_YAML_BYTES = 32 * MIB  # YAML is read about a hundred times more slowly than JSON.
-MAX_YAML_VALUES = 10_000_000  # With its aliases written out.
+MAX_YAML_VALUES = 10_000_000  # An alias counts as all the values that it stands for.
 MAX_YAML_DEPTH = 32
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Takes for a number or a boolean only what would be written back the same.
+    """A YAML loader that reads a value as a number or a boolean only if no spelling is lost.
 
     YAML 1.1 would read the rack 010 as 8, the rack 1.10 as 1.1, and the zone "no" as false.
     """
@@ -40,7 +40,7 @@ for _tag, _pattern in {
 
 @contextmanager
 def blaming(place: str) -> Iterator[None]:
-    """Whatever is found wrong meanwhile is put down to this file, or this place in one."""
+    """Prefix any ``InvalidRequest`` from the block with ``place``, such as a path or "line 3"."""
     try:
         yield
     except InvalidRequest as error:
@@ -49,6 +49,7 @@ def blaming(place: str) -> Iterator[None]:
 
 @contextmanager
 def reading(path: str, max_bytes: int) -> Iterator[Any]:
+    """Yield a JSON or YAML file's document. An ``InvalidRequest`` in the block names the file."""
     with blaming(path):
         yield parse(content_of(path, max_bytes), is_yaml(path))
 
@@ -58,7 +59,7 @@ def is_yaml(path: str) -> bool:
 
 
 def content_of(path: str, max_bytes: int) -> bytes:
-    """Of a file, or of standard input for ``-``."""
+    """Return the bytes of a file, or of standard input if ``path`` is ``-``."""
     max_bytes = min(max_bytes, MAX_YAML_BYTES) if is_yaml(path) else max_bytes
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
@@ -71,7 +72,7 @@ def content_of(path: str, max_bytes: int) -> bytes:
 
 
 def text_of(content: bytes) -> str:
-    """In UTF-8, 16 or 32, as JSON may be."""
+    """Decode the bytes as UTF-8, UTF-16 or UTF-32, whichever their first bytes indicate."""
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
@@ -93,7 +94,7 @@ def parse(
     make_object: Callable[[Any], Any] = _object,
     line: int | None = None,
 ) -> Any:
-    """``line`` is for content that is one line of a file."""
+    """Parse JSON or YAML. If the content is one line of a file, ``line`` is its number."""
     try:
         if as_yaml:
             _check_yaml(content)
@@ -118,6 +119,8 @@ def parse(
 
 @dataclass
 class _Collection:
+    """A YAML mapping or sequence that ``_check_yaml`` is in the middle of."""
+
     anchor: str | None
     is_mapping: bool
     values_before: int
@@ -126,7 +129,11 @@ class _Collection:
 
 
 def _check_yaml(content: bytes | str) -> None:
-    """The loader keeps the last of two equal keys, and recurses without bound. Look first."""
+    """Refuse YAML that repeats a key, is nested too deeply, or has too many values.
+
+    This runs before loading, as the loader keeps the last of two equal keys without a word, and
+    recurses without limit.
+    """
     stack = [_Collection(None, False, 0)]
     sizes: dict[str | None, int] = {}
     values = 0

@@ -24,13 +24,19 @@ _OLD_IMAGE_KEYS = {
 
 @dataclass(frozen=True)
 class Sizing:
+    """What one instance claims, and the features that it needs but that we do not support."""
+
     resources: Resources
-    groups: tuple[RequestGroup, ...]  # The numbered ones.
+    groups: tuple[RequestGroup, ...]  # Only the numbered groups, as in ``resources1:VGPU``.
     unsupported: tuple[str, ...]
 
 
 def size(amounts: Mapping[str, int], needs: Requirements, place: str) -> Sizing:
-    """``resources:CLASS`` replaces an amount. What numbered groups ask for is added up."""
+    """Apply the extra specs and image properties to a flavor's amounts.
+
+    An extra spec such as ``resources:VCPU=4`` replaces the flavor's amount of that class. The
+    amounts of numbered groups, such as ``resources1:VGPU=1``, are added to the total.
+    """
     return _size(tuple(amounts.items()), needs, place)
 
 
@@ -68,7 +74,7 @@ def _size(amounts: Resources, needs: Requirements, place: str) -> Sizing:
 
 
 def _amount(name: str, value: str) -> int | None:
-    """Nova passes over a class or an amount that it cannot read."""
+    """Return an extra spec's amount, or ``None`` for a bad amount or class, which Nova skips."""
     try:
         amount = int(value)
     except ValueError:
@@ -88,16 +94,20 @@ def _unsupported(needs: Requirements, numbered_groups: int) -> tuple[str, ...]:
 
 
 def beyond_placement(unsupported: tuple[str, ...]) -> tuple[str, ...]:
-    """What still cannot be honoured when there is a Placement to ask."""
+    """Return the features that stay unsupported with Nova, whose Placement handles groups."""
     return tuple(name for name in unsupported if name != "request_groups")
 
 
 def refused_in_a_cloud(extra_specs: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the features for which the Nova backend would refuse a flavor with these specs."""
     return beyond_placement(_unsupported(Requirements(extra_specs=tuple(extra_specs.items())), 0))
 
 
 def image_properties(table: Mapping[str, Any], place: str) -> Metadata:
-    """Under their present names. A boolean is spelt as Nova compares it with metadata."""
+    """Return an image's properties, with old names such as ``architecture`` brought up to date.
+
+    A boolean becomes ``True`` or ``False``, the text that Nova compares with aggregate metadata.
+    """
     renamed = {_OLD_IMAGE_KEYS[key]: table[key] for key in _OLD_IMAGE_KEYS.keys() & table.keys()}
     renamed |= {key: value for key, value in table.items() if key not in _OLD_IMAGE_KEYS}
     texts = {

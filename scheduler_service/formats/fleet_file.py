@@ -1,4 +1,7 @@
-"""Fleet files, and the single entries of one that hosts report."""
+"""Reads and writes fleet files, which list hosts, their instances and aggregates.
+
+A host's report of itself has the same form as one entry of ``hosts``.
+"""
 
 import json
 from collections import defaultdict
@@ -97,7 +100,7 @@ class _FleetDocument(Document):
 
 
 class Amendments(dict[str, dict[str, Any]]):
-    """An inventory that leaves alone the classes and fields that it does not state."""
+    """A partial inventory: the classes and fields that it leaves out keep their stored values."""
 
 
 def decode(document: Any) -> FleetListing:
@@ -111,6 +114,7 @@ def decode(document: Any) -> FleetListing:
 
 
 def decode_host(document: Any, place: str = "host") -> HostEntry:
+    """Check one entry of a fleet file's ``hosts``, or a host's report of itself."""
     if isinstance(document, dict) and isinstance(name := document.get("host"), str):
         place = f"{place} ({name[:255]})"
     fields = _given(convert(document, _HostDocument, place), _HOST_READERS, place)
@@ -128,6 +132,7 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
 def _given(
     document: Document, readers: Mapping[str, Callable[[Any, str], Any]], place: str
 ) -> dict[str, Any]:
+    """Return the keys that the document sets, each converted by its reader if it has one."""
     return {
         key: readers[key](value, f"{place}.{key}") if key in readers else value
         for key, value in msgspec.structs.asdict(document).items()
@@ -238,6 +243,7 @@ def encode_host(host: Host) -> dict[str, Any]:
 
 
 def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str, Any]:
+    """Return a claim as a fleet file's instance. ``names`` maps host keys to host names."""
     optional = {
         "project_id": claim.project_id,
         "group": msgspec.to_builtins(claim.group),

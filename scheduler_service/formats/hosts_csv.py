@@ -15,6 +15,7 @@ from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
 
 def _spelt(**spellings: str) -> dict[str, str]:
+    """Map every accepted spelling of a column's title to the key that it stands for."""
     return {word: key for key, words in spellings.items() for word in [key.lower(), *words.split()]}
 
 
@@ -39,20 +40,24 @@ _SUM = re.compile(r"(grand |sub ?)?(totals?|sum):?", re.IGNORECASE)
 
 
 class _Column(NamedTuple):
+    """What one column of the spreadsheet means."""
+
     title: str
-    key: str  # Of a host, or of an inventory.
+    key: str  # A key of the host's entry or, if there is a resource class, of its inventory.
     resource_class: str | None = None
     unit: str | None = None
 
 
 class _Number(NamedTuple):
-    """A cell that may read differently with each decimal mark."""
+    """A numeric cell, with its value under each decimal mark that it can be read with."""
 
     place: str
     readings: dict[str, float]
 
 
 def find_table(text: str) -> Table | None:
+    """Return the table whose heading has a host column and a resource column, if there is one."""
+
     def is_heading(cells: list[str]) -> bool:
         keys = [_KEYS.get(_words(cell)) for cell in cells]
         return "host" in keys and any(map(_resource, cells))
@@ -61,6 +66,7 @@ def find_table(text: str) -> Table | None:
 
 
 def document(table: Table | None) -> dict[str, Any]:
+    """Convert the result of ``find_table`` to a fleet file's document."""
     if table is None:
         raise InvalidRequest(
             "no heading was found: one of the first rows must have a column named host, "
@@ -81,10 +87,12 @@ def document(table: Table | None) -> dict[str, Any]:
 
 
 def _words(title: str) -> str:
+    """Normalise a title: ``RAM (GB)`` becomes ``ram_gb``."""
     return "_".join(re.findall(r"[^\W_]+", title[:300].lower()))
 
 
 def _resource(title: str) -> _Column | None:
+    """Return the meaning of a resource's title, such as ``RAM GB`` or ``VCPU ratio``."""
     found = _RESOURCE.fullmatch(_words(title))
     if not found:
         return None
@@ -97,7 +105,7 @@ def _resource(title: str) -> _Column | None:
 
 
 def _columns(titles: Sequence[str]) -> list[_Column | None]:
-    """``None`` for one that is passed over."""
+    """Return the meaning of each title, or ``None`` for a column that is ignored."""
     columns: list[_Column | None] = []
     meanings: dict[Any, str] = {}
     for title in titles:
@@ -108,7 +116,8 @@ def _columns(titles: Sequence[str]) -> list[_Column | None]:
                 f"unknown column {title}: give it a title such as host, rack, VCPU, RAM GB or "
                 "CUSTOM_NAME, or put # before it to have it passed over"
             )
-        if column and title.startswith("#") and key != "host":  # That one marks the whole row.
+        # A # hides a column. But in "# host" it only marks the heading row as a comment.
+        if column and title.startswith("#") and key != "host":
             column = None
         if column and title:
             if twin := meanings.get(meaning := (column.key, column.resource_class)):
@@ -119,6 +128,7 @@ def _columns(titles: Sequence[str]) -> list[_Column | None]:
 
 
 def _rows_of_hosts(table: Table, columns: Sequence[_Column | None]) -> Iterator[Row]:
+    """Yield the rows that describe hosts, skipping comments, repeated headings and totals."""
     position = [column and column.key for column in columns].index("host")
     sum_line = None
     for row in table.rows:
@@ -172,7 +182,7 @@ def _readings(text: str, column: _Column) -> dict[str, float]:
     def value(mark: str) -> float | None:
         if (number := spreadsheet.number(digits, mark)) is None:
             return None
-        if is_ratio:  # It is never in the thousands.
+        if is_ratio:  # A ratio never has a thousands separator.
             return None if unit or set(digits) & MARKS.keys() - {mark} else float(number)
         return quantities.scaled(number, unit or column.unit, column.resource_class or VCPU)
 
@@ -183,7 +193,11 @@ def _readings(text: str, column: _Column) -> dict[str, float]:
 
 
 def _decimal_mark(cells: Sequence[_Number], separator: str) -> str:
-    """1.500 may be one and a half, or fifteen hundred. Another cell may tell which."""
+    """Work out whether the table's decimal mark is a point or a comma.
+
+    ``1.500`` may be one and a half, or fifteen hundred. A cell that can be read in only one way,
+    such as ``1.5``, settles it for the whole table.
+    """
     witnesses = {mark: cell for cell in cells if len(cell.readings) == 1 for mark in cell.readings}
     if len(witnesses) > 1:
         raise InvalidRequest(

@@ -1,4 +1,4 @@
-"""Plans and whole-fleet answers, in plain JSON."""
+"""Converts plans, capacity counts and checks of host losses to plain JSON."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,11 +20,13 @@ def plan(made: Plan) -> dict[str, Any]:
 
 
 def headroom(found: Headroom) -> dict[str, Any]:
+    """Return how many more instances fit, and the causes that refuse the next one."""
     cut_short = {"cut_short": True} if found.is_cut_short else {}
     return {"fits": found.fits, "causes": found.causes, **cut_short}
 
 
 def losses(failing: Mapping[str, Mapping[str, Causes]]) -> dict[str, Any]:
+    """Return each host or rack whose loss would leave instances unplaced, with the causes."""
     return {
         "survives": not failing,
         "failing": [{"lost": lost, "unplaced": _unplaced(left)} for lost, left in failing.items()],

@@ -12,13 +12,17 @@ _AMOUNT = re.compile(rf"(.{{1,40}}?)\s?({UNIT})?", re.IGNORECASE)
 
 
 def split(text: str) -> tuple[str, str | None]:
-    """A number's text, and its unit if it has one."""
+    """Split an amount into its number and its unit, if any: ``16G`` gives ``("16", "G")``."""
     found = _AMOUNT.fullmatch(text)
     return (found[1], found[2]) if found else (text, None)
 
 
 def scaled(number: Decimal, unit: str | None, resource_class: str) -> int | None:
-    """In the class's own unit, rounded down. ``None`` if that makes no sense."""
+    """Convert an amount to its class's own unit: 16 with the unit G is 16384 of MEMORY_MB.
+
+    A converted amount is rounded down. Return ``None`` if the class takes no unit, if a conversion
+    leaves a fraction below 1, or if an amount that needs no conversion is not whole.
+    """
     own = _OWN_UNITS.get(resource_class)
     if unit and not own:
         return None

@@ -1,4 +1,4 @@
-"""Plain requests."""
+"""Reads and writes plain requests: those in our own JSON form, as opposed to Nova's objects."""
 
 import itertools
 import json
@@ -36,6 +36,8 @@ _OF_THE_WHOLE_BATCH = ("parts", "objective", "instance_uuids")
 
 
 class GroupDocument(Document):
+    """A server group, as a request or a fleet file writes it."""
+
     id: Name | int
     policy: Name
     scope: Name = "host"
@@ -45,6 +47,8 @@ class GroupDocument(Document):
 
 
 class RequirementsDocument(Document):
+    """The keys that restrict an instance's hosts, in a request or a fleet file."""
+
     availability_zone: Name | None = None
     flavor_name: Name | None = None
     required_traits: Names | None = None
@@ -74,7 +78,11 @@ class _RequestDocument(_PartDocument):
 def decode(
     document: Any, instance_uuids: Any, rulebook: Rulebook, dry_run: bool = False
 ) -> Request:
-    """``instance_uuids`` is the call's own argument, which may name the instances instead."""
+    """Check a plain request, and return it as a ``Request``.
+
+    ``instance_uuids`` is the RPC call's argument of that name. The instances may be named there, in
+    the document, or in both if the two agree.
+    """
     given = convert(document, _RequestDocument, "request")
     of_call = convert(instance_uuids, Uuids | None, "instance_uuids")
     if given.instance_uuids and of_call and given.instance_uuids != of_call:
@@ -130,7 +138,7 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
 
 
 def _named(parts: list[Part], uuids: Sequence[str]) -> list[Part]:
-    """The batch's uuids fill the parts in order."""
+    """Give the batch's uuids to its parts in order: parts of 2 and 1 get [a, b] and [c]."""
     if not uuids:
         if len({bool(part.instance_uuids) for part in parts}) > 1:
             raise InvalidRequest("request.parts: name the instances of every part, or of none")
@@ -151,6 +159,7 @@ def _named(parts: list[Part], uuids: Sequence[str]) -> list[Part]:
 
 
 def check_count(count: int, settings: Settings, place: str) -> int:
+    """Return ``count``, or refuse it if it is above ``max_instances_per_request``."""
     if count > (most := settings.max_instances_per_request):
         raise InvalidRequest(
             f"{place}: {count} instances are more than max_instances_per_request, {most}"
@@ -164,11 +173,12 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
         if name not in HINTS and not rulebook.has_plugins:
             raise InvalidRequest(f"{place}: unknown hint `{name}`")
         if name == "query" and isinstance(value, list) and len(value) == 1:
-            [value] = value  # As Nova passes it, and as ``explain`` shows it.
-        if name == "query" and isinstance(value, list):  # The expression itself, not its text.
+            [value] = value  # Nova and ``explain`` both wrap the query in a list of one.
+        if name == "query" and isinstance(value, list):  # The query was given as JSON, not text.
             schema.check_extent(value, f"{place}.query", query.MAX_DEPTH, query.MAX_TERMS)
             value = json.dumps(value, default=str)
-        if name.startswith("soft_") and value == "":  # It concerns only the batch's own instances.
+        # An empty soft hint names no other instance, so it applies only within the batch.
+        if name.startswith("soft_") and value == "":
             value = []
         kind = schema.Text if name == "query" else Name | int | Uuids
         values = convert(value, kind, f"{place}.{name}")
@@ -226,7 +236,7 @@ def encode_requirements(requirements: Requirements) -> dict[str, Any]:
 
 
 def encode(request: Request) -> dict[str, Any]:
-    """A stored request as a caller would write it."""
+    """Return a stored request in the form that a caller would write."""
     parts = [_encode_part(part) for part in request.parts]
     document = parts[0] if len(parts) == 1 else {"parts": parts}
     return document | ({"objective": request.objective} if request.objective else {})

@@ -1,4 +1,7 @@
-"""The types that all plain input is built from, and errors that name the place."""
+"""The types that our input formats are built from, and the functions that check them.
+
+Each function takes a ``place``, such as ``request.resources``, which starts its error messages.
+"""
 
 import functools
 import re
@@ -55,12 +58,12 @@ def _flag(kind: type, value: Any) -> Flag:
 
 @functools.cache
 def _box(kind: Any) -> Any:
-    """msgspec remembers how to read a struct, but studies any other type afresh each time."""
+    """Wrap a type in a struct, for speed: msgspec caches how to read structs, but no other type."""
     return msgspec.defstruct("Box", [("value", kind)], array_like=True)
 
 
 def convert(value: Any, kind: Any, place: str) -> Any:
-    """``value`` as ``kind``. Numbers and booleans may be quoted."""
+    """Return ``value`` as the type ``kind``, or refuse it. Numbers and booleans may be quoted."""
     try:
         return msgspec.convert([value], _box(kind), strict=False, dec_hook=_flag).value
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -74,7 +77,7 @@ def convert(value: Any, kind: Any, place: str) -> Any:
 
 
 def choice(text: str, kind: Any, place: str) -> Any:
-    """One of a ``Literal``'s values, in any letter case."""
+    """Return the value of the ``Literal`` type ``kind`` that ``text`` spells, ignoring case."""
     for word in (words := get_args(kind)):
         if word == text.lower():
             return word
@@ -89,14 +92,17 @@ def _placement_name(name: str, standard: Collection[str], kind: str, place: str)
 
 
 def classes(table: Mapping[str, T], place: str) -> dict[str, T]:
+    """Check that a table's keys are resource classes, and return it with them in upper case."""
     names = [_placement_name(name, _STANDARD_CLASSES, "resource class", place) for name in table]
     refuse_twins(names, "resource class", place)
     return dict(zip(names, table.values(), strict=True))
 
 
-# A fleet file repeats a few sizes endlessly. Equal tables may differ in type, but not in repr.
+# A fleet file repeats a few sizes many times, so cache them. The key is the repr because True and
+# 1 are equal, but only 1 is a valid amount.
 @cached(LRUCache(4096), key=lambda table, place: repr(table), lock=threading.Lock())
 def resources(table: Mapping[str, Any], place: str) -> Resources:
+    """Check a table of amounts by resource class, and return those that are above zero."""
     amounts = {
         name: convert(amount, Amount, f"{place}.{name}")
         for name, amount in classes(table, place).items()
@@ -109,7 +115,7 @@ def traits(names: Iterable[str], place: str) -> tuple[str, ...]:
 
 
 def metadata(table: Mapping[str, Any], place: str) -> Metadata:
-    """Values are text. A number or a boolean is taken as it is written in JSON."""
+    """Return a table as sorted pairs of text. The values 1 and true become "1" and "true"."""
     pairs = []
     for key, value in sorted(table.items()):
         value = convert(value, Text | bool | int | float, f"{place}.{key}")
@@ -118,6 +124,7 @@ def metadata(table: Mapping[str, Any], place: str) -> Metadata:
 
 
 def refuse_twins(names: Iterable[str], kind: str, place: str) -> None:
+    """Refuse a list that has the same name twice, in any letter case."""
     seen = set()
     for name in names:
         if fold(name) in seen:
@@ -126,7 +133,7 @@ def refuse_twins(names: Iterable[str], kind: str, place: str) -> None:
 
 
 def check_extent(value: Any, place: str, max_depth: int, max_values: int) -> None:
-    """Bound free-form JSON, before anything recurses into it."""
+    """Refuse free-form JSON that is too deep or too large, before any code recurses into it."""
     level, count = [value], 1
     for _ in range(max_depth + 1):
         containers = [item for item in level if isinstance(item, dict | list)]

@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them: any separator, a title above, and numbers in any locale."""
+"""Reads tables as spreadsheets save them: with any separator, title rows, and local numbers."""
 
 import csv
 import io
@@ -29,13 +29,19 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A table's heading, and the rows below it, which can be read only once."""
+
     separator: str
     heading: Row
     rows: Iterator[Row]
 
 
 def find_table(text: str, is_heading: Callable[[list[str]], bool]) -> Table | None:
-    """The separator is the one by which the heading comes first, and in the most cells."""
+    """Find the first row that ``is_heading`` accepts, and return the table that starts there.
+
+    Every separator is tried. The one that finds a heading earliest wins, and in a tie, the one that
+    splits it into the most cells.
+    """
     tables = []
     for separator in _SEPARATORS:
         rows = _rows(text, separator)
@@ -44,12 +50,12 @@ def find_table(text: str, is_heading: Callable[[list[str]], bool]) -> Table | No
             if heading := next((row for row in top if is_heading(row.cells)), None):
                 tables.append(Table(separator, heading, rows))
         except InvalidRequest:
-            continue  # Its quotes make no sense with this separator.
+            continue  # The text is not valid CSV with this separator.
     return min(tables, key=lambda t: (t.heading.line, -len(t.heading.cells)), default=None)
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
-    """Without the empty ones."""
+    """Yield the rows that are not empty."""
     lines = io.StringIO(text, newline=None)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
@@ -64,11 +70,14 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 
 
 def number(text: str, mark: str) -> Decimal | None:
-    """As it reads with this decimal mark, if it does."""
+    """Read a number whose decimal mark is ``mark``, or return ``None`` if it is not one.
+
+    For example, ``1.500`` is 1.5 if the mark is a point, and 1500 if it is a comma.
+    """
     found = _NUMBERS[mark].fullmatch(text)
     if not found:
         return None
     whole = re.sub(r"\D", "", found["whole"])
     value = Decimal(f"{whole}.{found['part'] or ''}{found['exponent'] or ''}")
-    # A narrow column is saved as it is shown, 2.62E+05, and the other digits are lost.
+    # Refuse a number such as 2.62E+05: a narrow column is saved as shown, and has lost digits.
     return value if int(value.as_tuple().exponent) <= 0 else None

@@ -1,4 +1,4 @@
-"""Traces: selections and releases, one JSON object to a line."""
+"""Reads and writes traces: workloads to replay, with one selection or release on each line."""
 
 import io
 import itertools
@@ -22,6 +22,8 @@ MAX_SELECTED = 10_000_000
 
 
 class Step(NamedTuple):
+    """One action of a trace, with its line number for error messages."""
+
     line: int
     action: Request | Release
 
@@ -41,7 +43,7 @@ def decode(content: bytes, rulebook: Rulebook) -> list[Step]:
 def _documents(text: str) -> Iterator[tuple[int, Any]]:
     if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InvalidRequest(f"more than the limit of {MAX_LINES} lines")
-    if text.lstrip().startswith("["):  # As ``--format json`` prints it.
+    if text.lstrip().startswith("["):  # ``trace export --format json`` prints one list.
         yield from enumerate(files.parse(text), 1)
         return
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
@@ -63,7 +65,7 @@ def _action(document: Any, number: int, rulebook: Rulebook) -> Request | Release
 
 
 def encode(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
-    """Leaves out what could not have claimed anything: dry runs and rebuilds."""
+    """Yield a trace's lines for these events. Skip dry runs and rebuilds, which claim nothing."""
     for event in events:
         if isinstance(event, Release):
             for first in range(0, len(event.uuids), MAX_INSTANCES):
@@ -74,10 +76,11 @@ def encode(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
 
 
 def _plain(part: Part) -> Part:
-    """As near to one of Nova's requests as a plain one can come."""
+    """Return the plain request's part that comes closest to this one, which may be Nova's."""
     target = part.target or Target()
     specs = dict(part.requirements.extra_specs or ())
-    # The groups that extra specs describe would be added again. A port's would not.
+    # A replay adds the request groups in the extra specs again, so subtract their resources.
+    # Other groups, such as a network port's, stay in the total.
     described = tuple(
         group
         for group in part.request_groups

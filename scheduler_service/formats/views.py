@@ -1,4 +1,4 @@
-"""The state as operators see it, in plain JSON."""
+"""Converts hosts, claims and the fleet's totals to the plain JSON that operators see."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -23,10 +23,12 @@ def timestamp(moment: float) -> str:
 
 
 def if_ever(moment: float | None) -> str | None:
+    """Return the moment as a timestamp, or ``None`` if it is missing or infinite."""
     return None if moment is None or math.isinf(moment) else timestamp(moment)
 
 
 def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
+    """Return the counts of hosts and claims, and each resource's capacity, use and free room."""
     fleet = state.fleet
     is_up, enabled = fleet.up(now, settings.service_down_time), fleet["enabled"].where(bool)
     up, disabled = int(np.count_nonzero(is_up)), int(np.count_nonzero(~enabled))
@@ -47,6 +49,7 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
 
 
 def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any]]:
+    """Return a warning for each kind of trouble that hosts have, naming the first few hosts."""
     is_up, overfull = fleet.up(now, settings.service_down_time), np.zeros(len(fleet), np.bool_)
     for name in fleet.usage:
         overfull |= fleet.free(name) < 0
@@ -101,7 +104,7 @@ def hosts(
 def claims(
     instances: Iterable[Instance], records: Mapping[str, Host], nodes: Collection[str]
 ) -> list[dict[str, Any]]:
-    """The claims that these nodes run or mirror."""
+    """Return the claims that have their primary or their secondary on one of these nodes."""
     views = [
         {
             "instance_uuid": instance.uuid,

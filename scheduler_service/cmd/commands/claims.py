@@ -1,4 +1,4 @@
-"""Commands on claims."""
+"""The ``claim`` commands: list, audit, confirm, revert and release."""
 
 from argparse import Namespace
 
@@ -32,6 +32,7 @@ def claim_revert(session: Session, arguments: Namespace) -> Result:
 
 
 def _settled(verb: str, uuids: list[str], changes: Changes) -> str:
+    """Say which instances were confirmed or reverted, and which had no pending claim."""
     changed = [uuid for uuid in uuids if fold(uuid) in changes.instances]
     others = [uuid for uuid in uuids if fold(uuid) not in changes.instances]
     sentences = ((verb, changed), ("Nothing was pending for", others))

@@ -1,4 +1,8 @@
-"""``config check``. Of a Nova cloud's, it lists all that would not be honoured."""
+"""The ``config check`` command.
+
+With the Nova backend, it also lists every option that we would not honour and every flavor that we
+would refuse.
+"""
 
 import dataclasses
 from argparse import Namespace
@@ -48,6 +52,7 @@ def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
 
 
 def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str]) -> Result:
+    """Check a Nova cloud's configuration, and list all its faults instead of only the first."""
     installed = plugins.installed()
     fatal = unknown | names.unknown(settings, [*installed.filters, *installed.weighers])
     rest: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The whole service in one process: real RPC calls, over a transport that needs no broker."""
+"""The ``demo`` command: the whole service in one process, on a transport that needs no broker."""
 
 import dataclasses
 from argparse import Namespace
@@ -23,7 +23,7 @@ from scheduler_service.rpcapi import SchedulerAPI
 _VM = {"VCPU": 4, "MEMORY_MB": 16384, "DISK_GB": 80}
 _ONE_RACK = {"id": "cache", "policy": "affinity", "scope": "rack"}
 
-# A title, a driver and a request.
+# Each step has a title, a driver and a request.
 _STEPS: list[tuple[str, str, dict[str, Any]]] = [
     ("Three VMs, on random hosts that have room", "chance", {"resources": _VM, "num_instances": 3}),
     ("One VM, on the host that scores best", "filter", {"resources": _VM}),

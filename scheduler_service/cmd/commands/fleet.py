@@ -1,4 +1,4 @@
-"""Commands on the whole fleet."""
+"""The ``fleet import`` and ``fleet export`` commands."""
 
 import json
 from argparse import Namespace
@@ -43,7 +43,7 @@ def fleet_export(session: Session, arguments: Namespace) -> Result:
 
 
 def _entry_per_line(fleet: dict[str, Sequence[Any]]) -> Iterator[str]:
-    """JSON that diff and grep can work with."""
+    """Yield the fleet as JSON with one host or aggregate on each line, for diff and grep."""
     for opening, key, closing in (("{", "hosts", "],"), (" ", "aggregates", "]}")):
         yield f'{opening}"{key}": ['
         for number, entry in enumerate(fleet[key], 1):

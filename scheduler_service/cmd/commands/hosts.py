@@ -1,4 +1,4 @@
-"""Commands on hosts."""
+"""The ``host`` commands: list, show, enable, disable, remove and report."""
 
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext

@@ -1,4 +1,8 @@
-"""Commands that take a request: in a file, as flags, or as a file that flags amend."""
+"""The ``select`` and ``capacity`` commands.
+
+Each takes a request from a file, from flags such as ``--vcpus``, or from both. Flags override the
+file.
+"""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -23,6 +27,7 @@ _STATUSES = {"placed": exits.DONE, "refused": exits.UNPLACED, "timeout": exits.F
 
 @contextmanager
 def _asked(arguments: Namespace, number: int | None) -> Iterator[Any]:
+    """Yield the request that the file and flags describe. ``number`` sets ``num_instances``."""
     flags = {VCPU: arguments.vcpus, MEMORY_MB: arguments.ram, DISK_GB: arguments.disk}
     amounts = {name: amount for name, amount in flags.items() if amount is not None}
     if not (path := arguments.file) and not amounts:
@@ -44,7 +49,7 @@ def select(session: Session, arguments: Namespace) -> Result:
     request_id = generate_request_id()
     if arguments.rpc:
         api, context = session.api, {"request_id": request_id}
-        # A refusal's explanation says all that the error does, and more.
+        # Ignore a refusal here: the explanation that is fetched next describes it in full.
         with _asked(arguments, arguments.count) as document, suppress(NoValidHost, SolverTimeout):
             api.select_destinations(context, document, dry_run=arguments.dry_run)
         report = api.explain(context, request_id)

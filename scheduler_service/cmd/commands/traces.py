@@ -58,6 +58,6 @@ def _run(replays: list[Replay], arguments: Namespace) -> None:
         content = files.content_of(arguments.trace, trace.MAX_FILE_BYTES)
         for each in replays:
             steps = trace.decode(content, each.manager.rulebook)
-            gc.freeze()  # Or each collection would walk the whole trace.
+            gc.freeze()  # Otherwise every garbage collection would walk the whole trace.
             with progress.bar("lines") as show:
                 each.run(steps, arguments.confirm, show)

@@ -1,4 +1,4 @@
-"""Commands on the service itself: its state, database and configuration."""
+"""The ``status``, ``db sync`` and ``db purge`` commands."""
 
 from argparse import Namespace
 

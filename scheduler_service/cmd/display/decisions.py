@@ -1,4 +1,4 @@
-"""Decisions, and their reasons."""
+"""Formats decisions and their reasons as text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -51,6 +51,7 @@ def _decision(report: View) -> Iterator[str]:
 
 
 def reasons(report: View) -> Iterator[str]:
+    """Yield the tables of a decision's causes, its nearest miss and its best-scoring hosts."""
     if report["causes"]:
         yield ""
         yield from table(["CAUSE", "HOSTS LOST"], report["causes"].items())

@@ -1,4 +1,4 @@
-"""Hosts, claims and totals."""
+"""Formats hosts, claims and the fleet's totals as text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -47,6 +47,7 @@ def _use(use: View | None) -> str | None:
 
 
 def _fullest(resources: Mapping[str, View]) -> str:
+    """Draw a bar for the host's fullest resource, as in ``[#####.....] VCPU``."""
     name = max(resources, key=lambda name: _share(resources[name]), default="")
     share = _share(resources[name]) if name else 0
     bar = "!" * _BAR if share > 1 else "#" * round(share * _BAR)

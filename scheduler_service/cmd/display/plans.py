@@ -1,4 +1,4 @@
-"""Plans, capacity and losses."""
+"""Formats plans, capacity counts and checks of host losses as text."""
 
 from collections.abc import Iterator, Mapping
 

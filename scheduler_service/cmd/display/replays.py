@@ -1,4 +1,4 @@
-"""The summaries of replays."""
+"""Formats the summaries of replays as a table, with a column for each configuration."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

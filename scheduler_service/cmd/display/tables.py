@@ -1,4 +1,4 @@
-"""Values, tables and lists of fields. All that users wrote comes out as plain text."""
+"""Formats values, tables and lists of fields. Control characters in any value are escaped."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -34,12 +34,14 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str
 
 
 def fields(view: View) -> Iterator[str]:
+    """Yield an aligned line for each key: ``request_id`` becomes ``Request id:`` and its value."""
     return _aligned(
         (f"{key.replace('_', ' ').capitalize()}:", value) for key, value in view.items()
     )
 
 
 def counts(numbers: Mapping[str, int]) -> str:
+    """Join counts of things named in the plural, as in ``2 hosts, 1 claim``."""
     return ", ".join(
         f"{n} {kind.removesuffix('s') if n == 1 else kind}" for kind, n in numbers.items()
     )

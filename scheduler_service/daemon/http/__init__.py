@@ -1,1 +1,1 @@
-"""The HTTP server, which answers for health and metrics."""
+"""The HTTP server for health checks and metrics."""

@@ -20,7 +20,12 @@ _STALE_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Report:
-    """The times are of the monotonic clock, which all processes on a machine share."""
+    """What a worker regularly tells the supervisor about itself.
+
+    ``status_at`` and ``pinged_at`` say when the database and the broker last answered, by the
+    monotonic clock, which all processes on a machine share. ``fatal`` is the configuration error
+    that stopped the worker, if one did.
+    """
 
     ready: bool = False
     samples: Samples = field(default_factory=dict)
@@ -60,6 +65,7 @@ class Monitor(HTTPServer):
             yield from metrics.fleet_gauges(status)
 
     def trouble(self) -> str | None:
+        """Return the reason that the daemon is unhealthy, or ``None`` if it is healthy."""
         reports = [report for report in self._reports() if report.ready]
         fresh = time.monotonic() - _STALE_SECONDS
         if not reports:
@@ -71,7 +77,7 @@ class Monitor(HTTPServer):
         return None
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A scraper that hangs up is no fault of ours."""
+        """Print no traceback, as the usual cause is only a client that hung up."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -96,4 +102,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: Any) -> None:
-        """Scrapes would fill the log."""
+        """Log nothing, as regular scrapes would fill the log."""

@@ -1,4 +1,4 @@
-"""The RPC methods: decode, call the manager, encode."""
+"""The RPC methods. Each decodes its arguments, calls the manager, and encodes the reply."""
 
 import functools
 import inspect
@@ -39,6 +39,8 @@ _CAST_RETRY_SECONDS = 60
 
 
 class Caller(NamedTuple):
+    """The context of one RPC message. All copies of a fanout cast share one ``delivery_id``."""
+
     request_id: str
     delivery_id: str | None
     context: dict[str, Any]
@@ -55,7 +57,11 @@ class _Endpoint:
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Expose a method. It is told its caller, and our errors go back unadorned."""
+    """Expose a function as an RPC method, and record its calls in the metrics.
+
+    The function receives a ``Caller`` in place of the context. If it raises one of our errors, the
+    client gets that error without a traceback.
+    """
     signature, name = inspect.signature(function), function.__name__
 
     @functools.lru_cache
@@ -89,7 +95,11 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cast(function: Callable[..., None]) -> Callable[..., Any]:
-    """Nobody will hear that a cast failed, or send it again. So it waits out a short outage."""
+    """Expose a function as a cast, which is a message that gets no reply.
+
+    The sender never learns that a cast failed, and never sends it again. So the function is retried
+    for a minute while it raises ``Unavailable``.
+    """
 
     @functools.wraps(function)
     def persist(*args: Any, **arguments: Any) -> None:
@@ -104,7 +114,7 @@ def _cast(function: Callable[..., None]) -> Callable[..., Any]:
 
 
 def _enter(context: dict[str, Any]) -> Caller:
-    """Make the caller's request id this thread's, for the log. Its token is left behind."""
+    """Return the caller. Put its request id, but not its token, in this thread's log context."""
     try:
         given = convert(context.get("request_id") or None, Name | None, "context.request_id")
         delivery_id = convert(context.get(DELIVERY_KEY), Name | None, "the message's id")
@@ -115,6 +125,8 @@ def _enter(context: dict[str, Any]) -> Caller:
 
 
 class SchedulerEndpoint(_Endpoint):
+    """The methods of Nova's scheduler RPC API, which also take plain requests."""
+
     target = oslo_messaging.Target(version=rpcapi.SCHEDULER_VERSION)
 
     @_method
@@ -184,6 +196,8 @@ class SchedulerEndpoint(_Endpoint):
 
 
 class FleetEndpoint(_Endpoint):
+    """Our own methods, in the ``fleet`` namespace: host reports, claims and questions."""
+
     target = oslo_messaging.Target(namespace="fleet", version=rpcapi.FLEET_VERSION)
 
     @_method
@@ -240,6 +254,8 @@ class FleetEndpoint(_Endpoint):
 
 
 class BaseEndpoint(_Endpoint):
+    """The ``ping`` method that every Nova service has."""
+
     target = oslo_messaging.Target(namespace="baseapi", version="1.0")
 
     @_method

@@ -1,4 +1,4 @@
-"""One manager, listening on the scheduler's topic."""
+"""Starts and stops the RPC server that puts one manager on the scheduler's topic."""
 
 import time
 from typing import Any
@@ -19,26 +19,29 @@ from scheduler_service.nova.notifier import Notifier
 LOG = log.getLogger(__name__)
 
 _RETRY_SECONDS = 2.0
-_OVERLOAD_SECONDS = 15.0  # Longer than a frozen rival can keep the fleet's lock.
+_OVERLOAD_SECONDS = 15.0  # This is longer than a frozen process can hold the fleet's lock.
 
 
 class Service:
+    """A manager's RPC server, with its connection to the broker and its metrics."""
+
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
         self._manager = manager
         self._transport = rpcapi.open_transport(conf)
         self._server: Any = None
         self.metrics = CallMetrics()
-        # The remaining threads are free to turn calls away, and to serve casts and heartbeats.
+        # Selections may use three quarters of the threads. The rest stay free to refuse calls
+        # during an overload, and to serve casts and heartbeats.
         admission = Admission(max(conf.executor_thread_pool_size * 3 // 4, 1), _OVERLOAD_SECONDS)
         self._endpoints = endpoints(
             manager, self.metrics, admission, Notifier(conf, manager.settings)
         )
 
     def start(self) -> None:
-        """Load the fleet and start listening. Waits for as long as either server fails."""
+        """Load the fleet and start listening. Retry until the database and the broker answer."""
         while True:
             try:
-                self._manager.status()  # This also works out the columns that requests will need.
+                self._manager.status()  # This also caches the host columns that requests will need.
                 self._listen()
                 return
             except Unavailable as error:
