@@ -30,7 +30,7 @@ from scheduler_service.planning import moves
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
-from scheduler_service.planning.standing import judge
+from scheduler_service.planning.verdict import judge
 from scheduler_service.rules.rulebook import Rulebook
 
 _VERSION = metadata.version("scheduler_service")
@@ -154,7 +154,7 @@ class Manager:
         self._hear(lambda state: updates.instances_seen(state, host, seen, complete), once)
 
     def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
-        self.backend.doubt([uuid])
+        self.backend.invalidate([uuid])
         self._hear(lambda state: updates.instance_gone(state, host, uuid), once)
 
     def update_aggregates(self, aggregates: Sequence[AggregateUpdate], once: str | None) -> None:

@@ -89,7 +89,7 @@ class Backend(Protocol):
         """Make the next transaction's news complete, or raise ``Unavailable``."""
         return
 
-    def doubt(self, uuids: Iterable[str]) -> None:
+    def invalidate(self, uuids: Iterable[str]) -> None:
         """These instances are said to have changed."""
         return
 

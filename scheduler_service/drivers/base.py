@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
@@ -65,31 +65,31 @@ class Driver(Protocol):
 
 
 class Picker(Protocol):
-    """Chooses among a filling's open hosts."""
+    """Chooses among a feasible's open hosts."""
 
     def pick(self) -> int | None:
         """The host for the next instance, or ``None`` if none is open."""
 
     def follow(self, row: int) -> None:
-        """Catch up with the filling, which has just taken ``row``."""
+        """Catch up with the feasible, which has just taken ``row``."""
 
     def runners_up(self, number: int, among: Bools) -> list[int]: ...
 
     def finalists(self, choice: int) -> Finalists: ...
 
 
-PickerFactory = Callable[[Filling], Picker]
+PickerFactory = Callable[[FeasibleHosts], Picker]
 
 
-def fill(filling: Filling, picker: Picker) -> Iterator[int]:
+def fill(feasible: FeasibleHosts, picker: Picker) -> Iterator[int]:
     """Take hosts until the demand is met or none is open. Each is yielded before it is taken."""
-    for _ in range(filling.demand.count):
-        if filling.rows:
-            picker.follow(filling.rows[-1])
+    for _ in range(feasible.demand.count):
+        if feasible.rows:
+            picker.follow(feasible.rows[-1])
         if (row := picker.pick()) is None:
             return
         yield row
-        filling.take(row)
+        feasible.take(row)
 
 
 def place_in_turn(
@@ -99,15 +99,15 @@ def place_in_turn(
     rows: list[list[int]] = []
     first_view = None
     for demand in problem.demands:
-        filling = Filling(demand, tally)
-        picker = picker_for(filling)
-        for row in fill(filling, picker):
-            first_view = first_view or (filling.causes, picker.finalists(row))
-        rows.append(filling.rows)
-        if len(filling.rows) < demand.count:
-            return Stuck(demand, demand.charged(tally, filling.rows), sum(map(len, rows)))
+        feasible = FeasibleHosts(demand, tally)
+        picker = picker_for(feasible)
+        for row in fill(feasible, picker):
+            first_view = first_view or (feasible.causes, picker.finalists(row))
+        rows.append(feasible.rows)
+        if len(feasible.rows) < demand.count:
+            return Stuck(demand, demand.charged(tally, feasible.rows), sum(map(len, rows)))
         if problem.count > 1:
-            tally = demand.charged(tally, filling.rows)
+            tally = demand.charged(tally, feasible.rows)
     assert first_view  # A batch is never empty.
     if problem.count > 1:
         return Placed(with_alternates(problem, rows, tally, settings, picker_for), *first_view)
@@ -131,7 +131,7 @@ def with_alternates(
     cells = problem.fleet["cell"].codes
     choices: list[list[int]] = [[] for _ in range(problem.count)]
     for demand, taken in zip(problem.demands, rows, strict=True):
-        picker = picker_for(Filling(demand.locally(), tally, taken[-1]))
+        picker = picker_for(FeasibleHosts(demand.locally(), tally, taken[-1]))
         wide = [shape for shape in demand.shapes if not shape.is_local]
         spare: dict[Hashable, list[int]] = {}
         for position, row in zip(demand.positions, taken, strict=True):

@@ -6,23 +6,23 @@ import numpy as np
 from numpy.random import Generator
 
 from scheduler_service.drivers.base import Finalists, Placed, Proposal, Stuck, place_in_turn
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.problem import Problem
 
 
 class _Draw:
-    def __init__(self, rng: Generator, undrawn: Bools, filling: Filling) -> None:
+    def __init__(self, rng: Generator, undrawn: Bools, feasible: FeasibleHosts) -> None:
         self._rng = rng
         self._undrawn = undrawn  # Shared by all the demands of the batch.
-        self._filling = filling
+        self._feasible = feasible
 
     def pick(self) -> int | None:
-        hat = np.flatnonzero(self._filling.open & self._undrawn)
+        hat = np.flatnonzero(self._feasible.open & self._undrawn)
         if not len(hat):
-            self._undrawn |= self._filling.open
-            hat = np.flatnonzero(self._filling.open)
+            self._undrawn |= self._feasible.open
+            hat = np.flatnonzero(self._feasible.open)
         if not len(hat):
             return None
         row = int(hat[self._rng.integers(len(hat))])
@@ -30,10 +30,10 @@ class _Draw:
         return row
 
     def follow(self, row: int) -> None:
-        """Nothing is kept but the filling's own flags."""
+        """Nothing is kept but the feasible's own flags."""
 
     def runners_up(self, number: int, among: Bools) -> list[int]:
-        hat = np.flatnonzero(self._filling.open & among)
+        hat = np.flatnonzero(self._feasible.open & among)
         return self._rng.choice(hat, min(number, len(hat)), replace=False).tolist()
 
     def finalists(self, choice: int) -> Finalists:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from scheduler_service.drivers.base import Finalists, Placed, Proposal, Stuck, place_in_turn
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.drivers.ranking import Ranking
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
@@ -16,10 +16,10 @@ _FINALISTS = 5
 
 
 class BestFirst:
-    def __init__(self, settings: Settings, rng: Generator, filling: Filling) -> None:
+    def __init__(self, settings: Settings, rng: Generator, feasible: FeasibleHosts) -> None:
         self._settings = settings
         self._rng = rng
-        self._ranking = Ranking(filling)
+        self._ranking = Ranking(feasible)
 
     def pick(self) -> int | None:
         subset = self.runners_up(self._settings.host_subset_size)

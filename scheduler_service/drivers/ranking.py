@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.values import Bools, Floats, Ints
 from scheduler_service.rules.constraints import Load
 from scheduler_service.rules.scores import Score, at
@@ -13,7 +13,7 @@ from scheduler_service.rules.scores import Score, at
 _FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
 
 
-class _Term:
+class _WeigherColumn:
     """One weigher's share of each host's score."""
 
     def __init__(self, score: Score, load: Load) -> None:
@@ -61,57 +61,59 @@ class _Term:
 class Ranking:
     """The scores of the open hosts. In a batch, only what an instance changed is rescored."""
 
-    def __init__(self, filling: Filling) -> None:
-        self._filling = filling
-        self._terms = [_Term(s, filling.tally.get(s.key)) for s in filling.demand.scores]
+    def __init__(self, feasible: FeasibleHosts) -> None:
+        self._feasible = feasible
+        self._columns = [
+            _WeigherColumn(s, feasible.tally.get(s.key)) for s in feasible.demand.scores
+        ]
         self._candidates: Ints | None = None
-        for term in self._terms if filling.weighed.any() else ():
-            term.fit(self._extreme)
+        for column in self._columns if feasible.weighed.any() else ():
+            column.fit(self._extreme)
         self._add_up()
 
     def _extreme(self, values: Floats, find: Any) -> int:
         """The row of the highest or the lowest value among the hosts that are weighed."""
-        if self._filling.demand.count == 1 and self._filling.weighed[row := int(find(values))]:
+        if self._feasible.demand.count == 1 and self._feasible.weighed[row := int(find(values))]:
             return row
         if self._candidates is None:
             # Last first: ties go to the first host, so the last one holds a bound the longest.
-            self._candidates = np.flatnonzero(self._filling.weighed)[::-1].copy()
+            self._candidates = np.flatnonzero(self._feasible.weighed)[::-1].copy()
         return int(self._candidates[find(values.take(self._candidates))])
 
     def _add_up(self) -> None:
-        self.totals = np.where(self._filling.open, 0.0, -np.inf)
-        for term in self._terms:
-            if term.weights is not None:
-                self.totals += term.weights
+        self.totals = np.where(self._feasible.open, 0.0, -np.inf)
+        for column in self._columns:
+            if column.weights is not None:
+                self.totals += column.weights
 
     def follow(self, row: int) -> None:
-        """Catch up with the filling, which has just taken ``row``."""
-        filling = self._filling
-        narrowed = not (filling.is_local and filling.weighed[row])
+        """Catch up with the feasible, which has just taken ``row``."""
+        feasible = self._feasible
+        narrowed = not (feasible.is_local and feasible.weighed[row])
         if narrowed:
             self._candidates = None
-            if not filling.weighed.any():
+            if not feasible.weighed.any():
                 self._add_up()
                 return
-        moved = not filling.is_local
-        for term in self._terms:
-            measure = term.score.measure
+        moved = not feasible.is_local
+        for column in self._columns:
+            measure = column.score.measure
             if not measure.domains.per_row:
-                term.raw += measure.domains.total(measure.charged(None, [row]))
-                moved |= term.fit(self._extreme, again=True)
+                column.raw += measure.domains.total(measure.charged(None, [row]))
+                moved |= column.fit(self._extreme, again=True)
             elif (
-                term.step(row)
-                or not filling.is_local
-                or (narrowed and not all(filling.weighed[r] for r in term.bound_rows))
+                column.step(row)
+                or not feasible.is_local
+                or (narrowed and not all(feasible.weighed[r] for r in column.bound_rows))
             ):
-                moved |= term.fit(self._extreme)
+                moved |= column.fit(self._extreme)
         if moved:
             self._add_up()
         else:
-            total = 0.0 if filling.open[row] else -np.inf
-            for term in self._terms:
-                if term.weights is not None:
-                    total += term.weights[row]
+            total = 0.0 if feasible.open[row] else -np.inf
+            for column in self._columns:
+                if column.weights is not None:
+                    total += column.weights[row]
             self.totals[row] = total
 
     def best(self, number: int, among: Bools | None = None) -> list[int]:
@@ -132,6 +134,6 @@ class Ranking:
 
     def breakdown(self, row: int) -> dict[str, float]:
         return {
-            term.score.name: 0.0 if term.weights is None else float(term.weights[row]) + 0.0
-            for term in self._terms
+            column.score.name: 0.0 if column.weights is None else float(column.weights[row]) + 0.0
+            for column in self._columns
         }

@@ -9,7 +9,7 @@ from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTime
 from scheduler_service.formats import request
 from scheduler_service.formats.views import timestamp
 from scheduler_service.model.decision import Decision
-from scheduler_service.planning.standing import Standing
+from scheduler_service.planning.verdict import HostVerdict
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
@@ -133,25 +133,25 @@ def undecided(uuid: str, host: str) -> dict[str, Any]:
     return {"request_id": None, "message": f"{uuid} is on {host}, by no stored decision: {reason}."}
 
 
-def why_not(standing: Standing) -> dict[str, Any]:
+def why_not(judged: HostVerdict) -> dict[str, Any]:
     """Say why one host would be refused now, or how it would rank, for ``explain --host``."""
     return {
-        "message": f"As the fleet is now, {standing.miss.host} {_verdict(standing)}.",
-        **msgspec.to_builtins(standing.miss),
-        "rank": standing.rank,
-        "candidates": standing.candidates,
-        "finalists": [msgspec.to_builtins(finalist) for finalist in standing.finalists],
+        "message": f"As the fleet is now, {judged.miss.host} {_verdict(judged)}.",
+        **msgspec.to_builtins(judged.miss),
+        "rank": judged.rank,
+        "candidates": judged.candidates,
+        "finalists": [msgspec.to_builtins(finalist) for finalist in judged.finalists],
     }
 
 
-def _verdict(standing: Standing) -> str:
-    if lacks := standing.miss.lacks:
+def _verdict(judged: HostVerdict) -> str:
+    if lacks := judged.miss.lacks:
         return " and ".join(lacks.values())
-    able = "has it" if standing.home == standing.miss.host else "could take it"
-    if standing.rank is None:
-        return f"{able}, as one of {standing.candidates} hosts that chance draws among"
-    verdict = f"{able}, and ranks {standing.rank} of {standing.candidates}"
-    own, *rivals = standing.finalists
+    able = "has it" if judged.home == judged.miss.host else "could take it"
+    if judged.rank is None:
+        return f"{able}, as one of {judged.candidates} hosts that chance draws among"
+    verdict = f"{able}, and ranks {judged.rank} of {judged.candidates}"
+    own, *rivals = judged.finalists
     for rival in rivals:
         if rival.score == own.score:
             return f"{verdict}, level with {rival.host}"

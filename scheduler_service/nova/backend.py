@@ -22,10 +22,10 @@ from scheduler_service.nova import groups, placing
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cells import Cells
 from scheduler_service.nova.duties import Duties
-from scheduler_service.nova.placement import Placement
+from scheduler_service.nova.placement import PlacementClient
 from scheduler_service.nova.provider_api import ProviderApi
 from scheduler_service.nova.provider_tables import ProviderTables
-from scheduler_service.nova.providers import Source
+from scheduler_service.nova.providers import ProviderSource
 from scheduler_service.nova.view import View
 
 LOG = log.getLogger(__name__)
@@ -56,12 +56,12 @@ class NovaBackend(Backend):
                 "[DEFAULT] servicegroup_driver: backend = nova reads heartbeats only from db"
             )
         self._settings, self._own = settings, own
-        api, placement = ApiDatabase(settings.api_database_connection), Placement(conf)
+        api, placement = ApiDatabase(settings.api_database_connection), PlacementClient(conf)
         cells, url = Cells(api, settings.connection), settings.placement_database_connection
-        source: Source = ProviderTables(url) if url else ProviderApi(placement)
+        source: ProviderSource = ProviderTables(url) if url else ProviderApi(placement)
         view = View(api, cells, source, settings)
         self.cloud = placing.Cloud(api, cells, placement, source, view)
-        self._turns = groups.Turns(api)
+        self._turns = groups.GroupLocks(api)
         self._next_sweep = 0.0
 
     @property
@@ -72,7 +72,7 @@ class NovaBackend(Backend):
         """See that every column that will be read is there."""
         self.cloud.api.check()
         self.cloud.source.check()
-        self.cloud.cells.glance()
+        self.cloud.cells.quick_refresh()
         for cell in self.cloud.cells:
             if isinstance(cell.trouble, InvalidConfiguration):
                 raise cell.trouble
@@ -104,7 +104,7 @@ class NovaBackend(Backend):
         for cell in self.cloud.cells:
             cell.revive()
         if (began := time.monotonic()) >= self._next_sweep:
-            self.cloud.view.sweep()
+            self.cloud.view.full_refresh()
             pause = (time.monotonic() - began) / _SWEEPING_SHARE
             # Heartbeats that were much older would have hosts taken for down.
             self._next_sweep = began + min(pause, self._settings.service_down_time / 4)
@@ -113,12 +113,12 @@ class NovaBackend(Backend):
         self.cloud.view.read_in_detail()
 
     def catch_up(self) -> None:
-        self.cloud.view.sweep()
+        self.cloud.view.full_refresh()
         for trouble in self.troubles():
             raise Unavailable(trouble)
 
-    def doubt(self, uuids: Iterable[str]) -> None:
-        self.cloud.view.doubt(consumers=placing.uuids_among(uuids))
+    def invalidate(self, uuids: Iterable[str]) -> None:
+        self.cloud.view.invalidate(consumers=placing.uuids_among(uuids))
 
     def duties(self) -> Callable[[threading.Event], None]:
         return Duties(self.cloud, self._settings).run

@@ -17,18 +17,18 @@ from scheduler_service.model.request import Part, Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova import offers
 from scheduler_service.nova.offers import Offer, Offers, Taken
-from scheduler_service.nova.placement import Placement, Query, Rejected
+from scheduler_service.nova.placement import PlacementClient, Query, Rejected
 from scheduler_service.nova.view import View
 from scheduler_service.nova.wire.replies import allocation_request
 
 _FEW_INSTANCES = 10
 
 
-class Candidates:
+class AllocationCandidates:
     """Parts are known here by their place in the request."""
 
     def __init__(
-        self, placement: Placement, view: View, settings: Settings, request: Request
+        self, placement: PlacementClient, view: View, settings: Settings, request: Request
     ) -> None:
         self._placement, self._view, self._settings = placement, view, settings
         self._parts = request.parts
@@ -42,13 +42,13 @@ class Candidates:
     def _needs_offers(self, part: Part) -> bool:
         if part.rebuild or part.unsupported:
             return False
-        return bool(part.request_groups) or self._mentions(part, self._view.holdings.off_root)
+        return bool(part.request_groups) or self._mentions(part, self._view.cache.off_root)
 
     def narrowed(self, parts: Iterable[Part]) -> tuple[Part, ...]:
         return tuple(self._narrowed(number, part) for number, part in enumerate(parts))
 
     def _narrowed(self, number: int, part: Part) -> Part:
-        shared = self._view.holdings.shared
+        shared = self._view.cache.shared
         if not (
             self._needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
         ):

@@ -48,7 +48,7 @@ class Whereabouts(NamedTuple):
     project_id: str | None = None
 
 
-class Survey(NamedTuple):
+class CellSnapshot(NamedTuple):
     nodes: Mapping[str, Host]  # By uuid.
     memory_used: Mapping[str, int]  # Likewise. A change is a sign that instances came or went.
     heartbeats: Mapping[str, float]  # By folded host name, for every service.
@@ -60,7 +60,7 @@ class Cell:
     def __init__(self, mapping: CellMapping, base_url: str | None) -> None:
         self.mapping = mapping
         self.trouble: SchedulerError | None = None
-        self.survey = Survey({}, {}, {})
+        self.snapshot = CellSnapshot({}, {}, {})
         self.set_aside: Mapping[str, tuple[Any, ...]] = {}
         self._base_url = base_url
         self._stamps: dict[str, Any] = {}
@@ -83,7 +83,7 @@ class Cell:
             url = rows.cell_url(self.mapping.url, self._base_url, option)
             self.database = self.database or ForeignDatabase(url, option, t.CELL)
             self.database.check()
-            self._sweep(self.database)
+            self._full_refresh(self.database)
             if self.trouble:
                 LOG.info("Cell %s answers again", self.mapping.uuid)
             self.trouble = None
@@ -97,20 +97,20 @@ class Cell:
             if is_news:
                 LOG.error("%s; leaving out its hosts", self.complaint)
 
-    def glance(self) -> None:
+    def quick_refresh(self) -> None:
         """See which services an operator has disabled or forced down."""
         if self.database and not self.trouble:
             with self._noting_trouble():
                 found = self.database.rows(_SET_ASIDE)
                 self.set_aside = {fold(row.host): tuple(row[1:]) for row in found}
 
-    def sweep(self) -> None:
+    def full_refresh(self) -> None:
         if self.database and not self.trouble:
             with self._noting_trouble():
-                self._sweep(self.database)
+                self._full_refresh(self.database)
 
-    def _sweep(self, database: ForeignDatabase) -> None:
-        now, before = time.time(), self.survey
+    def _full_refresh(self, database: ForeignDatabase) -> None:
+        now, before = time.time(), self.snapshot
         stamps = {uuid: rows.moment(at) for uuid, at in database.rows(_STAMPS)}
         changed = [uuid for uuid, stamp in stamps.items() if stamp != self._stamps.get(uuid)]
         nodes, used = before.nodes, before.memory_used
@@ -122,7 +122,7 @@ class Cell:
                 used[row.uuid] = row.memory_mb_used
         beats = {fold(h): rows.moment(up or made) for h, up, made in database.rows(_HEARTBEATS)}
         self._stamps = {uuid: at for uuid, at in stamps.items() if at < now - _SETTLING_SECONDS}
-        self.survey = Survey(nodes, used, beats)
+        self.snapshot = CellSnapshot(nodes, used, beats)
 
     def whereabouts(self, uuids: Iterable[str]) -> dict[str, Whereabouts]:
         found: dict[str, Whereabouts] = {}

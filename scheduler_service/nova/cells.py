@@ -21,40 +21,47 @@ class Cells:
     def __iter__(self) -> Iterator[Cell]:
         return iter(self._cells)
 
-    def glance(self) -> None:
+    def quick_refresh(self) -> None:
         """What is cheap to read: the list of cells, and the services that are set aside."""
         known = {(cell.mapping.uuid, cell.mapping.url): cell for cell in self._cells}
         cells = []
         for mapping in self._api.cells():
             cell = known.pop((mapping.uuid, mapping.url), None) or Cell(mapping, self._base_url)
             cell.mapping = mapping
-            cell.glance()
+            cell.quick_refresh()
             cells.append(cell)
         self._cells = cells
         for cell in known.values():
             cell.close()
 
-    def sweep(self) -> set[str]:
+    def full_refresh(self) -> set[str]:
         """The rest. Returns the nodes whose use has changed, by their own account."""
         self._mapped, changed = self._api.mapped_hosts(), set()
         for cell in self._cells:
-            before = cell.survey.memory_used
-            cell.sweep()
-            if (after := cell.survey.memory_used) is not before:
+            before = cell.snapshot.memory_used
+            cell.full_refresh()
+            if (after := cell.snapshot.memory_used) is not before:
                 changed |= {uuid for uuid, used in before.items() if after.get(uuid) != used}
         return changed
 
     def nodes(self) -> Mapping[str, Host]:
         """By uuid. The same object is returned for as long as nothing changes."""
         inputs = [
-            (self._mapped, c.mapping, c.survey.nodes, c.survey.heartbeats, c.set_aside, c.trouble)
+            (
+                self._mapped,
+                c.mapping,
+                c.snapshot.nodes,
+                c.snapshot.heartbeats,
+                c.set_aside,
+                c.trouble,
+            )
             for c in self._cells
         ]
         if inputs != self._nodes[0]:
             nodes = {
                 uuid: self._in_its_state(cell, node)
                 for cell in self._cells
-                for uuid, node in cell.survey.nodes.items()
+                for uuid, node in cell.snapshot.nodes.items()
             }
             self._nodes = (inputs, nodes)
         return self._nodes[1]
@@ -62,7 +69,7 @@ class Cells:
     def _in_its_state(self, cell: Cell, node: Host) -> Host:
         name = fold(node.host)
         disabled, reason, down = cell.set_aside.get(name, (False, None, False))
-        if name not in cell.survey.heartbeats:
+        if name not in cell.snapshot.heartbeats:
             disabled, reason = True, "it has no compute service"
         elif name not in self._mapped:
             disabled, reason = True, "it is not mapped to its cell"
@@ -77,7 +84,7 @@ class Cells:
         )
 
     def heartbeats(self) -> dict[str, float]:
-        return {name: at for cell in self._cells for name, at in cell.survey.heartbeats.items()}
+        return {name: at for cell in self._cells for name, at in cell.snapshot.heartbeats.items()}
 
     def whereabouts(self, uuids: Collection[str]) -> dict[str, Whereabouts]:
         found: dict[str, Whereabouts] = {}

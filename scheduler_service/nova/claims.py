@@ -8,7 +8,7 @@ from oslo_log import log
 
 from scheduler_service.exceptions import SchedulerError, Unavailable
 from scheduler_service.model.values import Resources
-from scheduler_service.nova.placement import Placement, Rejected
+from scheduler_service.nova.placement import PlacementClient, Rejected
 from scheduler_service.nova.providers import Consumer
 
 LOG = log.getLogger(__name__)
@@ -30,8 +30,8 @@ class NoRoom(Exception):
     """A provider is full or gone, or too many rivals are writing to it."""
 
 
-class Batch:
-    def __init__(self, placement: Placement, wanted: Mapping[str, Wanted]) -> None:
+class ClaimBatch:
+    def __init__(self, placement: PlacementClient, wanted: Mapping[str, Wanted]) -> None:
         self._placement, self.wanted = placement, wanted
         self._generations = {uuid: each.before.generation for uuid, each in wanted.items()}
 

@@ -20,7 +20,7 @@ def is_hard(group: Group | None) -> bool:
     return group is not None and group.policy in ("affinity", "anti-affinity")
 
 
-class Turns:
+class GroupLocks:
     """Lets the members of a group be placed one request at a time, which saves retries."""
 
     def __init__(self, api: ApiDatabase) -> None:

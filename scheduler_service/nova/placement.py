@@ -23,7 +23,7 @@ class Rejected(SchedulerError):
         self.status, self.code, self.detail = status, code, detail
 
 
-class Placement:
+class PlacementClient:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         if _GROUP not in conf:
             loading.register_auth_conf_options(conf, _GROUP)

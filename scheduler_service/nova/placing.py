@@ -20,11 +20,11 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Resources, fold
 from scheduler_service.nova import groups, records
 from scheduler_service.nova.api_database import ApiDatabase
-from scheduler_service.nova.candidates import Candidates
+from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.cells import Cells
-from scheduler_service.nova.claims import Batch, NoRoom, Wanted
-from scheduler_service.nova.placement import Placement
-from scheduler_service.nova.providers import Source, amounts
+from scheduler_service.nova.claims import ClaimBatch, NoRoom, Wanted
+from scheduler_service.nova.placement import PlacementClient
+from scheduler_service.nova.providers import ProviderSource, amounts
 from scheduler_service.nova.view import ELSEWHERE, Located, View
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -37,8 +37,8 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 class Cloud:
     api: ApiDatabase
     cells: Cells
-    placement: Placement
-    source: Source
+    placement: PlacementClient
+    source: ProviderSource
     view: View
 
 
@@ -73,7 +73,9 @@ class Placing:
         self._request = structs.replace(call.request, parts=tuple(parts))
         self._own = uuids_among(call.request.instance_uuids)
         self._began = time.monotonic()
-        self._candidates = Candidates(cloud.placement, cloud.view, settings, self._request)
+        self._candidates = AllocationCandidates(
+            cloud.placement, cloud.view, settings, self._request
+        )
         self._is_caught_up = False
         self._verified: set[str] = set()
         self._strikes: Counter[tuple[str, int]] = Counter()  # By node and generation.
@@ -85,7 +87,7 @@ class Placing:
         while give_up_at is None or time.monotonic() < give_up_at:
             parts = [self._with_members(part) for part in self._request.parts]
             named = (name for p in parts for name in itertools.chain(p.members, *p.hints.values()))
-            located = self._view.glance(self._own, uuids_among(named))
+            located = self._view.quick_refresh(self._own, uuids_among(named))
             if any(self._has_new_claim(located[uuid]) for uuid in self._own):
                 for decision in filter(self._stands_for(located), earlier()):
                     return decision, False
@@ -149,7 +151,7 @@ class Placing:
         """Bring the view fully up to date. Say whether it was already."""
         if self._is_caught_up:
             return True
-        self._view.sweep(since=self._began)
+        self._view.full_refresh(since=self._began)
         if not self._cloud.source.sees_freed_room:
             self._candidates.find_freed_room()
         self._is_caught_up = True
@@ -171,12 +173,12 @@ class Placing:
     def _is_verified(self, destinations: Iterable[Destination]) -> bool:
         roots = {destination.uuid for destination in destinations} - self._verified
         self._verified |= roots
-        changed = roots and self._cloud.source.verify(self._view.holdings.providers, roots)
-        self._view.doubt(changed or ())
+        changed = roots and self._cloud.source.verify(self._view.cache.providers, roots)
+        self._view.invalidate(changed or ())
         return not changed
 
     def _claim(self, decision: Decision, located: Mapping[str, Located]) -> bool:
-        batch = Batch(self._cloud.placement, dict(self._wanted(decision, located)))
+        batch = ClaimBatch(self._cloud.placement, dict(self._wanted(decision, located)))
         providers = {uuid for wanted in batch.wanted.values() for uuid in wanted.allocations}
         is_kept = False
         try:
@@ -196,11 +198,11 @@ class Placing:
                 (node_key(blamed.host, blamed.nodename), provider.generation)
                 for blamed in decision.destinations
                 if blamed.uuid in str(reason)
-                and (provider := self._view.holdings.providers.get(blamed.uuid))
+                and (provider := self._view.cache.providers.get(blamed.uuid))
             )
         finally:
             if not is_kept:
-                self._view.doubt(providers, self._own)
+                self._view.invalidate(providers, self._own)
         if not is_kept:
             time.sleep(random.uniform(0, self._pause))  # Or two who undid each other meet again.
             self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
@@ -208,7 +210,7 @@ class Placing:
             self._began, self._is_caught_up = time.monotonic(), False
         return is_kept
 
-    def _overfills(self, batch: Batch, seconds_taken: float) -> bool:
+    def _overfills(self, batch: ClaimBatch, seconds_taken: float) -> bool:
         """Placement can grant the same room to two claims that reach it together.
 
         Of two of ours, the later sees the earlier. Nova's would not look, so where room is short,

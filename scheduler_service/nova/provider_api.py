@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scheduler_service.model.host import Inventory
 from scheduler_service.model.values import by_class, shared
-from scheduler_service.nova.placement import Placement, Query, Rejected
+from scheduler_service.nova.placement import PlacementClient, Query, Rejected
 from scheduler_service.nova.providers import Consumer, Provider, amounts
 
 _CALLS_AT_ONCE = 4
@@ -17,7 +17,7 @@ _WITHOUT_DATES = "1.14"
 class ProviderApi:
     sees_freed_room = False
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: PlacementClient) -> None:
         self._placement = placement
         self._roots: dict[str, str] = {}
         self._pool = ThreadPoolExecutor(_CALLS_AT_ONCE)
@@ -28,15 +28,15 @@ class ProviderApi:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def glance(self) -> set[str]:
+    def quick_refresh(self) -> set[str]:
         return set()
 
-    def sweep(self, known: Mapping[str, Provider]) -> set[str]:
+    def full_refresh(self, known: Mapping[str, Provider]) -> set[str]:
         return _differing(self._listed(()), known)
 
     def verify(self, known: Mapping[str, Provider], roots: Collection[str]) -> set[str]:
         if len(roots) * _PROVIDERS_A_CALL > len(known):
-            return self.sweep(known)
+            return self.full_refresh(known)
         listed: dict[str, tuple[str, int]] = {}
         for tree in self._pool.map(self._listed, ([("in_tree", root)] for root in roots)):
             listed |= tree

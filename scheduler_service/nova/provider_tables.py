@@ -98,10 +98,10 @@ class ProviderTables(ForeignDatabase):
         self._allocations = _Digest(self, _a.resource_provider_id, _a.id)
         self._uuids: dict[int, str] = {}
 
-    def glance(self) -> set[str]:
+    def quick_refresh(self) -> set[str]:
         return self._changed(self._generations)
 
-    def sweep(self, known: Mapping[str, Provider]) -> set[str]:
+    def full_refresh(self, known: Mapping[str, Provider]) -> set[str]:
         return self._changed(self._allocations)
 
     def verify(self, known: Mapping[str, Provider], roots: Collection[str]) -> set[str]:

@@ -43,7 +43,7 @@ def amounts(body: Mapping[str, Any]) -> dict[str, Resources]:
     return {key: shared(by_class(held["resources"])) for key, held in body["allocations"].items()}
 
 
-class Source(Protocol):
+class ProviderSource(Protocol):
     """Placement's database, or its API. A look names the providers that may have changed."""
 
     sees_freed_room: bool  # Whether a sweep does. Deleting a claim raises no generation.
@@ -52,10 +52,10 @@ class Source(Protocol):
 
     def close(self) -> None: ...
 
-    def glance(self) -> set[str]:
+    def quick_refresh(self) -> set[str]:
         """As far as is cheap enough for every request."""
 
-    def sweep(self, known: Mapping[str, Provider]) -> set[str]: ...
+    def full_refresh(self, known: Mapping[str, Provider]) -> set[str]: ...
 
     def verify(self, known: Mapping[str, Provider], roots: Collection[str]) -> set[str]:
         """In these trees, where a glance would not have told."""
@@ -69,7 +69,7 @@ class Source(Protocol):
         """What is claimed on these providers at this moment."""
 
 
-class Holdings:
+class ProviderCache:
     """Notes which trees and consumers each piece of news has changed."""
 
     def __init__(self) -> None:

@@ -52,7 +52,7 @@ def further_names(uuid: str, count: int) -> list[str]:
 
 
 def instances(
-    uuid: str, held: Mapping[str, Resources], on: Sequence[str], terms: Claim
+    uuid: str, held: Mapping[str, Resources], on: Sequence[str], template: Claim
 ) -> list[Instance]:
     """The instance, and then whatever else its uuid holds: an evacuation leaves a claim behind."""
 
@@ -70,7 +70,9 @@ def instances(
     if not on:
         return []
     old, new = on[0], on[-1]
-    records = [Instance(uuid, claim(old, terms), claim(new, terms, NEVER) if new != old else None)]
+    records = [
+        Instance(uuid, claim(old, template), claim(new, template, NEVER) if new != old else None)
+    ]
     others = [node for node in dict.fromkeys([*on, *held]) if node not in (old, new)]
     return records + [
         Instance(name, claim(node, IMMOVABLE))

@@ -18,10 +18,10 @@ from scheduler_service.nova import records
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cell import Whereabouts
 from scheduler_service.nova.cells import Cells
-from scheduler_service.nova.providers import Consumer, Holdings, Source
+from scheduler_service.nova.providers import Consumer, ProviderCache, ProviderSource
 from scheduler_service.nova.wire import rows
 
-_REREAD_PER_SWEEP = 3  # So that even a change that leaves no trace is found in the end.
+_REREAD_PER_REFRESH = 3  # So that even a change that leaves no trace is found in the end.
 ELSEWHERE = "?"  # For a node that is not in the picture.
 
 
@@ -34,23 +34,25 @@ class Located(NamedTuple):
 class View:
     """A *glance* is cheap, and comes before every decision. A *sweep* finds everything else."""
 
-    def __init__(self, api: ApiDatabase, cells: Cells, source: Source, settings: Settings) -> None:
+    def __init__(
+        self, api: ApiDatabase, cells: Cells, source: ProviderSource, settings: Settings
+    ) -> None:
         self._api, self._cells, self._source = api, cells, source
         self._settings, self._is_detailed = settings, False
-        self.holdings = Holdings()
+        self.cache = ProviderCache()
         self.hosts: dict[str, Host] = {}  # By uuid, as they were given out.
         self._keys: dict[str, str] = {}
         self._nodes: Mapping[str, Host] = {}
         self._aggregates: Mapping[str, Aggregate] = {}
         self._leftovers: dict[str, list[str]] = {}
         self._unbacked: set[str] = set()  # Instances that are shown where they hold nothing.
-        self._doubted_providers: set[str] = set()
-        self._doubted_consumers: set[str] = set()
+        self._stale_providers: set[str] = set()
+        self._stale_consumers: set[str] = set()
         self._rereading: list[str] = []
-        self._swept_at = float("-inf")
+        self._refreshed_at = float("-inf")
         self._news = Changes()
         # No reading is done under the last, so taking the news never waits for a server.
-        self._sweeping, self._reading = threading.Lock(), threading.RLock()
+        self._refreshing, self._reading = threading.Lock(), threading.RLock()
         self._handing_over = threading.Lock()
 
     def take_news(self) -> Changes:
@@ -61,29 +63,29 @@ class View:
     def everything(self) -> Changes:
         with self._reading:
             self.take_news()
-            self.holdings.changed_trees.update(self._nodes)
+            self.cache.changed_trees.update(self._nodes)
             self.hosts, self._keys, self._aggregates = {}, {}, {}
-        self.sweep()  # Providers can take minutes to read, and the cells must be fresher than that.
-        self.sweep()
+        self.full_refresh()  # Taking the news needs only `_handing_over`, so it never waits for a server.
+        self.full_refresh()
         return self.take_news()
 
     def read_in_detail(self) -> None:
         with self._reading:
             if not self._is_detailed:
-                self.holdings.changed_consumers.update(self.holdings.consumers())
+                self.cache.changed_consumers.update(self.cache.consumers())
             self._is_detailed = True
 
-    def doubt(self, providers: Iterable[str] = (), consumers: Iterable[str] = ()) -> None:
+    def invalidate(self, providers: Iterable[str] = (), consumers: Iterable[str] = ()) -> None:
         """Have these read again at the next glance."""
         with self._handing_over:
-            self._doubted_providers.update(providers)
-            self._doubted_consumers.update(consumers)
+            self._stale_providers.update(providers)
+            self._stale_consumers.update(consumers)
 
     def compare(self, summaries: Mapping[str, Any]) -> None:
         """Doubt the providers whose use is not what Placement has just said that it is."""
         with self._reading:
-            known = self.holdings.providers
-            self.doubt(
+            known = self.cache.providers
+            self.invalidate(
                 uuid
                 for uuid, summary in summaries.items()
                 if uuid not in known
@@ -95,15 +97,15 @@ class View:
         """Take in what has just been written to Placement, by consumer."""
         with self._reading:
             for consumer, allocations in claims.items():
-                self.holdings.put_consumer(consumer, allocations)
+                self.cache.put_consumer(consumer, allocations)
             written = {uuid for allocations in claims.values() for uuid in allocations}
-            for uuid in written & self.holdings.providers.keys():
-                self.holdings.providers[uuid].generation += 1
+            for uuid in written & self.cache.providers.keys():
+                self.cache.providers[uuid].generation += 1
 
     def is_tight(self, stocks: Iterable[tuple[str, str]]) -> bool:
         """Whether one more claim could overfill any of these classes of these providers."""
         with self._reading:
-            providers, largest = self.holdings.providers, self.holdings.largest
+            providers, largest = self.cache.providers, self.cache.largest
             return any(
                 uuid not in providers
                 or providers[uuid].capacity(name) - providers[uuid].used()[name] < largest[name]
@@ -115,31 +117,33 @@ class View:
         return any(
             not provider or used[uuid].get(name, 0) > provider.capacity(name)
             for uuid, name in stocks
-            for provider in [self.holdings.providers.get(uuid)]
+            for provider in [self.cache.providers.get(uuid)]
         )
 
     def restate(self, instances: Iterable[str]) -> None:
         """Replace what a decision has assumed of these instances with what is so."""
         with self._reading:
-            self.holdings.changed_consumers.update(instances)
+            self.cache.changed_consumers.update(instances)
 
-    def sweep(self, since: float | None = None) -> None:
+    def full_refresh(self, since: float | None = None) -> None:
         """One that began after ``since``, on the monotonic clock, will serve."""
-        with self._sweeping:
-            if since is not None and self._swept_at > since:
+        with self._refreshing:
+            if since is not None and self._refreshed_at > since:
                 return
             began = time.monotonic()
-            self.doubt(self._source.sweep(self.holdings.providers))
-            self.doubt(self._cells.sweep())
-            self._rereading = self._rereading or list(self.holdings.providers)
-            self.doubt(self._rereading[-_REREAD_PER_SWEEP:])
-            del self._rereading[-_REREAD_PER_SWEEP:]
+            self.invalidate(self._source.full_refresh(self.cache.providers))
+            self.invalidate(self._cells.full_refresh())
+            self._rereading = self._rereading or list(self.cache.providers)
+            self.invalidate(self._rereading[-_REREAD_PER_REFRESH:])
+            del self._rereading[-_REREAD_PER_REFRESH:]
             with self._reading:
                 self._read()
                 self._publish({}, self._cells.heartbeats())
-            self._swept_at = began
+            self._refreshed_at = began
 
-    def glance(self, own: Collection[str] = (), others: Collection[str] = ()) -> dict[str, Located]:
+    def quick_refresh(
+        self, own: Collection[str] = (), others: Collection[str] = ()
+    ) -> dict[str, Located]:
         """Also find out afresh where these instances are. The claims of ``own`` are read too."""
         with self._reading:
             self._read()
@@ -151,7 +155,7 @@ class View:
             found = self._cells.whereabouts(uuids)
             unsure = {uuid for uuid in others if not self._agrees(uuid, found.get(uuid))}
             consumers = self._read_consumers(unsure.union(own))
-            self.holdings.changed_consumers |= uuids
+            self.cache.changed_consumers |= uuids
             self._publish(found, {})
             return {
                 uuid: self._located(uuid, found.get(uuid), consumers.get(uuid, Consumer()))
@@ -170,18 +174,18 @@ class View:
         return Located([ELSEWHERE] if is_lost else nodes, where, consumer)
 
     def _read(self) -> None:
-        self._cells.glance()
-        self.doubt(self._source.glance())
+        self._cells.quick_refresh()
+        self.invalidate(self._source.quick_refresh())
         with self._handing_over:
-            providers, self._doubted_providers = self._doubted_providers, set()
-            consumers, self._doubted_consumers = self._doubted_consumers, set()
+            providers, self._stale_providers = self._stale_providers, set()
+            consumers, self._stale_consumers = self._stale_consumers, set()
         try:
             found = self._source.providers(providers)
             for uuid in providers:
-                self.holdings.put_provider(uuid, found.get(uuid))
+                self.cache.put_provider(uuid, found.get(uuid))
             self._read_consumers(consumers)
         except BaseException:
-            self.doubt(providers, consumers)
+            self.invalidate(providers, consumers)
             raise
         if (aggregates := self._api.aggregates()) is not self._aggregates:
             old, self._aggregates = self._aggregates, aggregates
@@ -191,29 +195,31 @@ class View:
     def _read_consumers(self, uuids: Collection[str]) -> dict[str, Consumer]:
         consumers = self._source.consumers(uuids)
         for uuid, consumer in consumers.items():
-            self.holdings.put_consumer(uuid, consumer.allocations)
+            self.cache.put_consumer(uuid, consumer.allocations)
         return consumers
 
     def _publish(self, found: Mapping[str, Whereabouts], heartbeats: dict[str, float]) -> None:
         """Hosts and the claims on them go out together, so that no claim is on an unknown host."""
-        terms: Mapping[str, Claim] = {}
+        template: Mapping[str, Claim] = {}
         hosts = self._changed_hosts()
         came_or_went = [u for u, host in hosts.items() if _key(host) != _key(self.hosts.get(u))]
-        changed = self.holdings.changed_consumers
-        for provider in itertools.chain.from_iterable(map(self.holdings.tree, came_or_went)):
+        changed = self.cache.changed_consumers
+        for provider in itertools.chain.from_iterable(map(self.cache.tree, came_or_went)):
             changed.update(provider.allocations)
         if heartbeats or came_or_went:
             changed.update(self._unbacked)  # No change of a claim would ever take them away.
         unlocated = (changed if self._is_detailed else changed & self._unbacked) - found.keys()
         found = {**self._cells.whereabouts(unlocated), **found}
         if self._is_detailed and changed:
-            terms = self._terms(changed, found)
+            template = self._template(changed, found)
 
         news = Changes(heartbeats=heartbeats)
         self._replace_hosts(hosts, news)
         for uuid in changed:
-            self._replace_instance(uuid, found.get(uuid), terms.get(uuid, records.IMMOVABLE), news)
-        self.holdings.changed_consumers = set()
+            self._replace_instance(
+                uuid, found.get(uuid), template.get(uuid, records.IMMOVABLE), news
+            )
+        self.cache.changed_consumers = set()
         self._add_news(news)
 
     def _add_news(self, news: Changes) -> None:
@@ -221,12 +227,12 @@ class View:
             self._news.update(news)
 
     def _changed_hosts(self) -> dict[str, Host | None]:
-        trees = self.holdings.changed_trees
+        trees = self.cache.changed_trees
         if (nodes := self._cells.nodes()) is not self._nodes:
             old, self._nodes = self._nodes, nodes
             trees.update(u for u in old.keys() | nodes.keys() if old.get(u) != nodes.get(u))
         hosts = {
-            uuid: records.host(nodes[uuid], self.holdings.tree(uuid)) if uuid in nodes else None
+            uuid: records.host(nodes[uuid], self.cache.tree(uuid)) if uuid in nodes else None
             for uuid in trees
         }
         return {uuid: host for uuid, host in hosts.items() if host != self.hosts.get(uuid)}
@@ -239,13 +245,13 @@ class View:
         for host in filter(None, hosts.values()):
             self.hosts[host.uuid], self._keys[host.key] = host, host.uuid
             news.hosts[host.key] = host
-        self.holdings.changed_trees = set()
+        self.cache.changed_trees = set()
 
     def _replace_instance(
-        self, uuid: str, where: Whereabouts | None, terms: Claim, news: Changes
+        self, uuid: str, where: Whereabouts | None, template: Claim, news: Changes
     ) -> None:
         held, ends = self._held(uuid), self._ends(uuid, where)
-        made = records.instances(uuid, held, ends if where else ends[:1], terms)
+        made = records.instances(uuid, held, ends if where else ends[:1], template)
         (self._unbacked.add if ends - held.keys() else self._unbacked.discard)(uuid)
         news.instances.update(dict.fromkeys([uuid, *self._leftovers.pop(uuid, ())]))
         news.instances.update({instance.key: instance for instance in made})
@@ -253,22 +259,24 @@ class View:
             self._leftovers[uuid] = [instance.key for instance in made[1:]]
 
     def _held(self, uuid: str) -> dict[str, Resources]:
-        hosts = ((self.hosts.get(root), held) for root, held in self.holdings.held_by(uuid).items())
+        hosts = ((self.hosts.get(root), held) for root, held in self.cache.held_by(uuid).items())
         return {host.key: held for host, held in hosts if host and host.key in self._keys}
 
     def _ends(self, uuid: str, where: Whereabouts | None) -> list[str]:
         return [node for node in records.ends(self._held(uuid), where) if node in self._keys]
 
-    def _terms(self, uuids: Collection[str], found: Mapping[str, Whereabouts]) -> dict[str, Claim]:
+    def _template(
+        self, uuids: Collection[str], found: Mapping[str, Whereabouts]
+    ) -> dict[str, Claim]:
         """What is no running instance, such as the claim of a migration, cannot be moved."""
         running = {uuid: found[uuid] for uuid in uuids if uuid in found and found[uuid].nodes}
-        terms = {uuid: Claim("", project_id=where.project_id) for uuid, where in running.items()}
+        template = {uuid: Claim("", project_id=where.project_id) for uuid, where in running.items()}
         for uuid, text in self._api.request_specs(uuids):
-            terms[uuid] = rows.terms(text, self._settings, uuid in running)
-        for uuid, group in self._api.groups_of(terms).items():
+            template[uuid] = rows.template(text, self._settings, uuid in running)
+        for uuid, group in self._api.groups_of(template).items():
             if not (uuid in found and found[uuid].is_deleted):
-                terms[uuid] = structs.replace(terms[uuid], group=group)
-        return terms
+                template[uuid] = structs.replace(template[uuid], group=group)
+        return template
 
 
 def _key(host: Host | None) -> str | None:

@@ -10,12 +10,12 @@ from scheduler_service.model.claim import Claim, GroupKey, Instance
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata
 from scheduler_service.planning.sandbox import Sandbox
-from scheduler_service.planning.score import Score, Terms
+from scheduler_service.planning.score import ClusterScore, Components
 
 SPINDLES_STAT = "spindle_capacity"
 
 
-class Load(NamedTuple):
+class NodeUsage(NamedTuple):
     """What nodes carry, or what an instance adds to one. Each field is a number or an array."""
 
     memory: Any = 0
@@ -25,15 +25,15 @@ class Load(NamedTuple):
     copies: Any = 0
     spindles: Any = 0
 
-    def as_secondary(self) -> "Load":
-        return Load(disk=self.disk, copies=self.copies, spindles=self.spindles)
+    def as_secondary(self) -> "NodeUsage":
+        return NodeUsage(disk=self.disk, copies=self.copies, spindles=self.spindles)
 
 
-def load_of(claim: Claim) -> Load:
+def load_of(claim: Claim) -> NodeUsage:
     """On its primary. Each copy of a disk is taken to keep one spindle busy."""
     resources = dict(claim.resources)
     memory, cpus, disk = (resources.get(name, 0) for name in (MEMORY_MB, VCPU, DISK_GB))
-    return Load(memory, cpus, disk, 1, 1, int(disk > 0))
+    return NodeUsage(memory, cpus, disk, 1, 1, int(disk > 0))
 
 
 def _spindles(stats: Metadata) -> float:
@@ -56,9 +56,9 @@ class Balance:
         self.fleet = fleet = sandbox.state.fleet
         self.online = fleet.usable(sandbox.now, sandbox.rulebook.settings.service_down_time)
         memory, cpus, disk = (fleet.stock(name) for name in (MEMORY_MB, VCPU, DISK_GB))
-        self._capacity = Load(memory.capacity, cpus.capacity, disk.capacity)
+        self._capacity = NodeUsage(memory.capacity, cpus.capacity, disk.capacity)
         self._reserved_cpus = cpus.total - cpus.unreserved
-        self._per = Load(
+        self._per = NodeUsage(
             memory=_per(memory.total * memory.allocation_ratio),
             cpus=_per(cpus.total),
             disk=_per(disk.total * disk.allocation_ratio),
@@ -82,12 +82,12 @@ class Balance:
     def is_surplus(self, claim: Claim) -> bool:
         return self._members[claim.group_key, claim.node] > _most_on_a_host(claim)
 
-    def has_room(self, rows: Any, load: Load, reserve: Any, is_primary: bool) -> Any:
+    def has_room(self, rows: Any, load: NodeUsage, reserve: Any, is_primary: bool) -> Any:
         capacity = self._capacity
         fits = (load.memory + reserve <= capacity.memory[rows]) & (load.disk <= capacity.disk[rows])
         return fits & (load.cpus <= capacity.cpus[rows]) if is_primary else fits
 
-    def terms(self, rows: Any, load: Load, reserve: Any) -> Terms:
+    def components(self, rows: Any, load: NodeUsage, reserve: Any) -> Components:
         per, offline = self._per, ~self.online[rows]
         free = self._capacity.memory[rows] - load.memory
         return {
@@ -120,12 +120,12 @@ class Balance:
     def _add_up(self) -> None:
         fleet = self.fleet
         used = (fleet.used(name) for name in (MEMORY_MB, VCPU, DISK_GB))
-        self.load = Load._make(
+        self.load = NodeUsage._make(
             [*used, fleet.instances, fleet.instances + self._secondaries, self._disks]
         )
-        terms = self.terms(slice(None), self.load, fleet.reserve)
+        components = self.components(slice(None), self.load, fleet.reserve)
         counts = {"exclusion": self.surplus, "location": self.shared_racks}
-        self.score = Score({**terms, **counts}, self.online)
+        self.score = ClusterScore({**components, **counts}, self.online)
 
 
 def _most_on_a_host(claim: Claim) -> float:

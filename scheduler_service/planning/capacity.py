@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.drivers.base import Placed, fill
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.drivers.filter import BestFirst
 from scheduler_service.drivers.solver.objective import rank_within
 from scheduler_service.exceptions import InvalidRequest
@@ -70,7 +70,7 @@ def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
     if isinstance(shape, Together):
         chosen = int(seats.argmax())
         if sandbox.configured_driver != "solver":  # The first instance settles it.
-            chosen = shape.domains.of(next(_picks(sandbox, Filling(demand, {}))))[0]
+            chosen = shape.domains.of(next(_picks(sandbox, FeasibleHosts(demand, {}))))[0]
         return seats * (np.arange(len(seats)) == chosen)
     return None
 
@@ -86,17 +86,17 @@ def _within(room: Ints, shape: Shape, quotas: Ints) -> Ints:
     return counts
 
 
-def _picks(sandbox: Sandbox, filling: Filling) -> Iterator[int]:
-    return fill(filling, BestFirst(sandbox.rulebook.settings, sandbox.rng, filling))
+def _picks(sandbox: Sandbox, feasible: FeasibleHosts) -> Iterator[int]:
+    return fill(feasible, BestFirst(sandbox.rulebook.settings, sandbox.rng, feasible))
 
 
 def _in_turn(sandbox: Sandbox, demand: Demand, seconds_left: Callable[[], float]) -> Headroom:
-    filling = Filling(demand, {})
-    for placed, _ in enumerate(_picks(sandbox, filling)):
+    feasible = FeasibleHosts(demand, {})
+    for placed, _ in enumerate(_picks(sandbox, feasible)):
         sandbox.progress(placed, None)
         if seconds_left() <= 0:
             return Headroom(placed, {}, is_cut_short=True)
-    return Headroom(len(filling.rows), demand.sift(filling.tally_now())[1])
+    return Headroom(len(feasible.rows), demand.sift(feasible.tally_now())[1])
 
 
 def _by_bisection(

@@ -6,7 +6,7 @@ from functools import partial
 from scheduler_service.drivers.base import Stuck
 from scheduler_service.model import edits, lifecycle
 from scheduler_service.model.claim import Instance
-from scheduler_service.planning.moves import Itinerary, Plan, Step, Terms
+from scheduler_service.planning.moves import Plan, PlanBuilder, PlanOptions, Step
 from scheduler_service.planning.sandbox import (
     Causes,
     Sandbox,
@@ -19,16 +19,16 @@ from scheduler_service.planning.sandbox import (
 from scheduler_service.rules.constraints import sift
 
 
-def evacuate(sandbox: Sandbox, hosts: Sequence[str], terms: Terms) -> Plan:
+def evacuate(sandbox: Sandbox, hosts: Sequence[str], options: PlanOptions) -> Plan:
     """The hosts count as disabled throughout, for the score as for the rules."""
     nodes = [node.key for host in hosts for node in edits.require_host(sandbox.state, host)]
     residents = {i.key: i for node in nodes for i in sandbox.state.instances_on(node)}
-    return _Evacuation(Itinerary(sandbox, terms, hosts, disable=hosts), hosts).plan(
+    return _Evacuation(PlanBuilder(sandbox, options, hosts, disable=hosts), hosts).plan(
         list(residents.values())
     )
 
 
-def relocate(sandbox: Sandbox, uuid: str, exclude: Sequence[str], terms: Terms) -> Plan:
+def relocate(sandbox: Sandbox, uuid: str, exclude: Sequence[str], options: PlanOptions) -> Plan:
     """As in Ganeti, a mirrored instance gets a new secondary, unless its primary is excluded."""
     state = sandbox.state
     [instance] = lifecycle.find(state, [uuid])
@@ -36,12 +36,12 @@ def relocate(sandbox: Sandbox, uuid: str, exclude: Sequence[str], terms: Terms) 
     excluded = {node.key for host in exclude for node in edits.require_host(state, host)}
     leaving = home.node if home.node in excluded else home.nodes[-1]
     hosts = [*exclude, state.hosts[leaving].host]
-    return _Evacuation(Itinerary(sandbox, terms, hosts), hosts).plan([instance])
+    return _Evacuation(PlanBuilder(sandbox, options, hosts), hosts).plan([instance])
 
 
 class _Evacuation:
-    def __init__(self, itinerary: Itinerary, hosts: Sequence[str]) -> None:
-        self._itinerary, self._sandbox = itinerary, itinerary.sandbox
+    def __init__(self, builder: PlanBuilder, hosts: Sequence[str]) -> None:
+        self._builder, self._sandbox = builder, builder.sandbox
         self._fleet = self._sandbox.state.fleet
         self._nodes = {node.key for host in hosts for node in self._sandbox.state.nodes_of(host)}
         self._tried, self._total = set[str](), 0
@@ -54,33 +54,31 @@ class _Evacuation:
         primaries = [instance for instance in free if instance.claims[0].node in self._nodes]
         self._total = len(primaries)
         for unit in units(primaries):
-            if len(unit) > (self._itinerary.terms.max_parallel or len(unit)):
+            if len(unit) > (self._builder.options.max_parallel or len(unit)):
                 unplaced |= {instance.uuid: {"max_parallel": len(self._fleet)} for instance in unit}
         unplaced |= rehouse(self, (i for i in primaries if i.uuid not in unplaced))
         for instance in free:
-            if self._nodes.intersection(self._itinerary.ends(instance.key)[1:]):
+            if self._nodes.intersection(self._builder.ends(instance.key)[1:]):
                 move = partial(self._replace_secondary, instance.key)
-                if (causes := self._itinerary.attempt([], move)) is not None:
+                if (causes := self._builder.attempt([], move)) is not None:
                     unplaced.setdefault(instance.uuid, causes)
-        return self._itinerary.finish(unplaced)
+        return self._builder.finish(unplaced)
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
-        return self._itinerary.checkpoint(instances)
+        return self._builder.checkpoint(instances)
 
     def place(self, unit: Unit) -> Causes | None:
         keys = [instance.key for instance in unit]
-        causes = self._itinerary.attempt(keys, partial(self._move_primaries, keys))
+        causes = self._builder.attempt(keys, partial(self._move_primaries, keys))
         self._tried.update(keys)
         self._sandbox.progress(len(self._tried), self._total)
         return causes
 
     def _move_primaries(self, keys: Sequence[str]) -> Causes | None:
         """A failover copies no disk, so it comes first."""
-        step: Step = {key: self._itinerary.ends(key)[::-1] for key in keys}
-        if any(ends[0] in self._nodes for ends in step.values()) or not self._itinerary.allows(
-            step
-        ):
-            problem = self._itinerary.pose(keys)
+        step: Step = {key: self._builder.ends(key)[::-1] for key in keys}
+        if any(ends[0] in self._nodes for ends in step.values()) or not self._builder.allows(step):
+            problem = self._builder.pose(keys)
             result = self._sandbox.decide(problem)
             if isinstance(result, Stuck):
                 return causes_of(result)
@@ -94,18 +92,18 @@ class _Evacuation:
                 )
                 for n, (key, taken) in enumerate(zip(keys, rows, strict=True))
             }
-        self._itinerary.take(step)
+        self._builder.take(step)
         return None
 
     def _replace_secondary(self, key: str) -> Causes | None:
-        primary = self._itinerary.ends(key)[0]
-        [demand] = self._itinerary.pose([key]).demands
+        primary = self._builder.ends(key)[0]
+        [demand] = self._builder.pose([key]).demands
         assert demand.pairing
         row = self._fleet.row_of[primary]
         secondary = demand.pairing.best_secondary(None, row)
         if secondary is None:
             return sift(demand.pairing.secondaries(None, row))[1]
-        self._itinerary.take({key: (primary, self._fleet.keys[secondary])})
+        self._builder.take({key: (primary, self._fleet.keys[secondary])})
         return None
 
 

@@ -46,18 +46,22 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Terms:
+class PlanOptions:
     max_parallel: int | None = None
     to_claim: bool = False  # Then no source is ever freed: the whole plan is one stage.
 
 
-class Itinerary:
+class PlanBuilder:
     def __init__(
-        self, sandbox: Sandbox, terms: Terms, avoid: Sequence[str] = (), disable: Sequence[str] = ()
+        self,
+        sandbox: Sandbox,
+        options: PlanOptions,
+        avoid: Sequence[str] = (),
+        disable: Sequence[str] = (),
     ) -> None:
         sandbox.disable(disable)
         self._disabled = disable
-        self.sandbox, self.terms, self._avoid = sandbox, terms, tuple(avoid)
+        self.sandbox, self.options, self._avoid = sandbox, options, tuple(avoid)
         self._state = sandbox.state
         self._score_before = Balance(sandbox).score.value
         self._found: dict[str, Instance] = {}
@@ -147,7 +151,7 @@ class Itinerary:
         )
 
     def _end_stage(self, is_last: bool = False) -> bool:
-        if not self._stage or (self.terms.to_claim and not is_last):
+        if not self._stage or (self.options.to_claim and not is_last):
             return False
         moving = [i for key in self._stage if (i := self._state.instances[key]).pending]
         wave = self._moves[-1].wave if self._moves else 0
@@ -165,7 +169,7 @@ class Itinerary:
                     if (leg := _legs(*(c.nodes for c in i.claims))[phase])
                 ]
                 if len(legs) > room:
-                    wave, room = wave + 1, self.terms.max_parallel or np.inf
+                    wave, room = wave + 1, self.options.max_parallel or np.inf
                 room -= len(legs)
                 for uuid, role, *nodes in legs:
                     source, target = (self._state.hosts[node].host for node in nodes)
@@ -205,11 +209,11 @@ def claims(sandbox: Sandbox, plan: Plan) -> Changes | None:
     """The plan as pending claims, or ``None`` if the sandbox's later state no longer allows it."""
     if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
         return None
-    itinerary = Itinerary(sandbox, Terms(to_claim=True), disable=plan.disabled)
+    builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled)
     for step in plan.steps:
-        if not itinerary.allows(step):
+        if not builder.allows(step):
             return None
-        itinerary.take(step)
+        builder.take(step)
     held = {key: sandbox.state.instances[key].pending for key in plan.found}
     return Changes(
         instances={

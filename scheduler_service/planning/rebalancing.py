@@ -8,9 +8,9 @@ import numpy as np
 
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.planning.balance import Balance, Load, load_of
-from scheduler_service.planning.candidates import Candidates, Kind
-from scheduler_service.planning.moves import Ends, Itinerary, Plan, Terms
+from scheduler_service.planning.balance import Balance, NodeUsage, load_of
+from scheduler_service.planning.move_scores import Kind, MoveScores
+from scheduler_service.planning.moves import Ends, Plan, PlanBuilder, PlanOptions
 from scheduler_service.planning.sandbox import Causes, Sandbox, settled
 from scheduler_service.rules.constraints import Mask, Skew, sift
 from scheduler_service.rules.problem import Demand
@@ -29,15 +29,15 @@ class _Options(NamedTuple):
     scores: Floats  # For each of the movers, and each other host.
 
 
-def rebalance(sandbox: Sandbox, terms: Terms, max_moves: int | None) -> Plan:
-    itinerary = Itinerary(sandbox, terms)
-    _Rebalancing(sandbox, itinerary, max_moves).run()
-    return itinerary.finish({})
+def rebalance(sandbox: Sandbox, options: PlanOptions, max_moves: int | None) -> Plan:
+    builder = PlanBuilder(sandbox, options)
+    _Rebalancing(sandbox, builder, max_moves).run()
+    return builder.finish({})
 
 
 class _Rebalancing:
-    def __init__(self, sandbox: Sandbox, itinerary: Itinerary, max_moves: int | None) -> None:
-        self._sandbox, self._itinerary, self._max_moves = sandbox, itinerary, max_moves
+    def __init__(self, sandbox: Sandbox, builder: PlanBuilder, max_moves: int | None) -> None:
+        self._sandbox, self._builder, self._max_moves = sandbox, builder, max_moves
         self._balance = Balance(sandbox)  # As it will be when all the moves so far are done.
         self._instances = [
             instance
@@ -45,7 +45,7 @@ class _Rebalancing:
             if not instance.pending and instance.claims[0].movable
         ]
         loads = [load_of(instance.claims[0]) for instance in self._instances]
-        self._own = Load(*np.array(loads, np.int64).reshape(-1, len(Load._fields)).T)
+        self._own = NodeUsage(*np.array(loads, np.int64).reshape(-1, len(NodeUsage._fields)).T)
         self._ends = np.array(list(map(self._rows, self._instances)), np.int64).reshape(-1, 2)
 
     def _rows(self, instance: Instance) -> list[int]:
@@ -71,7 +71,7 @@ class _Rebalancing:
         residents = np.flatnonzero((self._ends == row).any(axis=1))
         largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
         score, before = self._balance.score.value, list(self._instances)
-        go_back = self._itinerary.checkpoint(before)
+        go_back = self._builder.checkpoint(before)
         if sum(self._make_best_moves(mover, row) for mover in largest[:, None]):
             self._descend()
         if self._balance.score.value < score - _WORTHWHILE_DETOUR:
@@ -93,18 +93,18 @@ class _Rebalancing:
                     has_moved = True
                 else:
                     hopeful[movers] = False
-                self._sandbox.progress(self._itinerary.move_count, self._max_moves)
+                self._sandbox.progress(self._builder.move_count, self._max_moves)
 
     @property
     def _moves_left(self) -> float:
-        return (np.inf if self._max_moves is None else self._max_moves) - self._itinerary.move_count
+        return (np.inf if self._max_moves is None else self._max_moves) - self._builder.move_count
 
-    def _by_mirroring(self, movers: Ints) -> Iterator[tuple[Ints, Candidates]]:
+    def _by_mirroring(self, movers: Ints) -> Iterator[tuple[Ints, MoveScores]]:
         is_mirrored = self._ends[movers, 1] >= 0
         for alike in (movers[is_mirrored], movers[~is_mirrored]):
             if len(alike):
-                own = Load(*(each[alike] for each in self._own))
-                yield alike, Candidates(self._balance, own, *self._ends[alike].T)
+                own = NodeUsage(*(each[alike] for each in self._own))
+                yield alike, MoveScores(self._balance, own, *self._ends[alike].T)
 
     def _most_promising(self, movers: Ints) -> Ints:
         most = max(_MOST_CELLS // len(self._balance.fleet), 8)
@@ -165,7 +165,7 @@ class _Rebalancing:
 
     def _strike_out(self, options: list[_Options], mover: int, lasting_only: bool) -> None:
         """Drop the hosts that the rules bar. Some bars may lift when the moves in hand are done."""
-        [demand] = self._itinerary.pose([self._instances[mover].key]).demands
+        [demand] = self._builder.pose([self._instances[mover].key]).demands
         rules = [
             r for r in demand.unpaired().constraints if isinstance(r, Mask) or not lasting_only
         ]
@@ -185,14 +185,14 @@ class _Rebalancing:
         key, home, before = instance.key, instance.claims[0], self._balance.score.value
         places = {"primary": home.node, "secondary": home.secondary or "", "other": keys[other]}
         ends = tuple(places[place] for place in kind if place)
-        if self._itinerary.cost(key, ends) > self._moves_left:
+        if self._builder.cost(key, ends) > self._moves_left:
             return False
         secondary = ends[1] if ends[1:] else None
         self._follow(mover, settled(instance.uuid, home, node=ends[0], secondary=secondary))
         # Moves between other hosts change a gain only a little, but they do change it.
         is_made = (
             self._balance.score.value < before - least_gain * _NEARLY
-            and self._itinerary.attempt([key], partial(self._try, key, ends)) is None
+            and self._builder.attempt([key], partial(self._try, key, ends)) is None
         )
         if not is_made:
             self._follow(mover, instance)
@@ -203,9 +203,9 @@ class _Rebalancing:
         self._instances[mover], self._ends[mover] = moved, self._rows(moved)
 
     def _try(self, key: str, ends: Ends) -> Causes | None:
-        if not self._itinerary.allows({key: ends}):
+        if not self._builder.allows({key: ends}):
             return {}
-        self._itinerary.take({key: ends})
+        self._builder.take({key: ends})
         return None
 
 

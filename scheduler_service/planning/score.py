@@ -11,7 +11,7 @@ import numpy as np
 from scheduler_service.model.values import Bools
 
 # For each name, a value for each node. A term that is left out is zero.
-Terms = Mapping[str, Any]
+Components = Mapping[str, Any]
 
 # The weight of each term's standard deviation over the online nodes.
 _SPREADS = {
@@ -43,30 +43,34 @@ class Shift(NamedTuple):
     linear: Any
 
 
-class Score:
-    def __init__(self, terms: Terms, online: Bools) -> None:
-        self._terms, self._online = terms, online
+class ClusterScore:
+    def __init__(self, components: Components, online: Bools) -> None:
+        self._components, self._online = components, online
         self._nodes = max(int(np.count_nonzero(online)), 1)
-        self._weights = {name: weight for name, weight in _SPREADS.items() if name in terms}
-        for name in [name for name in self._weights if PLANNED + name in terms]:
+        self._weights = {name: weight for name, weight in _SPREADS.items() if name in components}
+        for name in [name for name in self._weights if PLANNED + name in components]:
             self._weights[name] = self._weights[PLANNED + name] = self._weights[name] / 2
         self._deviations, self._squares = {}, {}
         for name in self._weights:
-            deviations = (terms[name] - terms[name] @ online.astype(float) / self._nodes) * online
+            deviations = (
+                components[name] - components[name] @ online.astype(float) / self._nodes
+            ) * online
             self._deviations[name] = deviations
             # A hair low, or a square root would magnify the rounding left by an even result.
             self._squares[name] = deviations @ deviations * (1 - 1e-14)
-        self._linear = sum(_SUMS[name] * terms[name].sum() for name in _SUMS if name in terms)
+        self._linear = sum(
+            _SUMS[name] * components[name].sum() for name in _SUMS if name in components
+        )
 
     @property
     def value(self) -> float:
         return float(self.after())
 
-    def shift(self, rows: Any, terms: Terms) -> Shift:
-        """For each of ``rows``, were it alone to take these values. Terms left out stay put."""
+    def shift(self, rows: Any, components: Components) -> Shift:
+        """For each of ``rows``, were it alone to take these values."""
         moments, linear, online = {}, 0.0, self._online[rows]
-        for name, values in terms.items():
-            change = values - self._terms[name][rows]
+        for name, values in components.items():
+            change = values - self._components[name][rows]
             if name in _SUMS:
                 linear = linear + _SUMS[name] * change
             if name in self._weights:

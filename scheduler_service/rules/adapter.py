@@ -14,7 +14,7 @@ from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
 from scheduler_service.model.host import metadata_values
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.constraints import Constraint, Limit
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.scores import Measure
 
 
@@ -72,31 +72,31 @@ def _loaded(name: str, load: Loader) -> Plugin:
         raise InvalidConfiguration(f"the plug-in {name} cannot be loaded: {error!r}") from error
 
 
-def _constrain(name: str, plugin: Plugin, scene: Scene) -> Iterator[Constraint]:
-    request, plenty = _request_view(scene), scene.part.count + 1
-    room = np.full(len(scene.fleet), plenty)
-    for row in np.flatnonzero(scene.room_left()).tolist():
-        answer = _ask(name, plugin, _host_view(scene, row, 0), request)
+def _constrain(name: str, plugin: Plugin, context: RuleContext) -> Iterator[Constraint]:
+    request, plenty = _request_view(context), context.part.count + 1
+    room = np.full(len(context.fleet), plenty)
+    for row in np.flatnonzero(context.room_left()).tolist():
+        answer = _ask(name, plugin, _host_view(context, row, 0), request)
         if isinstance(answer, bool | np.bool_):
             room[row] = plenty if answer else 0
         elif isinstance(answer, numbers.Integral):
             room[row] = max(0, min(int(answer), plenty))
         else:
             raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
-    yield Limit(name, object(), scene.fleet.nodes, f"is ruled out by {name}", room)
+    yield Limit(name, object(), context.fleet.nodes, f"is ruled out by {name}", room)
 
 
-def _measure(name: str, plugin: Plugin, scene: Scene) -> Measure:
+def _measure(name: str, plugin: Plugin, context: RuleContext) -> Measure:
     """In a batch it is asked again with one instance added, and taken to go on in a line."""
-    request = _request_view(scene)
-    raw = np.zeros((2, len(scene.fleet)))
-    for row in np.flatnonzero(scene.room_left()).tolist():
-        for added in range(min(scene.part.count, 2)):
-            answer = _ask(name, plugin, _host_view(scene, row, added), request)
+    request = _request_view(context)
+    raw = np.zeros((2, len(context.fleet)))
+    for row in np.flatnonzero(context.room_left()).tolist():
+        for added in range(min(context.part.count, 2)):
+            answer = _ask(name, plugin, _host_view(context, row, added), request)
             if not (isinstance(answer, numbers.Real) and math.fabs(answer) < 1e300):
                 raise RuleFailed(f"the weigher {name} must answer a finite number")
             raw[added:, row] = answer
-    return Measure(raw[0], scene.fleet.nodes, raw[1] - raw[0], subject=object())
+    return Measure(raw[0], context.fleet.nodes, raw[1] - raw[0], subject=object())
 
 
 def _ask(name: str, plugin: Plugin, host: HostView, request: RequestView) -> Any:
@@ -106,8 +106,8 @@ def _ask(name: str, plugin: Plugin, host: HostView, request: RequestView) -> Any
         raise RuleFailed(f"the plug-in {name} raised {type(error).__name__}") from error
 
 
-def _request_view(scene: Scene) -> RequestView:
-    part, needs = scene.part, scene.part.requirements
+def _request_view(context: RuleContext) -> RequestView:
+    part, needs = context.part, context.part.requirements
     return RequestView(
         resources=MappingProxyType(dict(part.resources)),
         num_instances=part.count,
@@ -120,10 +120,10 @@ def _request_view(scene: Scene) -> RequestView:
     )
 
 
-def _host_view(scene: Scene, row: int, added: int) -> HostView:
+def _host_view(context: RuleContext, row: int, added: int) -> HostView:
     """Each view is a copy, so nothing that a plug-in does to it can reach the fleet."""
-    fleet, asked = scene.fleet, dict(scene.part.resources)
-    host, aggregates = scene.situation.state.hosts[fleet.keys[row]], fleet["aggregates"][row]
+    fleet, asked = context.fleet, dict(context.part.resources)
+    host, aggregates = context.batch.state.hosts[fleet.keys[row]], fleet["aggregates"][row]
     capacity = {name: inventory.capacity for name, inventory in host.inventory}
     used = {name: int(amounts[row]) for name, amounts in fleet.usage.items()}
     keys = {key for aggregate in aggregates for key, _ in aggregate.metadata}

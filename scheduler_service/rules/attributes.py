@@ -12,14 +12,14 @@ from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import FREE_DISK_STAT, forgiven_before
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Ints, Metadata
-from scheduler_service.rules.scene import Scene, Situation
+from scheduler_service.rules.context import BatchContext, RuleContext
 
 _UNREPORTED = 2**62
 
 
-def free(situation: Situation, name: str) -> Ints:
+def free(batch: BatchContext, name: str) -> Ints:
     """What is neither reserved nor used, with no allocation ratio."""
-    fleet = situation.fleet
+    fleet = batch.fleet
     left = fleet.stock(name).unreserved - fleet.used(name)
     reported = fleet["stats"].derive(_reported_disk) if name == DISK_GB else None
     return left if reported is None else np.minimum(left, reported)
@@ -43,13 +43,13 @@ def cpus_used(fleet: Fleet) -> Ints:
     return fleet.used(VCPU) + fleet.used(PCPU) if PCPU in fleet.usage else fleet.used(VCPU)
 
 
-def io_load(situation: Situation) -> Ints:
-    return situation.fleet["io_workload"].integers() + situation.fleet.pending
+def io_load(batch: BatchContext) -> Ints:
+    return batch.fleet["io_workload"].integers() + batch.fleet.pending
 
 
-def recent_failures(situation: Situation) -> Ints:
-    fleet = situation.fleet
-    forgiven = forgiven_before(situation.now, situation.settings.build_failure_ttl)
+def recent_failures(batch: BatchContext) -> Ints:
+    fleet = batch.fleet
+    forgiven = forgiven_before(batch.now, batch.settings.build_failure_ttl)
     return np.where(fleet["failed_at"].numbers() > forgiven, fleet["failed_builds"].integers(), 0)
 
 
@@ -58,17 +58,17 @@ class Figure(NamedTuple):
     step: int = 0  # What each instance of the request adds.
 
 
-def _free_disk(scene: Scene) -> Figure:
-    return Figure(1024 * free(scene.situation, DISK_GB), -1024 * scene.part.step(DISK_GB))
+def _free_disk(context: RuleContext) -> Figure:
+    return Figure(1024 * free(context.batch, DISK_GB), -1024 * context.part.step(DISK_GB))
 
 
-def _used_disk(scene: Scene) -> Figure:
-    stock = scene.fleet.stock(DISK_GB)
-    return Figure(1024 * (stock.total - stock.unreserved + scene.fleet.used(DISK_GB)))
+def _used_disk(context: RuleContext) -> Figure:
+    stock = context.fleet.stock(DISK_GB)
+    return Figure(1024 * (stock.total - stock.unreserved + context.fleet.used(DISK_GB)))
 
 
-FIGURES: dict[str, Callable[[Scene], Figure]] = {
-    "free_ram_mb": lambda s: Figure(free(s.situation, MEMORY_MB), -s.part.step(MEMORY_MB)),
+FIGURES: dict[str, Callable[[RuleContext], Figure]] = {
+    "free_ram_mb": lambda s: Figure(free(s.batch, MEMORY_MB), -s.part.step(MEMORY_MB)),
     "free_disk_mb": _free_disk,
     "disk_mb_used": _used_disk,
     "total_usable_ram_mb": lambda s: Figure(s.fleet.stock(MEMORY_MB).total),
@@ -76,9 +76,9 @@ FIGURES: dict[str, Callable[[Scene], Figure]] = {
     "vcpus_total": lambda s: Figure(cpus(s.fleet)),
     "vcpus_used": lambda s: Figure(cpus_used(s.fleet), s.part.step(VCPU) + s.part.step(PCPU)),
     "num_instances": lambda s: Figure(s.fleet.instances, 1),
-    "num_io_ops": lambda s: Figure(io_load(s.situation), 1),
-    "io_workload": lambda s: Figure(io_load(s.situation)),
-    "failed_builds": lambda s: Figure(recent_failures(s.situation)),
+    "num_io_ops": lambda s: Figure(io_load(s.batch), 1),
+    "io_workload": lambda s: Figure(io_load(s.batch)),
+    "failed_builds": lambda s: Figure(recent_failures(s.batch)),
     "cpu_allocation_ratio": lambda s: Figure(s.fleet.stock(VCPU).allocation_ratio),
     "ram_allocation_ratio": lambda s: Figure(s.fleet.stock(MEMORY_MB).allocation_ratio),
     "disk_allocation_ratio": lambda s: Figure(s.fleet.stock(DISK_GB).allocation_ratio),

@@ -6,6 +6,7 @@ from functools import partial
 
 from scheduler_service.model.values import DISK_GB, MEMORY_MB
 from scheduler_service.rules.constraints import Constraint
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import (
     aggregates,
     capabilities,
@@ -19,14 +20,13 @@ from scheduler_service.rules.filters import (
     tenants,
     traits,
 )
-from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Measure
 from scheduler_service.rules.weighers import load, nearness, properties
 
 
 @dataclass(frozen=True)
 class Filter:
-    constrain: Callable[[Scene], Iterable[Constraint]]
+    constrain: Callable[[RuleContext], Iterable[Constraint]]
     hints: tuple[str, ...] = ()  # The hints that it reads.
     on_rebuild: bool = False
     late: bool = False  # Costly, so it is run after the others, on the hosts that they leave.
@@ -34,7 +34,7 @@ class Filter:
 
 @dataclass(frozen=True)
 class Weigher:
-    measure: Callable[[Scene], Measure | None]  # ``None`` when it has nothing to say.
+    measure: Callable[[RuleContext], Measure | None]  # ``None`` when it has nothing to say.
     stem: str  # Of the name of its multiplier, as an option and as aggregate metadata.
     sign: int = 1
     hints: tuple[str, ...] = ()

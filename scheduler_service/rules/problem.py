@@ -18,9 +18,9 @@ from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Bools, Ints, fold
 from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under, sift
-from scheduler_service.rules.filters.mirrors import Ledger, Pairing
+from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.filters.mirrors import Pairing, PairingLoad
 from scheduler_service.rules.rulebook import Rulebook
-from scheduler_service.rules.scene import Scene, Situation
 from scheduler_service.rules.scores import Score
 
 MAX_DEMANDS = 1000
@@ -103,7 +103,7 @@ class Problem:
             tally = demand.charged(tally, taken)
         return tally
 
-    def ledger(self, rows: Sequence[Rows]) -> Ledger:
+    def ledger(self, rows: Sequence[Rows]) -> PairingLoad:
         """Of a batch that has a pairing: which secondaries go with these rows."""
         ledger = None
         for demand, taken in zip(self.demands, rows, strict=True):
@@ -132,19 +132,21 @@ def pose(state: State, request: Request, rulebook: Rulebook, now: float) -> Prob
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")
     settings = rulebook.settings
-    situation = Situation(state, settings, now, [part for part, _, _ in pieces])
-    _check_groups(situation)
+    batch = BatchContext(state, settings, now, [part for part, _, _ in pieces])
+    _check_groups(batch)
     demands, ignored = [], set()
     for part, positions, home in pieces:
-        scene = Scene(situation, part, home)
-        demands.append(Demand(part, positions, rulebook.constraints(scene), rulebook.scores(scene)))
-        ignored.update(rulebook.ignored_hints(scene))
+        context = RuleContext(batch, part, home)
+        demands.append(
+            Demand(part, positions, rulebook.constraints(context), rulebook.scores(context))
+        )
+        ignored.update(rulebook.ignored_hints(context))
     _agree_on_skews(demands)
     if request.objective and settings.driver != "solver":
         ignored.add("objective")
     fewest = (request.objective or settings.objective) == "fewest_hosts"
     fewest &= not any(part.rebuild for part in request.parts)  # It takes no room.
-    return Problem(situation.fleet, demands, tuple(sorted(ignored)), fewest)
+    return Problem(batch.fleet, demands, tuple(sorted(ignored)), fewest)
 
 
 def _agree_on_skews(demands: Sequence[Demand]) -> None:
@@ -201,12 +203,12 @@ def _move(part: Part, uuid: str, home: Claim) -> Part:
     )
 
 
-def _check_groups(situation: Situation) -> None:
+def _check_groups(batch: BatchContext) -> None:
     agreed: dict[GroupKey, str] = {}
-    for part in situation.parts:
+    for part in batch.parts:
         if group := part.group:
             key = (part.project_id, group.id)
             if key not in agreed:
-                agreed[key] = group_terms(situation.state, key, situation.batch) or group.terms
+                agreed[key] = group_terms(batch.state, key, batch.instance_keys) or group.terms
             if agreed[key] != group.terms:
                 raise InvalidRequest(f"group {group.id} is {agreed[key]}, not {group.terms}")

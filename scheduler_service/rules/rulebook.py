@@ -10,8 +10,8 @@ from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.constraints import Constraint, Shape
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import capacity, mirrors
-from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Score
 
 
@@ -57,57 +57,61 @@ class Rulebook:
     def _multiplier(self, weigher: Weigher) -> float:
         return self.settings.multipliers.get(weigher.stem, 1.0)
 
-    def _filters_for(self, scene: Scene) -> list[Filter]:
-        part = scene.part
+    def _filters_for(self, context: RuleContext) -> list[Filter]:
+        part = context.part
         optional = () if part.skips_filters else self.filters.values()
         filters = [*catalogue.ALWAYS_FIRST, *optional, *catalogue.ALWAYS_LAST]
         filters.sort(key=lambda rule: rule.late)
         return [rule for rule in filters if rule.on_rebuild or not part.rebuild]
 
-    def _weighers_for(self, scene: Scene) -> dict[str, Weigher]:
-        return {} if self.settings.driver == "chance" or scene.part.rebuild else self.weighers
+    def _weighers_for(self, context: RuleContext) -> dict[str, Weigher]:
+        return {} if self.settings.driver == "chance" or context.part.rebuild else self.weighers
 
-    def constraints(self, scene: Scene) -> list[Constraint]:
-        for rule in self._filters_for(scene):
-            scene.constraints.extend(list(rule.constrain(scene)))
-        if scene.part.skips_filters and not all(p.skips_filters for p in scene.situation.parts):
+    def constraints(self, context: RuleContext) -> list[Constraint]:
+        for rule in self._filters_for(context):
+            context.constraints.extend(list(rule.constrain(context)))
+        if context.part.skips_filters and not all(p.skips_filters for p in context.batch.parts):
             # The parts that are not forced are owed these limits, whoever else uses them up.
             for rule in (rule for rule in self.filters.values() if not rule.late):
-                scene.constraints.extend([c for c in rule.constrain(scene) if isinstance(c, Shape)])
-        if scene.situation.once(mirrors.is_needed) and not scene.part.rebuild:
-            able = self._able(scene) if scene.part.mirrored else None
-            scene.constraints.append(mirrors.pairing(scene, able))
-        return scene.constraints
+                context.constraints.extend(
+                    [c for c in rule.constrain(context) if isinstance(c, Shape)]
+                )
+        if context.batch.once(mirrors.is_needed) and not context.part.rebuild:
+            able = self._able(context) if context.part.mirrored else None
+            context.constraints.append(mirrors.pairing(context, able))
+        return context.constraints
 
-    def _able(self, scene: Scene) -> mirrors.Verdicts:
+    def _able(self, context: RuleContext) -> mirrors.Verdicts:
         """The hosts that could run an instance, whatever room they have and whoever is there."""
-        part = scene.part
+        part = context.part
         loose = Part(
             (),
             project_id=part.project_id,
             requirements=part.requirements,
             ignore_hosts=part.ignore_hosts,
         )
-        view = Scene(scene.situation, loose)
-        view.constraints.extend(capacity.allotment(scene, *pair) for pair in part.resources)
+        view = RuleContext(context.batch, loose)
+        view.constraints.extend(capacity.allotment(context, *pair) for pair in part.resources)
         for rule in self._filters_for(view):
             view.constraints.extend(list(rule.constrain(view)))
         verdicts = [(rule.cause, rule.eligible()) for rule in view.constraints]
         return [verdict for verdict in verdicts if not verdict[1].all()] or verdicts[:1]
 
-    def scores(self, scene: Scene) -> list[Score]:
+    def scores(self, context: RuleContext) -> list[Score]:
         scores = []
-        for name, weigher in self._weighers_for(scene).items():
-            multiplier = overrides.multiplier(scene.fleet, weigher.stem, self._multiplier(weigher))
-            if multiplier is not None and (measure := weigher.measure(scene)):
+        for name, weigher in self._weighers_for(context).items():
+            multiplier = overrides.multiplier(
+                context.fleet, weigher.stem, self._multiplier(weigher)
+            )
+            if multiplier is not None and (measure := weigher.measure(context)):
                 scores.append(Score(name, measure, weigher.sign * multiplier))
         return scores
 
-    def ignored_hints(self, scene: Scene) -> list[str]:
-        if not scene.part.hints:
+    def ignored_hints(self, context: RuleContext) -> list[str]:
+        if not context.part.hints:
             return []
-        read = {hint for rule in self._filters_for(scene) for hint in rule.hints}
-        read |= {hint for weigher in self._weighers_for(scene).values() for hint in weigher.hints}
-        unread = [hint for hint in scene.part.hints if hint not in read]
+        read = {hint for rule in self._filters_for(context) for hint in rule.hints}
+        read |= {hint for weigher in self._weighers_for(context).values() for hint in weigher.hints}
+        unread = [hint for hint in context.part.hints if hint not in read]
         # There is no telling which hints a plug-in reads.
         return [hint for hint in unread if hint in HINTS] if self.has_plugins else unread

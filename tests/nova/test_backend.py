@@ -14,7 +14,7 @@ import pytest
 from oslo_config import cfg
 
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest, Unavailable
-from scheduler_service.nova.claims import Batch, Wanted
+from scheduler_service.nova.claims import ClaimBatch, Wanted
 from scheduler_service.nova.providers import Consumer
 from scheduler_service.nova.wire.replies import NoValidHost
 from tests.conftest import needing
@@ -96,7 +96,7 @@ def test_a_sweep_notices_a_claim_that_was_read_and_has_gone_since_the_last(cloud
     cloud.allocate(uuid := new_uuid(), "a")
     assert uuid in source.providers([provider])[provider].allocations
     cloud.delete(uuid)
-    assert [source.sweep({}), source.sweep({})] == [{provider}, set()]
+    assert [source.full_refresh({}), source.full_refresh({})] == [{provider}, set()]
 
 
 def test_what_an_operator_changes_binds_the_very_next_boot(either):
@@ -293,8 +293,8 @@ def test_a_sweep_keeps_an_instance_whose_claim_its_migration_holds(cloud):
     mover, scheduler = cloud.add_instance("b"), cloud.scheduler()
     cloud.start_move(mover, "b")
     view = scheduler.manager.backend.cloud.view
-    view.glance(others=[mover])
-    view.sweep()
+    view.quick_refresh(others=[mover])
+    view.full_refresh()
     assert view.take_news().instances[mover].claims[0].node.startswith("b")
 
 
@@ -445,7 +445,7 @@ def test_a_batch_is_undone_though_one_of_its_claims_has_gone(cloud):
     cloud.add_host("a")
     held = {cloud.providers["a"]: (("VCPU", 1),)}
     wanted = {new_uuid(): Wanted(Consumer(), held, "p", "u") for _ in range(3)}
-    batch = Batch(cloud.scheduler().manager.backend.cloud.placement, wanted)
+    batch = ClaimBatch(cloud.scheduler().manager.backend.cloud.placement, wanted)
     batch.claim()
     cloud.delete([*wanted][1])
     batch.undo()

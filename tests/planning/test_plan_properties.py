@@ -10,7 +10,7 @@ import pytest
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import plans
 from scheduler_service.planning import evacuation, losses, rebalancing
-from scheduler_service.planning.moves import Terms
+from scheduler_service.planning.moves import PlanOptions
 from tests.support.cloud import Cloud
 from tests.support.plans import Yard, random_fleet, random_request
 
@@ -27,7 +27,7 @@ def filled(hosts, requests):
 
 
 def planned(fleet, planner, max_parallel=None):
-    return plans.plan(planner(Cloud(**fleet).manager.sandbox(), terms=Terms(max_parallel)))
+    return plans.plan(planner(Cloud(**fleet).manager.sandbox(), options=PlanOptions(max_parallel)))
 
 
 def check(cloud):
@@ -95,7 +95,9 @@ def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
             "evacuate": partial(evacuation.evacuate, hosts=["h1"]),
             "rebalance": partial(rebalancing.rebalance, max_moves=8),
         }[kind]
-        plan = plans.plan(cloud.manager.claim_plan(partial(planner, terms=Terms(to_claim=True))))
+        plan = plans.plan(
+            cloud.manager.claim_plan(partial(planner, options=PlanOptions(to_claim=True)))
+        )
         check(cloud)
         if plan["unplaced"]:
             assert cloud.export() == fleet

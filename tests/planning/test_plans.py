@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from scheduler_service.planning import evacuation
-from scheduler_service.planning.moves import Terms
+from scheduler_service.planning.moves import PlanOptions
 from tests.conftest import needing
 from tests.support import ganeti
 from tests.support.cloud import Cloud, guest, host, ram
@@ -111,7 +111,7 @@ def test_a_plan_that_a_rival_spoils_is_made_again(connect):
     rival, plans = Cloud(backend=connect()), []
 
     def planner(sandbox):
-        plans.append(evacuation.evacuate(sandbox, ["a"], Terms(to_claim=True)))
+        plans.append(evacuation.evacuate(sandbox, ["a"], PlanOptions(to_claim=True)))
         if len(plans) == 1:
             rival.place(["r"], resources=ram(8), force_hosts=["b"])
         return plans[-1]

@@ -10,7 +10,7 @@ from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.formats import plans
 from scheduler_service.planning import evacuation, losses, rebalancing
-from scheduler_service.planning.moves import Plan, Terms
+from scheduler_service.planning.moves import Plan, PlanOptions
 
 
 def evacuate(session: Session, arguments: Namespace) -> Result:
@@ -32,7 +32,7 @@ def _plan(
     session: Session, arguments: Namespace, planner: Callable[..., Plan], unit: str
 ) -> Result:
     manager = session.manager
-    planner = partial(planner, terms=Terms(arguments.max_parallel, arguments.claim))
+    planner = partial(planner, options=PlanOptions(arguments.max_parallel, arguments.claim))
     with progress.bar(unit) as show:
         plan = (
             manager.claim_plan(planner, show) if arguments.claim else planner(manager.sandbox(show))

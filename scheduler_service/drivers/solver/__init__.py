@@ -8,9 +8,9 @@ from numpy.random import Generator
 
 from scheduler_service.drivers import filter
 from scheduler_service.drivers.base import Placed, Proposal, Search, Stuck, with_alternates
-from scheduler_service.drivers.filling import Filling
-from scheduler_service.drivers.solver import bounds, identical, mending, mixed, objective
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows
+from scheduler_service.drivers.feasible import FeasibleHosts
+from scheduler_service.drivers.solver import bounds, identical, mixed, objective, repair
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, BatchRows
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.settings import Settings
@@ -46,8 +46,8 @@ def _place(
         rows = _rows(problem, proposal.nodes)
         if problem.allows(rows):
             return _placed(problem, settings, rng, rows, proposal.solver)
-        if proposal.out_of_time and (mended := mending.mended(problem, settings, rng, rows)):
-            return _placed(problem, settings, rng, mended, _status_of(problem, mended))
+        if proposal.out_of_time and (repaired := repair.repaired(problem, settings, rng, rows)):
+            return _placed(problem, settings, rng, repaired, _status_of(problem, repaired))
     if proposal and proposal.out_of_time:
         return in_turn(timed_out=True)
     if proposal and not proposal.nodes:
@@ -64,7 +64,7 @@ def _place(
         return partial(
             _search, problem, settings, rng, partial(mixed.solve, problem, settings, rng)
         )
-    batch = identical.Batch(problem)
+    batch = identical.IdenticalBatch(problem)
     if not batch.is_quick:
         return partial(_search, problem, settings, rng.spawn(1)[0], batch.solve)
     answer = batch.solve(Deadline())
@@ -92,7 +92,7 @@ def _in_turn(
     return dataclasses.replace(result, solver=_status_of(problem, result.rows(problem)))
 
 
-def _status_of(problem: Problem, rows: Rows) -> SolverStatus:
+def _status_of(problem: Problem, rows: BatchRows) -> SolverStatus:
     """For an answer that was not searched for."""
     if problem.fewest_hosts:
         return mixed.status_of(problem, rows)
@@ -103,7 +103,7 @@ def _search(
     problem: Problem,
     settings: Settings,
     rng: Generator,
-    solve: Callable[[Deadline, Rows | None], Answer | None],
+    solve: Callable[[Deadline, BatchRows | None], Answer | None],
     seconds_left: Callable[[], float],
 ) -> Proposal:
     """The filter driver goes first, so that there is an answer to beat and to fall back on."""
@@ -130,7 +130,7 @@ def _search(
     return Proposal(nodes, answer.status, deadline.seconds_left() < 2 * kept_back)
 
 
-def _rows(problem: Problem, nodes: Sequence[str]) -> Rows:
+def _rows(problem: Problem, nodes: Sequence[str]) -> BatchRows:
     """For each demand, the rows of those of its nodes that are still in the fleet."""
     row_of = problem.fleet.row_of
     return [[row_of[nodes[p]] for p in d.positions if nodes[p] in row_of] for d in problem.demands]
@@ -140,10 +140,10 @@ def _placed(
     problem: Problem,
     settings: Settings,
     rng: Generator,
-    rows: Rows,
+    rows: BatchRows,
     status: SolverStatus | None,
 ) -> Placed:
     ranked = partial(filter.BestFirst, settings, rng)
     choices = with_alternates(problem, rows, problem.tally(rows), settings, ranked)
-    first = Filling(problem.demands[0], {})
+    first = FeasibleHosts(problem.demands[0], {})
     return Placed(choices, first.causes, ranked(first).finalists(rows[0][0]), status)

@@ -7,11 +7,11 @@ from scheduler_service.model.decision import SolverStatus
 
 OPTIMAL = SolverStatus("optimal", 0.0)
 
-Rows = Sequence[Sequence[int]]  # For each demand, a row for each instance.
+BatchRows = Sequence[Sequence[int]]  # For each demand, a row for each instance.
 
 
 class Answer(NamedTuple):
-    rows: Rows
+    rows: BatchRows
     status: SolverStatus
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from scheduler_service.drivers.solver import knapsack, pruning
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows, feasible
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, BatchRows, feasible
 from scheduler_service.drivers.solver.objective import Objective, rank_within
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Bools, Floats, Ints
@@ -21,7 +21,7 @@ from scheduler_service.rules.problem import Problem
 _QUICK_SKEW = 8  # Each step of skew takes another sort.
 
 
-class Batch:
+class IdenticalBatch:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         [demand] = problem.demands
@@ -51,7 +51,7 @@ class Batch:
         )
         return self._is_direct and self._diminishes and not (gathers or rationed or lax)
 
-    def solve(self, deadline: Deadline, rival: Rows | None = None) -> Answer | None:
+    def solve(self, deadline: Deadline, rival: BatchRows | None = None) -> Answer | None:
         quota = self._quotas()
         if not quota.any():
             return None
@@ -178,7 +178,7 @@ class Batch:
         return self._objective.rows[hosts[order]].tolist()
 
     def _by_mip(
-        self, slots: Ints, worth: Floats, deadline: Deadline, rival: Rows | None
+        self, slots: Ints, worth: Floats, deadline: Deadline, rival: BatchRows | None
     ) -> Answer | None:
         from scheduler_service.drivers.solver.mip import Model  # PuLP is slow to import.
 

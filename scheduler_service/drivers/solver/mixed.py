@@ -13,8 +13,8 @@ from contextlib import suppress
 import numpy as np
 from numpy.random import Generator
 
-from scheduler_service.drivers.solver import mending, objective, pool
-from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, Rows, feasible
+from scheduler_service.drivers.solver import objective, pool, repair
+from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, BatchRows, feasible
 from scheduler_service.drivers.solver.packer import Packer
 from scheduler_service.drivers.solver.pool import Pool
 from scheduler_service.drivers.solver.timing import Deadline
@@ -28,7 +28,11 @@ _MOST_VARIABLES = 200_000
 
 
 def solve(
-    problem: Problem, settings: Settings, rng: Generator, deadline: Deadline, rival: Rows | None
+    problem: Problem,
+    settings: Settings,
+    rng: Generator,
+    deadline: Deadline,
+    rival: BatchRows | None,
 ) -> Answer | None:
     whole = pool.of(problem, deadline)
     search = _Search(problem, settings, rng)
@@ -55,12 +59,12 @@ def solve(
     return Answer(search.rows, _status(search.cost, least))
 
 
-def status_of(problem: Problem, rows: Rows) -> SolverStatus:
+def status_of(problem: Problem, rows: BatchRows) -> SolverStatus:
     """For an answer that was not searched for."""
     return _status(_cost(problem, rows), 0)
 
 
-def _cost(problem: Problem, rows: Rows) -> int:
+def _cost(problem: Problem, rows: BatchRows) -> int:
     return int(np.count_nonzero(problem.costly[np.unique(np.concatenate(rows))]))
 
 
@@ -90,10 +94,10 @@ class _Search:
 
     def __init__(self, problem: Problem, settings: Settings, rng: Generator) -> None:
         self._problem, self._settings, self._rng = problem, settings, rng
-        self.rows: Rows | None = None
+        self.rows: BatchRows | None = None
         self.cost = math.inf
 
-    def consider(self, rows: Rows) -> None:
+    def consider(self, rows: BatchRows) -> None:
         cost = _cost(self._problem, rows)
         if cost < self.cost and self._problem.allows(rows):
             self.rows, self.cost = rows, cost
@@ -120,7 +124,7 @@ class _Search:
             dataclasses.replace(demand, constraints=[*demand.constraints, in_pool])
             for demand in itertools.compress(self._problem.demands, piece.bound_by_domains)
         ]
-        rows = mending.completed(demands, {}, self._settings, self._rng, deadline)
+        rows = repair.completed(demands, {}, self._settings, self._rng, deadline)
         if rows is None:
             return None
         index = {row: number for number, row in enumerate(piece.rows.tolist())}

@@ -23,7 +23,7 @@ class Objective:
         self.rows = np.flatnonzero(demand.room)
         self.room = demand.room[self.rows]
         self._count = demand.count
-        self._terms: list[tuple[Floats, Any, float, Any]] = []
+        self._weighers: list[tuple[Floats, Any, float, Any]] = []
         self.pairs: list[tuple[Domains, Floats]] = []  # For each domain, the worth of one pair.
         for score in demand.scores:
             self._add(score, demand.count, self.rows, self.room)
@@ -42,7 +42,7 @@ class Objective:
         if high <= low:
             return
         scale = at(score.multiplier, rows) / (high - low)
-        self._terms.append((base, step, low, scale))
+        self._weighers.append((base, step, low, scale))
         if not domains.per_row:
             # Where aggregates give a domain's hosts different multipliers, a pair gets their mean.
             scales = domains.count(rows, np.broadcast_to(scale, len(rows)))
@@ -51,7 +51,7 @@ class Objective:
     def marginal(self, hosts: Ints, already: int | Ints) -> Floats:
         """The worth of one more instance on these hosts, given as indexes into ``rows``."""
         worth = np.zeros(len(hosts))
-        for base, step, low, scale in self._terms:
+        for base, step, low, scale in self._weighers:
             raw = base[hosts] + at(step, hosts) * already
             worth += (np.maximum(raw, low) - low) * at(scale, hosts)
         return worth
@@ -67,7 +67,7 @@ class Objective:
     def ceiling(self) -> float:
         """A bound on the best worth: every instance as good as each weigher's best."""
         best = np.zeros(len(self.rows))
-        for base, step, low, scale in self._terms:
+        for base, step, low, scale in self._weighers:
             first, last = (
                 np.maximum(raw, low) - low for raw in (base, base + step * (self.room - 1))
             )
@@ -87,7 +87,7 @@ class Objective:
 
     def _never_rises(self, sign: int) -> bool:
         steepest = np.zeros(len(self.rows))
-        for base, step, low, scale in self._terms:
+        for base, step, low, scale in self._weighers:
             slope = np.broadcast_to(sign * step * scale, len(self.rows))
             # A score that levels off at its floor has a slope of zero too.
             flattens = np.minimum(base, base + step * (self.room - 1)) < low

@@ -93,7 +93,7 @@ class Packer:
             steps -= 1
             if faulty.any():
                 choices = np.flatnonzero(faulty)
-                self._mend(choices[self._rng.integers(len(choices))])
+                self._repair(choices[self._rng.integers(len(choices))])
             elif not self._close_a_host():
                 return
 
@@ -125,7 +125,7 @@ class Packer:
             self._move(instance, int(others[harm.argmin()]))
         return True
 
-    def _mend(self, host: int) -> None:
+    def _repair(self, host: int) -> None:
         residents = np.flatnonzero(self._host == host)
         if self._exchange(host, residents) or self._swap(host, residents):
             return

@@ -18,7 +18,7 @@ from scheduler_service.ganeti.hail.nodes import (
 )
 from scheduler_service.ganeti.hail.records import NO_NODE, Instance
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.planning.score import Score, Shift
+from scheduler_service.planning.score import ClusterScore, Shift
 
 _PAIRS_AT_ONCE = 2**16  # This bounds memory, and suits the processor's cache.
 
@@ -68,11 +68,11 @@ class Candidates:
         )
 
     @cached_property
-    def _score(self) -> Score:
+    def _score(self) -> ClusterScore:
         """What tags already cost is the same for every candidate: see ``standing_tag_score``."""
         nothing = np.zeros(len(self.scope))
         scoped = {name: values * self.scope for name, values in terms(self.layout.nodes).items()}
-        return Score(scoped | {"exclusion": nothing, "location": nothing}, self._counted)
+        return ClusterScore(scoped | {"exclusion": nothing, "location": nothing}, self._counted)
 
     def _shift(self, rows: Ints) -> Shift:
         return self._score.shift(rows, {name: v[rows] for name, v in self._primary_terms.items()})
@@ -124,4 +124,6 @@ def standing_tag_score(layout: Layout, scope: Bools) -> float:
             location += len(instance.desired_locations - site)
             if instance.secondary != NO_NODE:
                 location += len(site & nodes[instance.secondary].locations)
-    return Score({"exclusion": np.array(exclusion), "location": np.array(location)}, counted).value
+    return ClusterScore(
+        {"exclusion": np.array(exclusion), "location": np.array(location)}, counted
+    ).value

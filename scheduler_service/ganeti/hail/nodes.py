@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scheduler_service.ganeti.hail.records import Instance
-from scheduler_service.planning.score import PLANNED, Terms
+from scheduler_service.planning.score import PLANNED, Components
 
 
 class Use(NamedTuple):
@@ -103,7 +103,7 @@ def share(part: Any, whole: Any, of_nothing: float = 0.0) -> Any:
     return np.where(whole > 0, part / np.where(whole > 0, whole, 1), of_nothing)
 
 
-def secondary_terms(nodes: Nodes) -> Terms:
+def secondary_terms(nodes: Nodes) -> Components:
     """The terms of the score that a secondary changes."""
     terms = {
         "reserve": nodes.reserve * share(nodes.online, nodes.memory),
@@ -119,7 +119,7 @@ def secondary_terms(nodes: Nodes) -> Terms:
     return terms
 
 
-def terms(nodes: Nodes) -> Terms:
+def terms(nodes: Nodes) -> Components:
     """All the terms of the score but those that come from tags."""
     found = {
         **secondary_terms(nodes),

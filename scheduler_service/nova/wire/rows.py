@@ -83,7 +83,7 @@ def group(uuid: str, policy: Any, rules: str | None) -> Group:
     return Group(uuid, policy, "host", most or 1)
 
 
-def terms(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
+def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
     """What a move must keep. An instance whose needs we cannot judge is not ours to move."""
     try:
         [part] = spec.decode(_json(stored_spec, dict), ["any"], settings).parts

@@ -6,8 +6,8 @@ from scheduler_service.model.host import Aggregate, metadata_values
 from scheduler_service.model.values import Metadata
 from scheduler_service.rules import operators
 from scheduler_service.rules.constraints import Constraint, Mask
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import images, traits
-from scheduler_service.rules.scene import Scene
 
 Aggregates = tuple[Aggregate, ...]
 
@@ -15,12 +15,12 @@ _SPEC_SCOPE = "aggregate_instance_extra_specs:"
 _PROJECT_KEY = "filter_tenant_id"  # And any key that starts so, as a value's length is limited.
 
 
-def extra_specs(scene: Scene) -> Iterator[Constraint]:
-    for key, spec in scene.part.requirements.extra_specs or ():
+def extra_specs(context: RuleContext) -> Iterator[Constraint]:
+    for key, spec in context.part.requirements.extra_specs or ():
         if key.startswith(_SPEC_SCOPE) or ":" not in key:
             operators.check(key, spec)
             name = key.removeprefix(_SPEC_SCOPE)
-            allowed = scene.fleet["aggregates"].where(_meets, name, spec)
+            allowed = context.fleet["aggregates"].where(_meets, name, spec)
             yield Mask("aggregate_extra_specs", allowed, f"is in no aggregate whose {name} matches")
 
 
@@ -28,23 +28,23 @@ def _meets(aggregates: Aggregates, key: str, spec: str) -> bool:
     return any(operators.matches(value, spec) for value in metadata_values(aggregates, key))
 
 
-def image_isolation(scene: Scene) -> Iterator[Constraint]:
-    settings, prefix = scene.settings, ""
+def image_isolation(context: RuleContext) -> Iterator[Constraint]:
+    settings, prefix = context.settings, ""
     if namespace := settings.aggregate_image_properties_isolation_namespace:
         prefix = namespace + settings.aggregate_image_properties_isolation_separator
     properties = tuple(
         (key, value)
-        for key, value in images.properties(scene.part.requirements.image_properties)
+        for key, value in images.properties(context.part.requirements.image_properties)
         if key.startswith(prefix) and value not in ("", "0", "False")
     )
     if properties:
-        allowed = scene.fleet["aggregates"].where(_admits, properties)
+        allowed = context.fleet["aggregates"].where(_admits, properties)
         yield Mask("image_isolation", allowed, "is kept for images with other properties")
 
 
-def flavor_affinity(scene: Scene) -> Iterator[Constraint]:
-    flavor = (("instance_type", scene.part.requirements.flavor_name or ""),)
-    allowed = scene.fleet["aggregates"].where(_admits, flavor)
+def flavor_affinity(context: RuleContext) -> Iterator[Constraint]:
+    flavor = (("instance_type", context.part.requirements.flavor_name or ""),)
+    allowed = context.fleet["aggregates"].where(_admits, flavor)
     yield Mask("flavor_affinity", allowed, "is kept for other flavors")
 
 
@@ -54,19 +54,19 @@ def _admits(aggregates: Aggregates, pairs: Metadata) -> bool:
     return all(value in metadata_values(aggregates, key) for key, value in pairs if key in keys)
 
 
-def project_isolation(scene: Scene) -> Iterator[Constraint]:
-    column = scene.fleet["aggregates"]
-    allowed = ~column.where(_projects) | column.where(_names_project, scene.part.project_id)
+def project_isolation(context: RuleContext) -> Iterator[Constraint]:
+    column = context.fleet["aggregates"]
+    allowed = ~column.where(_projects) | column.where(_names_project, context.part.project_id)
     yield Mask("tenant_isolation", allowed, "is kept for other projects")
 
 
-def project_confinement(scene: Scene) -> Iterator[Constraint]:
-    settings = scene.settings
+def project_confinement(context: RuleContext) -> Iterator[Constraint]:
+    settings = context.settings
     if settings.limit_tenants_to_placement_aggregate:
-        project = scene.part.project_id
-        has_own = _names_project(tuple(scene.situation.state.aggregates.values()), project)
+        project = context.part.project_id
+        has_own = _names_project(tuple(context.batch.state.aggregates.values()), project)
         if has_own or settings.placement_aggregate_required_for_tenants:
-            allowed = scene.fleet["aggregates"].where(_names_project, project)
+            allowed = context.fleet["aggregates"].where(_names_project, project)
             yield Mask("tenant_aggregate", allowed, "is not in one of the project's aggregates")
 
 
@@ -79,10 +79,10 @@ def _names_project(aggregates: Aggregates, project: str | None) -> bool:
     return project in _projects(aggregates)
 
 
-def trait_isolation(scene: Scene) -> Iterator[Constraint]:
-    if scene.settings.enable_isolated_aggregate_filtering:
-        required, _ = traits.demanded(scene.part.requirements)
-        allowed = scene.fleet["aggregates"].where(_is_open_to, required)
+def trait_isolation(context: RuleContext) -> Iterator[Constraint]:
+    if context.settings.enable_isolated_aggregate_filtering:
+        required, _ = traits.demanded(context.part.requirements)
+        allowed = context.fleet["aggregates"].where(_is_open_to, required)
         yield Mask("isolated_aggregate", allowed, "is kept for requests that require its traits")
 
 

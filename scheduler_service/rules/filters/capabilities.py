@@ -6,37 +6,39 @@ from typing import Any
 from scheduler_service.model.values import Bools
 from scheduler_service.rules import attributes, operators
 from scheduler_service.rules.constraints import Constraint, Mask
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.context import RuleContext
 
 
-def capabilities(scene: Scene) -> Iterator[Constraint]:
-    for key, spec in scene.part.requirements.extra_specs or ():
+def capabilities(context: RuleContext) -> Iterator[Constraint]:
+    for key, spec in context.part.requirements.extra_specs or ():
         scope, *path = key.split(":")
         if key == "hw:maxphysaddr_bits":
             scope, path, spec = "capabilities", ["cpu_info", "maxphysaddr", "bits"], f">= {spec}"
         if scope == "capabilities" or not path:
-            allowed = _hosts_that_match(scene, key, tuple(path or [scope]), spec, optional=not path)
+            allowed = _hosts_that_match(
+                context, key, tuple(path or [scope]), spec, optional=not path
+            )
             yield Mask("capabilities", allowed, f"does not meet the extra spec {key}")
 
 
 def _hosts_that_match(
-    scene: Scene, key: str, path: tuple[str, ...], spec: str, optional: bool
+    context: RuleContext, key: str, path: tuple[str, ...], spec: str, optional: bool
 ) -> Bools:
     """A name that is no attribute is looked for in the stats. If ``optional``, it may be absent."""
     name, *keys = path = attributes.resolve(path)
     if optional and name not in attributes.FIGURES and name not in attributes.COLUMNS:
-        stats = scene.fleet["stats"]
+        stats = context.fleet["stats"]
         absent = ~stats.where(_has, name)
         if absent.all():
             return absent
-        return absent | _hosts_that_match(scene, key, path, spec, optional=False)
+        return absent | _hosts_that_match(context, key, path, spec, optional=False)
     operators.check(key, spec)
     if name in attributes.FIGURES and not keys:
-        return operators.figures_match(attributes.FIGURES[name](scene).values, spec)
+        return operators.figures_match(attributes.FIGURES[name](context).values, spec)
     column = attributes.COLUMNS.get(name)
     if column is None:
-        return scene.fleet["stats"].where(_matches, "stats", path, spec)
-    return scene.fleet[column].where(_matches, column, tuple(keys), spec)
+        return context.fleet["stats"].where(_matches, "stats", path, spec)
+    return context.fleet[column].where(_matches, column, tuple(keys), spec)
 
 
 def _has(stats: tuple[tuple[str, str], ...], name: str) -> bool:
@@ -48,9 +50,9 @@ def _matches(value: Any, column: str, keys: tuple[str, ...], spec: str) -> bool:
     return found is not None and operators.matches(str(found), spec)
 
 
-def metrics(scene: Scene) -> Iterator[Constraint]:
-    names = tuple(name for name, _ in scene.settings.metrics_weight_setting)
-    column = scene.fleet["metrics"]
+def metrics(context: RuleContext) -> Iterator[Constraint]:
+    names = tuple(name for name, _ in context.settings.metrics_weight_setting)
+    column = context.fleet["metrics"]
     yield Mask(
         "metrics",
         ~column.where(missing_metric, names),

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from scheduler_service.model.values import Ints
 from scheduler_service.rules import attributes, overrides
 from scheduler_service.rules.constraints import Constraint, Limit
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.context import RuleContext
 
 
-def _maximum(scene: Scene, option: str, by_aggregate: bool) -> int | Ints:
-    default = getattr(scene.settings, option)
-    return overrides.maximum(scene.fleet, option, default) if by_aggregate else default
+def _maximum(context: RuleContext, option: str, by_aggregate: bool) -> int | Ints:
+    default = getattr(context.settings, option)
+    return overrides.maximum(context.fleet, option, default) if by_aggregate else default
 
 
-def io_ops(by_aggregate: bool, scene: Scene) -> Iterator[Constraint]:
+def io_ops(by_aggregate: bool, context: RuleContext) -> Iterator[Constraint]:
     option = "max_io_ops_per_host"
-    room = _maximum(scene, option, by_aggregate) - scene.situation.once(attributes.io_load)
-    yield Limit("io_ops", (option, by_aggregate), scene.fleet.nodes, f"is at {option}", room)
+    room = _maximum(context, option, by_aggregate) - context.batch.once(attributes.io_load)
+    yield Limit("io_ops", (option, by_aggregate), context.fleet.nodes, f"is at {option}", room)
 
 
-def instances(by_aggregate: bool, scene: Scene) -> Iterator[Constraint]:
+def instances(by_aggregate: bool, context: RuleContext) -> Iterator[Constraint]:
     option = "max_instances_per_host"
     yield Limit(
         cause="num_instances",
         key=(option, by_aggregate),
-        domains=scene.fleet.nodes,
+        domains=context.fleet.nodes,
         complaint=f"is at {option}",
-        room=_maximum(scene, option, by_aggregate) - scene.fleet.instances,
-        held=dict.fromkeys(scene.home_rows, 1),
+        room=_maximum(context, option, by_aggregate) - context.fleet.instances,
+        held=dict.fromkeys(context.home_rows, 1),
     )

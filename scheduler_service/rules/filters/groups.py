@@ -8,15 +8,15 @@ from scheduler_service.model.domains import Domains
 from scheduler_service.model.request import Group
 from scheduler_service.model.values import Ints
 from scheduler_service.rules.constraints import Apart, Constraint, Headcount, Mask, Skew, Together
+from scheduler_service.rules.context import BatchContext, Member, RuleContext
 from scheduler_service.rules.filters.capacity import allotment
 from scheduler_service.rules.filters.hosts import hosts_named
-from scheduler_service.rules.scene import Member, Scene, Situation
 
 
-def policy(scene: Scene) -> Iterator[Constraint]:
-    group = scene.part.group
+def policy(context: RuleContext) -> Iterator[Constraint]:
+    group = context.part.group
     if group and group.policy in _POLICIES:
-        yield from _POLICIES[group.policy](scene, group, scene.fleet.domains(group.scope))
+        yield from _POLICIES[group.policy](context, group, context.fleet.domains(group.scope))
 
 
 def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
@@ -29,28 +29,28 @@ def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
     return counts
 
 
-def _anti_affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
-    room = group.max_per_domain - headcount(domains, scene.members())
+def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
+    room = group.max_per_domain - headcount(domains, context.members())
     complaint = f"is in a {group.scope} with no room for another member of group {group.id}"
-    own = scene.own_keys if scene.home else ()
-    home_rows = [member.rows[0] for member in scene.members() if member.key in own]
+    own = context.own_keys if context.home else ()
+    home_rows = [member.rows[0] for member in context.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
     yield Headcount(
-        group.policy, scene.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
+        group.policy, context.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
     )
     if (room[list(home)] < 0).any():
         # Where the policy is broken already, a member may stay put but not shift about.
-        yield Mask(group.policy, domains.all(room >= 0) | scene.fleet.mask(home_rows), complaint)
+        yield Mask(group.policy, domains.all(room >= 0) | context.fleet.mask(home_rows), complaint)
 
 
-def _affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     # Members may move away together, but not with a newcomer: their moves might yet be undone.
-    only_moves = scene.situation.once(Situation.only_moves)
-    members = scene.settled_members() if only_moves else scene.members()
+    only_moves = context.batch.once(BatchContext.only_moves)
+    members = context.settled_members() if only_moves else context.members()
     complaint = f"is outside the {group.scope} of group {group.id}"
-    if scene.part.member_hosts and not scene.members():
+    if context.part.member_hosts and not context.members():
         # No member is known here, so the caller's word on where they are is all there is.
-        rows = np.flatnonzero(hosts_named(scene.fleet, scene.part.member_hosts))
+        rows = np.flatnonzero(hosts_named(context.fleet, context.part.member_hosts))
         yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
     if members and domains.count([member.rows[0] for member in members]).max() < len(members):
         # The group is split already. As in Nova, a newcomer may join any piece of it.
@@ -59,38 +59,38 @@ def _affinity(scene: Scene, group: Group, domains: Domains) -> Iterator[Constrai
     # A move can still go either way, so the domain must hold both of its ends.
     ends = [row for member in members for row in member.rows]
     choices = np.equal(domains.count(ends), len(ends))
-    yield Together(group.policy, scene.group_key, domains, complaint, choices)
+    yield Together(group.policy, context.group_key, domains, complaint, choices)
 
 
-def _spread(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
+def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     """A domain counts if it has a host that could run the instance, even a full or ignored one."""
-    masks = [rule for rule in scene.constraints if isinstance(rule, Mask) and not rule.steers]
-    masks += [allotment(scene, name, amount) for name, amount in scene.part.resources]
+    masks = [rule for rule in context.constraints if isinstance(rule, Mask) and not rule.steers]
+    masks += [allotment(context, name, amount) for name, amount in context.part.resources]
     suitable = np.flatnonzero(np.logical_and.reduce([mask.allowed for mask in masks]))
     yield Skew(
         cause=group.policy,
-        key=scene.group_key,
+        key=context.group_key,
         domains=domains,
         complaint=f"is in a {group.scope} that has too many members of group {group.id}",
-        members=headcount(domains, scene.settled_members()),
+        members=headcount(domains, context.settled_members()),
         counted=domains.count(suitable) > 0,
         max_skew=group.max_skew,
     )
 
 
-def _partition(scene: Scene, group: Group, domains: Domains) -> Iterator[Constraint]:
-    own = scene.own_keys
+def _partition(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
+    own = context.own_keys
     others = [
         row
-        for member in scene.members()
+        for member in context.members()
         for row, partition in zip(member.rows, member.partitions, strict=True)
         if partition != group.partition and member.key not in own
     ]
     complaint = f"shares a {group.scope} with another partition of group {group.id}"
     yield Mask(group.policy, domains.all(domains.count(others) == 0), complaint)
-    if len(scene.situation.parts) > 1:
-        label = scene.situation.label(group.partition)
-        yield Apart(group.policy, scene.group_key, domains, complaint, label)
+    if len(context.batch.parts) > 1:
+        label = context.batch.label(group.partition)
+        yield Apart(group.policy, context.group_key, domains, complaint, label)
 
 
 _POLICIES = {

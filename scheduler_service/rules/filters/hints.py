@@ -9,49 +9,52 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.request import Part, Scope
 from scheduler_service.model.values import fold
 from scheduler_service.rules.constraints import Apart, Constraint, Limit, Mask, Together
-from scheduler_service.rules.scene import Scene, Situation
+from scheduler_service.rules.context import BatchContext, RuleContext
 
 _WORDS = 4
 
 
-def same(scope: Scope, scene: Scene) -> Iterator[Constraint]:
+def same(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     """Each of a host's domains must hold a named instance. With none known, no host passes.
 
     If the hint names instances of its own batch, they and those that it is for share one domain.
     """
-    hint, situation = f"same_{scope}", scene.situation
-    links = situation.once(_links, hint)
-    if not (links or scene.part.hints.get(hint)):
+    hint, batch = f"same_{scope}", context.batch
+    links = batch.once(_links, hint)
+    if not (links or context.part.hints.get(hint)):
         return
-    domains, uuids = scene.fleet.domains(scope), scene.part.hints.get(hint, ())
+    domains, uuids = context.fleet.domains(scope), context.part.hints.get(hint, ())
     complaint = f"is outside the {scope}s of the {hint} instances"
-    named_here = named_in_batch(scene.part, hint, situation.batch)
-    newcomers = named_here - scene.own_keys if scene.home or not links else named_here
+    named_here = named_in_batch(context.part, hint, batch.instance_keys)
+    newcomers = named_here - context.own_keys if context.home or not links else named_here
     if outside := [uuid for uuid in uuids if fold(uuid) not in newcomers]:
-        rows = situation.locate(outside)
+        rows = batch.locate(outside)
         if rows or not newcomers:
             reason = complaint if rows else f"cannot meet {hint}, which names no known instance"
             yield Mask(hint, domains.all(domains.count(rows) > 0), reason, steers=True)
     for named in links:
-        if named == named_here or named & scene.own_keys:
+        if named == named_here or named & context.own_keys:
             yield Together(hint, (hint, named), domains, complaint, np.ones(domains.size, np.bool_))
 
 
-def different(scope: Scope, scene: Scene) -> Iterator[Constraint]:
+def different(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     """None of a host's domains may hold a named instance, other than the one being placed."""
-    hint, situation = f"different_{scope}", scene.situation
-    links = situation.once(_links, hint)
-    if not (links or scene.part.hints.get(hint)):
+    hint, batch = f"different_{scope}", context.batch
+    links = batch.once(_links, hint)
+    if not (links or context.part.hints.get(hint)):
         return
-    domains, own = scene.fleet.domains(scope), scene.own_keys
+    domains, own = context.fleet.domains(scope), context.own_keys
     complaint = f"shares a {scope} with an instance that {hint} keeps it from"
-    rows = situation.locate(u for u in scene.part.hints.get(hint, ()) if fold(u) not in own)
+    rows = batch.locate(u for u in context.part.hints.get(hint, ()) if fold(u) not in own)
     yield Mask(hint, domains.all(domains.count(rows) == 0), complaint, steers=True)
     for named in links:
-        roles = (named == named_in_batch(scene.part, hint, situation.batch), bool(own & named))
+        roles = (
+            named == named_in_batch(context.part, hint, batch.instance_keys),
+            bool(own & named),
+        )
         if any(roles):
             # Those that both give the hint and are named by it must avoid even each other.
-            label = situation.label(min(own) if all(roles) else roles)
+            label = batch.label(min(own) if all(roles) else roles)
             yield Apart(hint, (hint, named), domains, complaint, label)
         if all(roles):
             yield Limit(hint, object(), domains, complaint, np.ones(domains.size, np.int64))
@@ -61,16 +64,16 @@ def named_in_batch(part: Part, hint: str, batch: Container[str]) -> frozenset[st
     return frozenset(key for key in map(fold, part.hints.get(hint, ())) if key in batch)
 
 
-def _links(situation: Situation, hint: str) -> list[frozenset[str]]:
+def _links(batch: BatchContext, hint: str) -> list[frozenset[str]]:
     """Each distinct set of the batch's own instances that this hint names."""
-    if len(situation.batch) < 2:
+    if len(batch.instance_keys) < 2:
         return []
-    named = (named_in_batch(part, hint, situation.batch) for part in situation.parts)
+    named = (named_in_batch(part, hint, batch.instance_keys) for part in batch.parts)
     return [keys for keys in dict.fromkeys(named) if keys]
 
 
-def near_address(scene: Scene) -> Iterator[Constraint]:
-    hints = scene.part.hints
+def near_address(context: RuleContext) -> Iterator[Constraint]:
+    hints = context.part.hints
     if not (address := "".join(hints.get("build_near_host_ip", ()))):
         return
     prefix = "".join(hints.get("cidr", ("24",))).removeprefix("/")
@@ -80,8 +83,8 @@ def near_address(scene: Scene) -> Iterator[Constraint]:
         raise InvalidRequest(
             "the hints build_near_host_ip and cidr do not make a network"
         ) from None
-    column = scene.fleet["host_ip"]
-    inside = np.ones(len(scene.fleet), np.bool_)
+    column = context.fleet["host_ip"]
+    inside = np.ones(len(context.fleet), np.bool_)
     for index in range(_WORDS):
         wanted, bits = (
             _word(str(network.network_address), index),

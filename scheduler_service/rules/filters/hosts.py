@@ -7,18 +7,18 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
 from scheduler_service.model.values import Bools, fold
 from scheduler_service.rules.constraints import Constraint, Mask
-from scheduler_service.rules.scene import Scene, Situation
+from scheduler_service.rules.context import BatchContext, RuleContext
 
 _steer = partial(Mask, steers=True)
 
 
-def unsupported(scene: Scene) -> Iterator[Constraint]:
-    for name in scene.part.unsupported:
-        yield Mask(f"unsupported:{name}", scene.fleet.mask([]), f"cannot honour {name}")
+def unsupported(context: RuleContext) -> Iterator[Constraint]:
+    for name in context.part.unsupported:
+        yield Mask(f"unsupported:{name}", context.fleet.mask([]), f"cannot honour {name}")
 
 
-def named_hosts(scene: Scene) -> Iterator[Constraint]:
-    fleet, part = scene.fleet, scene.part
+def named_hosts(context: RuleContext) -> Iterator[Constraint]:
+    fleet, part = context.fleet, context.part
     if part.ignore_hosts:
         yield _steer("ignore_hosts", ~hosts_named(fleet, part.ignore_hosts), "is in ignore_hosts")
     if part.force_hosts:
@@ -27,15 +27,15 @@ def named_hosts(scene: Scene) -> Iterator[Constraint]:
         yield _steer("force_nodes", nodes_named(fleet, part.force_nodes), "is not in force_nodes")
 
 
-def target(scene: Scene) -> Iterator[Constraint]:
-    fleet, wanted = scene.fleet, scene.part.target
+def target(context: RuleContext) -> Iterator[Constraint]:
+    fleet, wanted = context.fleet, context.part.target
     if wanted is None:
         return
     if wanted.host:
         yield _steer("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
     if wanted.node:
         yield _steer("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
-    if scene.part.cell:
+    if context.part.cell:
         yield Mask("cell", fleet["cell"].among([wanted.cell, None]), "is in another cell")
     if wanted.aggregates or wanted.forbidden_aggregates:
         allowed = fleet["aggregates"].where(_joins, wanted.aggregates, wanted.forbidden_aggregates)
@@ -51,10 +51,10 @@ def _joins(
     return uuids.isdisjoint(forbidden) and not any(map(uuids.isdisjoint, required))
 
 
-def untried(scene: Scene) -> Iterator[Constraint]:
-    if tried := scene.part.tried:
-        row_of = scene.fleet.row_of
-        failed = scene.fleet.mask(row_of[key] for key in tried if key in row_of)
+def untried(context: RuleContext) -> Iterator[Constraint]:
+    if tried := context.part.tried:
+        row_of = context.fleet.row_of
+        failed = context.fleet.mask(row_of[key] for key in tried if key in row_of)
         yield _steer("retry", ~failed, "has been tried already")
 
 
@@ -66,29 +66,31 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
     return fleet["folded_nodename"].among(map(fold, names))
 
 
-def usable(scene: Scene) -> Iterator[Constraint]:
-    yield Mask("disabled", scene.fleet["enabled"].where(bool), "is disabled")
-    yield Mask("disabled", scene.fleet["traits"].where(_in_service), f"has trait {DISABLED_TRAIT}")
-    if any(scene.fleet["cell_disabled"].values) and not scene.part.cell:
-        yield Mask("disabled", ~scene.fleet["cell_disabled"].where(bool), "is in a disabled cell")
-    yield Mask("down", scene.situation.once(_up), "is down")
+def usable(context: RuleContext) -> Iterator[Constraint]:
+    yield Mask("disabled", context.fleet["enabled"].where(bool), "is disabled")
+    yield Mask(
+        "disabled", context.fleet["traits"].where(_in_service), f"has trait {DISABLED_TRAIT}"
+    )
+    if any(context.fleet["cell_disabled"].values) and not context.part.cell:
+        yield Mask("disabled", ~context.fleet["cell_disabled"].where(bool), "is in a disabled cell")
+    yield Mask("down", context.batch.once(_up), "is down")
 
 
 def _in_service(traits: tuple[str, ...]) -> bool:
     return DISABLED_TRAIT not in traits
 
 
-def _up(situation: Situation) -> Bools:
-    return situation.fleet.up(situation.now, situation.settings.service_down_time)
+def _up(batch: BatchContext) -> Bools:
+    return batch.fleet.up(batch.now, batch.settings.service_down_time)
 
 
-def zone(scene: Scene) -> Iterator[Constraint]:
-    zones, wanted = scene.fleet["zone"], scene.part.requirements.availability_zone
+def zone(context: RuleContext) -> Iterator[Constraint]:
+    zones, wanted = context.fleet["zone"], context.part.requirements.availability_zone
     if not wanted:
         return
     allowed = zones.among([wanted])
     # As in Nova, the default zone means "anywhere" for as long as no host is in it.
-    if wanted != scene.settings.default_availability_zone or allowed.any():
+    if wanted != context.settings.default_availability_zone or allowed.any():
         yield Mask(
             "availability_zone", allowed, lambda row: f"is in zone {zones[row]}, not {wanted}"
         )

@@ -8,8 +8,8 @@ from oslo_utils import versionutils
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.values import Metadata
 from scheduler_service.rules.constraints import Constraint, Mask
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters.hosts import hosts_named
-from scheduler_service.rules.scene import Scene
 
 _CAUSE = "image_properties"
 _CANONICAL = {
@@ -26,11 +26,11 @@ def properties(image: Metadata | None) -> list[tuple[str, str]]:
     return [(key, value) for key, value in image or () if key not in ("id", "disk_format")]
 
 
-def runnable(scene: Scene) -> Iterator[Constraint]:
-    fleet, image = scene.fleet, dict(scene.part.requirements.image_properties or ())
+def runnable(context: RuleContext) -> Iterator[Constraint]:
+    fleet, image = context.fleet, dict(context.part.requirements.image_properties or ())
     mode = image.get("hw_vm_mode", "").lower()
     names = (
-        image.get("hw_architecture", scene.settings.image_properties_default_architecture),
+        image.get("hw_architecture", context.settings.image_properties_default_architecture),
         image.get("img_hv_type"),
         "hvm" if mode == "baremetal" else mode,
     )
@@ -67,10 +67,10 @@ def _addresses(cpu_info: str, bits: int) -> bool:
     return not (has and isinstance(has, int)) or has >= bits
 
 
-def isolated(scene: Scene) -> Iterator[Constraint]:
-    settings = scene.settings
-    image = dict(scene.part.requirements.image_properties or ()).get("id")
-    hosts = hosts_named(scene.fleet, settings.isolated_hosts)
+def isolated(context: RuleContext) -> Iterator[Constraint]:
+    settings = context.settings
+    image = dict(context.part.requirements.image_properties or ()).get("id")
+    hosts = hosts_named(context.fleet, settings.isolated_hosts)
     if image in settings.isolated_images:
         yield Mask("isolated_hosts", hosts, "is not an isolated host, which the image needs")
     elif settings.restrict_isolated_hosts_to_isolated_images:

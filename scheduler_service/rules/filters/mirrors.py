@@ -13,14 +13,14 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints, Resources
 from scheduler_service.rules.constraints import Shape
-from scheduler_service.rules.scene import Scene, Situation
+from scheduler_service.rules.context import BatchContext, RuleContext
 
 CAUSE = "secondary"
 
 Verdicts = Sequence[tuple[str, Bools]]
 
 
-class Ledger(NamedTuple):
+class PairingLoad(NamedTuple):
     """What a batch has done so far."""
 
     fleet: Fleet  # With its claims made.
@@ -28,20 +28,20 @@ class Ledger(NamedTuple):
     is_sound: bool = True
 
 
-def is_needed(situation: Situation) -> bool:
+def is_needed(batch: BatchContext) -> bool:
     """Whether the batch makes or moves a mirrored instance. Then every part is under it."""
-    moving = (claim for key in situation.batch for claim in situation.claims_of(key))
-    return any(part.mirrored for part in situation.parts) or any(c.secondary for c in moving)
+    moving = (claim for key in batch.instance_keys for claim in batch.claims_of(key))
+    return any(part.mirrored for part in batch.parts) or any(c.secondary for c in moving)
 
 
-def pairing(scene: Scene, able: Verdicts | None) -> "Pairing":
-    fleet = scene.fleet
+def pairing(context: RuleContext, able: Verdicts | None) -> "Pairing":
+    fleet = context.fleet
     if able is not None and not (hosts := fleet.domains("host")).per_row:
         # A secondary is named by its host, so only the first node of each can be one.
         able = [*able, (CAUSE, np.diff(hosts.table(np.arange(len(fleet)))[0], prepend=-1) != 0)]
     complaint = "has no host that could be its secondary"
     return Pairing(
-        CAUSE, CAUSE, fleet.nodes, complaint, fleet, scene.part.resources, scene.home, able
+        CAUSE, CAUSE, fleet.nodes, complaint, fleet, context.part.resources, context.home, able
     )
 
 
@@ -49,7 +49,7 @@ def pairing(scene: Scene, able: Verdicts | None) -> "Pairing":
 class Pairing(Shape):
     """Each instance in turn gets the best secondary, whose disk and memory later ones then lack.
 
-    The load is a ``Ledger``.
+    The load is a ``PairingLoad``.
     """
 
     fleet: Fleet
@@ -71,12 +71,14 @@ class Pairing(Shape):
         return np.ones(len(self.fleet), np.bool_)
 
     def charged(self, load: Any, rows: Rows) -> Any:
-        ledger = load or Ledger(self.fleet)
+        ledger = load or PairingLoad(self.fleet)
         for row in rows:
             ledger = self._with(ledger, row, self.best_secondary(ledger, row), True)
         return ledger
 
-    def given(self, load: Ledger | None, primary: int, secondary: int | None = None) -> Ledger:
+    def given(
+        self, load: PairingLoad | None, primary: int, secondary: int | None = None
+    ) -> PairingLoad:
         """The load with a pair that was chosen elsewhere. Its own hosts need only room."""
         own = [self.fleet.row_of[node] for node in self.home.nodes] if self.home else []
         is_valid = (
@@ -87,15 +89,17 @@ class Pairing(Shape):
                 for cause, fits in self.secondaries(load, primary)
             )
         )
-        return self._with(load or Ledger(self.fleet), primary, secondary, is_valid)
+        return self._with(load or PairingLoad(self.fleet), primary, secondary, is_valid)
 
-    def _with(self, ledger: Ledger, row: int, secondary: int | None, is_sound: bool) -> Ledger:
+    def _with(
+        self, ledger: PairingLoad, row: int, secondary: int | None, is_sound: bool
+    ) -> PairingLoad:
         fleet = self._vacated(ledger)
         is_sound &= all(self._has_room(fleet, name)[row] for name in (MEMORY_MB, DISK_GB))
         is_sound &= (self.able is None) == (secondary is None)
         other = None if secondary is None else fleet.keys[secondary]
         placed = Instance("", self.home, Claim(fleet.keys[row], self.resources, secondary=other))
-        return Ledger(
+        return PairingLoad(
             ledger.fleet.with_usage(Usage.between(self._at_home, placed)),
             (*ledger.secondaries, secondary),
             ledger.is_sound and is_sound,
@@ -111,7 +115,7 @@ class Pairing(Shape):
         cause = next(cause for cause, fits in self.verdicts(load) if not fits[row])
         return self.complaint if cause == self.cause else f"keeps its {cause} for secondaries"
 
-    def secondaries(self, load: Ledger | None, primary: int) -> Iterator[tuple[str, Bools]]:
+    def secondaries(self, load: PairingLoad | None, primary: int) -> Iterator[tuple[str, Bools]]:
         """The hosts that could mirror the instance on ``primary``, by each cause in turn."""
         fleet = self._vacated(load)
         yield from self.able or ()
@@ -119,7 +123,7 @@ class Pairing(Shape):
         yield DISK_GB, self._has_room(fleet, DISK_GB)
         yield MEMORY_MB, self._standby(fleet, primary) <= fleet.free(MEMORY_MB)
 
-    def best_secondary(self, load: Ledger | None, primary: int) -> int | None:
+    def best_secondary(self, load: PairingLoad | None, primary: int) -> int | None:
         """One that has the disk already; else one in another rack; and then the roomiest."""
         if self.able is None:
             return None
@@ -146,7 +150,7 @@ class Pairing(Shape):
     def _at_home(self) -> Instance | None:
         return Instance("", self.home) if self.home else None
 
-    def _vacated(self, load: Ledger | None) -> Fleet:
+    def _vacated(self, load: PairingLoad | None) -> Fleet:
         """An instance never counts against itself."""
         fleet = load.fleet if load else self.fleet
         return fleet.with_usage(Usage.between(self._at_home, None)) if self.home else fleet

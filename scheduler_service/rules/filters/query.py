@@ -13,7 +13,7 @@ from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules import attributes
 from scheduler_service.rules.attributes import Figure
 from scheduler_service.rules.constraints import Constraint, Limit, Mask
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.context import RuleContext
 
 MAX_CHARACTERS = 4096
 MAX_DEPTH = 16
@@ -38,14 +38,14 @@ class _Operand(NamedTuple):
     known: Bools
 
 
-def query(scene: Scene) -> Iterator[Constraint]:
-    if not (text := "".join(scene.part.hints.get("query", ()))):
+def query(context: RuleContext) -> Iterator[Constraint]:
+    if not (text := "".join(context.part.hints.get("query", ()))):
         return
-    (expression, terms), evaluator = _parse(text), _Evaluator(scene)
-    count, other_room = scene.part.count, scene.room_left()
+    (expression, terms), evaluator = _parse(text), _Evaluator(context)
+    count, other_room = context.part.count, context.room_left()
     # A batch's alternates are ranked as if one more instance were to come.
     questions = count + (count > 1)
-    room = np.full(len(scene.fleet), questions)
+    room = np.full(len(context.fleet), questions)
     rows = np.flatnonzero(other_room)
     # A figure such as free memory changes as a host fills, so ask again for each instance.
     for added in range(questions):
@@ -56,10 +56,10 @@ def query(scene: Scene) -> Iterator[Constraint]:
         rows = rows[passes & (other_room[rows] > added)]
         if not (len(rows) and evaluator.changes_with_count):
             break
-    if evaluator.changes_with_count and len(scene.situation.parts) > 1:
+    if evaluator.changes_with_count and len(context.batch.parts) > 1:
         complaint = "cannot follow a query on its use through a mixed batch"
-        yield Mask("unsupported:query", scene.fleet.mask([]), complaint)
-    yield Limit("query", object(), scene.fleet.nodes, "does not satisfy the query hint", room)
+        yield Mask("unsupported:query", context.fleet.mask([]), complaint)
+    yield Limit("query", object(), context.fleet.nodes, "does not satisfy the query hint", room)
 
 
 def _invalid(problem: str) -> InvalidRequest:
@@ -89,8 +89,8 @@ def _count_terms(expression: Any, depth: int) -> int:
 
 
 class _Evaluator:
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, context: RuleContext) -> None:
+        self._context = context
         self._figures: dict[str, Figure] = {}
 
     @property
@@ -123,11 +123,11 @@ class _Evaluator:
         everywhere = np.ones(len(rows), np.bool_)
         if name in attributes.FIGURES and not keys:
             if name not in self._figures:
-                self._figures[name] = attributes.FIGURES[name](self._scene)
+                self._figures[name] = attributes.FIGURES[name](self._context)
             values, step = self._figures[name]
             return _Operand(values[rows] + step * added, everywhere)
         if column := attributes.COLUMNS.get(name):
-            values = self._scene.fleet[column].objects(attributes.walk, column, tuple(keys))[rows]
+            values = self._context.fleet[column].objects(attributes.walk, column, tuple(keys))[rows]
             return _Operand(values, np.not_equal(values, np.array(None)))
         # Only hosts that are enabled and up get this far.
         is_flag = path in (("service", "disabled"), ("service", "forced_down"))

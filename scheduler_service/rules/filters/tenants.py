@@ -6,28 +6,28 @@ import numpy as np
 
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.constraints import AtMost, Constraint
-from scheduler_service.rules.scene import Scene, Situation
+from scheduler_service.rules.context import BatchContext, RuleContext
 
 
-def rack_limit(scene: Scene) -> Iterator[Constraint]:
-    project, most = scene.part.project_id, scene.settings.max_racks_per_tenant
-    in_use = scene.situation.once(racks_in_use, project)
+def rack_limit(context: RuleContext) -> Iterator[Constraint]:
+    project, most = context.part.project_id, context.settings.max_racks_per_tenant
+    in_use = context.batch.once(racks_in_use, project)
     yield AtMost(
         cause="tenant_racks",
         key=("racks of", project),
-        domains=scene.fleet.domains("rack"),
+        domains=context.fleet.domains("rack"),
         complaint=f"would put the project in more racks than max_racks_per_tenant, {most}",
         in_use=in_use,
         spare=max(most - int(np.count_nonzero(in_use)), 0),
     )
 
 
-def racks_in_use(situation: Situation, project: str | None) -> Bools:
+def racks_in_use(batch: BatchContext, project: str | None) -> Bools:
     """Instances that move by themselves do not count the racks that they are leaving."""
-    fleet, state = situation.fleet, situation.state
+    fleet, state = batch.fleet, batch.state
     counts = fleet.spread(state.projects.get(project, {}))
-    leaving = situation.once(Situation.only_moves)
-    for instance in filter(None, map(state.instances.get, situation.batch)):
+    leaving = batch.once(BatchContext.only_moves)
+    for instance in filter(None, map(state.instances.get, batch.instance_keys)):
         for claim in (instance.pending, instance.confirmed if leaving else None):
             if claim and claim.project_id == project:
                 counts[fleet.row_of[claim.node]] -= 1

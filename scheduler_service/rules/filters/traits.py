@@ -9,7 +9,7 @@ import os_traits
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.constraints import Constraint, Mask
-from scheduler_service.rules.scene import Scene
+from scheduler_service.rules.context import RuleContext
 
 _TRAIT_KEY = re.compile(r"trait[\w-]{0,64}:(.*)")
 _STANDARD = frozenset(os_traits.get_traits())
@@ -35,12 +35,12 @@ _FEATURE_TRAITS = {
 }
 
 
-def traits(scene: Scene) -> Iterator[Constraint]:
-    column, needs = scene.fleet["traits"], scene.part.requirements
+def traits(context: RuleContext) -> Iterator[Constraint]:
+    column, needs = context.fleet["traits"], context.part.requirements
     required, forbidden = demanded(needs)
-    required |= host_features(needs, scene.settings)
+    required |= host_features(needs, context.settings)
     # Placement's offers allow for traits, and it knows which provider must have each.
-    if (required or forbidden) and scene.part.offered is None:
+    if (required or forbidden) and context.part.offered is None:
         yield Mask(
             "traits",
             ~column.where(_wrong_traits, required, forbidden),

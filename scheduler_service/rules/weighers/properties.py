@@ -8,9 +8,9 @@ from scheduler_service.exceptions import RuleFailed
 from scheduler_service.model.column import Column
 from scheduler_service.model.values import Floats
 from scheduler_service.rules import overrides
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import images
 from scheduler_service.rules.filters.capabilities import missing_metric
-from scheduler_service.rules.scene import Scene
 from scheduler_service.rules.scores import Measure
 
 Ratios = tuple[tuple[str, float], ...]
@@ -21,76 +21,78 @@ def _if_varied(column: Column[Any], question: Any) -> Floats | None:
     return values if (values != values[:1]).any() else None
 
 
-def _fixed(scene: Scene, column: str, question: Any) -> Measure | None:
-    values = scene.fleet[column].derive(_if_varied, question)
-    return None if values is None else Measure(values, scene.fleet.nodes)
+def _fixed(context: RuleContext, column: str, question: Any) -> Measure | None:
+    values = context.fleet[column].derive(_if_varied, question)
+    return None if values is None else Measure(values, context.fleet.nodes)
 
 
-def hypervisor_version(scene: Scene) -> Measure | None:
-    return _fixed(scene, "hypervisor_version", _or_zero)
+def hypervisor_version(context: RuleContext) -> Measure | None:
+    return _fixed(context, "hypervisor_version", _or_zero)
 
 
 def _or_zero(version: int | None) -> int:
     return version or 0
 
 
-def few_pci_devices(scene: Scene) -> Measure | None:
+def few_pci_devices(context: RuleContext) -> Measure | None:
     """Keeps the hosts that have devices for the instances that need them."""
-    return _fixed(scene, "pci_devices_free", _scarcity)
+    return _fixed(context, "pci_devices_free", _scarcity)
 
 
 def _scarcity(devices: int) -> int:
     return 100 - min(devices, 99)
 
 
-def own_cell(scene: Scene) -> Measure | None:
-    target = scene.part.target
+def own_cell(context: RuleContext) -> Measure | None:
+    target = context.part.target
     if not (target and target.cell and target.may_leave_cell):
         return None
-    at_home = scene.fleet["cell"].among([target.cell])
-    return Measure(np.where(at_home, 1, -1), scene.fleet.nodes, subject=target.cell)
+    at_home = context.fleet["cell"].among([target.cell])
+    return Measure(np.where(at_home, 1, -1), context.fleet.nodes, subject=target.cell)
 
 
-def like_images(scene: Scene) -> Measure | None:
+def like_images(context: RuleContext) -> Measure | None:
     """Counts the image properties that each resident instance shares with the request."""
-    wanted = frozenset(images.properties(scene.part.requirements.image_properties))
-    if not (wanted and scene.settings.multipliers["image_props"]):  # Even if an aggregate sets it.
+    wanted = frozenset(images.properties(context.part.requirements.image_properties))
+    if not (
+        wanted and context.settings.multipliers["image_props"]
+    ):  # Even if an aggregate sets it.
         return None
-    weights = dict(scene.settings.image_props_weight_setting)
-    raw = np.zeros(len(scene.fleet))
-    for image, counts in scene.situation.state.images.items():
+    weights = dict(context.settings.image_props_weight_setting)
+    raw = np.zeros(len(context.fleet))
+    for image, counts in context.batch.state.images.items():
         shared = wanted.intersection(image)
         if weight := sum(weights.get(key, 0.0) for key, _ in shared) if weights else len(shared):
-            raw += weight * scene.fleet.spread(counts)
-    return Measure(raw, scene.fleet.nodes, subject=wanted)
+            raw += weight * context.fleet.spread(counts)
+    return Measure(raw, context.fleet.nodes, subject=wanted)
 
 
-def metrics(scene: Scene) -> Measure | None:
-    settings, column = scene.settings, scene.fleet["metrics"]
+def metrics(context: RuleContext) -> Measure | None:
+    settings, column = context.settings, context.fleet["metrics"]
     ratios = settings.metrics_weight_setting
     if not ratios:
         return None
     if settings.metrics_required:
-        _require(scene, tuple(name for name, _ in ratios))
+        _require(context, tuple(name for name, _ in ratios))
     lacking = column.where(missing_metric, tuple(name for name, ratio in ratios if ratio))
-    multiplier = overrides.multiplier(scene.fleet, "metrics", settings.multipliers["metrics"])
+    multiplier = overrides.multiplier(context.fleet, "metrics", settings.multipliers["metrics"])
     penalised = lacking & np.not_equal(0.0 if multiplier is None else multiplier, 0)
     raw = np.where(penalised, settings.metrics_weight_of_unavailable, column.numbers(_sum, ratios))
-    return Measure(raw, scene.fleet.nodes)
+    return Measure(raw, context.fleet.nodes)
 
 
 def _sum(reported: Ratios, ratios: Ratios) -> float:
     return sum(dict(reported).get(name, 0.0) * ratio for name, ratio in ratios)
 
 
-def _require(scene: Scene, names: tuple[str, ...]) -> None:
-    column = scene.fleet["metrics"]
+def _require(context: RuleContext, names: tuple[str, ...]) -> None:
+    column = context.fleet["metrics"]
     lacking = column.where(missing_metric, names)
-    candidates = np.flatnonzero(scene.room_left()) if lacking.any() else ()
+    candidates = np.flatnonzero(context.room_left()) if lacking.any() else ()
     if len(candidates) > 1 and lacking[candidates].any():  # A lone host is never weighed.
         row = int(candidates[lacking[candidates].argmax()])
         raise RuleFailed(
-            f"MetricsWeigher: host {scene.fleet['name'][row]} does not report "
+            f"MetricsWeigher: host {context.fleet['name'][row]} does not report "
             f"{missing_metric(column[row], names)}; enable MetricsFilter, "
             "or set [metrics] required to false"
         )

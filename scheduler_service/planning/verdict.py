@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.drivers import diagnosis
-from scheduler_service.drivers.filling import Filling
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.drivers.ranking import Ranking
 from scheduler_service.model import edits, lifecycle
 from scheduler_service.model.decision import Decision, Finalist, NearestMiss
@@ -16,7 +16,7 @@ from scheduler_service.planning.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
-class Standing:
+class HostVerdict:
     miss: NearestMiss  # It lacks nothing if the host could take the instance.
     home: str | None  # The host that the instance is on, or bound for.
     candidates: int
@@ -24,7 +24,7 @@ class Standing:
     finalists: tuple[Finalist, ...] = ()  # The host and its rival: the home, or else the best.
 
 
-def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: str) -> Standing:
+def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: str) -> HostVerdict:
     """The instance's own claims are set aside. With no ``uuid``, it is the decision's first."""
     state = sandbox.state
     rows = [state.fleet.row_of[node.key] for node in edits.require_host(state, host)]
@@ -42,8 +42,8 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
             )
         sandbox.put({instance.key: None})
     [demand] = sandbox.pose([part]).demands
-    filling = Filling(demand, {})
-    ranking, candidates = Ranking(filling), int(np.count_nonzero(filling.open))
+    feasible = FeasibleHosts(demand, {})
+    ranking, candidates = Ranking(feasible), int(np.count_nonzero(feasible.open))
     totals = ranking.totals
     row = home if home is not None and home in rows else rows[int(totals[rows].argmax())]
     facts = (
@@ -51,14 +51,14 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
         None if home is None else state.fleet["name"][home],
         candidates,
     )
-    if not filling.open[row] or sandbox.configured_driver == "chance":
-        return Standing(*facts)
-    rival = home if home is not None and filling.open[home] else int(totals.argmax())
+    if not feasible.open[row] or sandbox.configured_driver == "chance":
+        return HostVerdict(*facts)
+    rival = home if home is not None and feasible.open[home] else int(totals.argmax())
     rank = (
         1 + np.count_nonzero(totals > totals[row]) + np.count_nonzero(totals[:row] == totals[row])
     )
     both = (diagnosis.finalist(state, r, ranking.breakdown(r)) for r in dict.fromkeys([row, rival]))
-    return Standing(*facts, int(rank), tuple(both))
+    return HostVerdict(*facts, int(rank), tuple(both))
 
 
 def _part(sandbox: Sandbox, decision: Decision | None, uuid: str | None) -> Part:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from scheduler_service.model.values import Floats, Ints
-from scheduler_service.planning.balance import Balance, Load
+from scheduler_service.planning.balance import Balance, NodeUsage
 from scheduler_service.planning.score import Shift
 
 # An instance's present primary, its present secondary, and any other host.
@@ -24,15 +24,17 @@ MIRRORED: Sequence[Kind] = [
 ]
 
 
-class Candidates:
+class MoveScores:
     """Arrays here have a row for each instance, and a column for each other host.
 
     The instances are all mirrored, or else none is.
     """
 
-    def __init__(self, balance: Balance, own: Load, primaries: Ints, secondaries: Ints) -> None:
+    def __init__(
+        self, balance: Balance, own: NodeUsage, primaries: Ints, secondaries: Ints
+    ) -> None:
         self._balance, self._fleet = balance, balance.fleet
-        self._own = Load(*(each[:, None] for each in own))
+        self._own = NodeUsage(*(each[:, None] for each in own))
         self._homes: dict[Place, Ints] = {"primary": primaries[:, None]}
         if secondaries[0] >= 0:
             self._homes["secondary"] = secondaries[:, None]
@@ -45,7 +47,7 @@ class Candidates:
         balance = self._balance
         shifts = [
             balance.score.shift(
-                rows, balance.terms(rows, self._bare(place), self._fleet.reserve[rows])
+                rows, balance.components(rows, self._bare(place), self._fleet.reserve[rows])
             )
             for place, rows in self._homes.items()
         ]
@@ -73,10 +75,12 @@ class Candidates:
             fits = fits & (self.rows["other"] != rows)
         return np.where(fits, balance.score.after(*shifts), np.inf)
 
-    def _bare(self, place: Place) -> Load:
-        own = {"primary": self._own, "secondary": self._own.as_secondary()}.get(place, Load())
+    def _bare(self, place: Place) -> NodeUsage:
+        own = {"primary": self._own, "secondary": self._own.as_secondary()}.get(place, NodeUsage())
         rows = self.rows[place]
-        return Load(*(all_[rows] - its for all_, its in zip(self._balance.load, own, strict=True)))
+        return NodeUsage(
+            *(all_[rows] - its for all_, its in zip(self._balance.load, own, strict=True))
+        )
 
     def _node(self, place: Place, serves: Place | None) -> tuple[Shift, Any]:
         if (place, serves) not in self._known:
@@ -89,13 +93,13 @@ class Candidates:
         has_room: Any = True
         if serves:
             own = self._own if serves == place else self._own.as_secondary()
-            load = Load(*(there + its for there, its in zip(load, own, strict=True)))
+            load = NodeUsage(*(there + its for there, its in zip(load, own, strict=True)))
             if serves != place:
                 reserve = np.maximum(reserve, self._standby(place, serves) + self._own.memory)
             if not serves == place == "primary":
                 has_room = balance.has_room(rows, load, reserve, is_primary=serves == place)
                 has_room &= balance.online[rows] | (serves != place != "other")
-        return balance.score.shift(rows, balance.terms(rows, load, reserve)), has_room
+        return balance.score.shift(rows, balance.components(rows, load, reserve)), has_room
 
     def _standby(self, secondary: Place, primary: Place) -> Ints:
         if secondary == "other":

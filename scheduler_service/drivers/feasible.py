@@ -8,7 +8,7 @@ from scheduler_service.rules.constraints import Capacity, Headcount, Limit
 from scheduler_service.rules.problem import Demand, Tally
 
 
-class Filling:
+class FeasibleHosts:
     """``open`` flags the hosts that can take one more.
 
     ``weighed`` flags those over which scores are normalised: the open ones and, as in Nova,

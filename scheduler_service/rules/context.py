@@ -25,7 +25,7 @@ class Member:
     partitions: tuple[str | None, ...]  # One for each row, as a move may change it.
 
 
-class Situation:
+class BatchContext:
     """The state as one batch sees it: without the pending claims that the batch would replace."""
 
     def __init__(self, state: State, settings: Settings, now: float, parts: Sequence[Part]) -> None:
@@ -33,14 +33,16 @@ class Situation:
         self.settings = settings
         self.now = now
         self.parts = parts
-        self.batch = dict.fromkeys(fold(uuid) for part in parts for uuid in part.instance_uuids)
+        self.instance_keys = dict.fromkeys(
+            fold(uuid) for part in parts for uuid in part.instance_uuids
+        )
         self.fleet = self._without_replaced_claims()
         self._labels: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Any] = {}
 
     def _without_replaced_claims(self) -> Fleet:
         usage = Usage()
-        for key in self.batch:
+        for key in self.instance_keys:
             instance = self.state.instances.get(key)
             if instance and instance.pending:
                 usage.count(instance, -1)
@@ -56,12 +58,12 @@ class Situation:
 
     def claims_of(self, key: str) -> list[Claim]:
         instance = self.state.instances.get(key)
-        if instance and key in self.batch:
+        if instance and key in self.instance_keys:
             return [instance.confirmed] if instance.confirmed else []
         return instance.claims if instance else []
 
     def only_moves(self) -> bool:
-        return all(map(self.claims_of, self.batch))
+        return all(map(self.claims_of, self.instance_keys))
 
     def label(self, name: Hashable) -> int:
         """A positive number for each distinct name."""
@@ -87,8 +89,8 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Scene:
-    situation: Situation
+class RuleContext:
+    batch: BatchContext
     part: Part
     # The confirmed claim of a moving instance, which is always alone in its part.
     home: Claim | None = None
@@ -96,11 +98,11 @@ class Scene:
 
     @property
     def fleet(self) -> Fleet:
-        return self.situation.fleet
+        return self.batch.fleet
 
     @property
     def settings(self) -> Settings:
-        return self.situation.settings
+        return self.batch.settings
 
     @property
     def own_keys(self) -> set[str]:
@@ -116,7 +118,7 @@ class Scene:
 
     def members(self) -> list[Member]:
         """The members of this part's group, including any that the batch would move."""
-        return self.situation.once(Situation.members, self.group_key, self.part.members)
+        return self.batch.once(BatchContext.members, self.group_key, self.part.members)
 
     def room_left(self) -> Ints:
         """How many of this part's instances each host could take, by the rules run so far."""
@@ -124,4 +126,4 @@ class Scene:
 
     def settled_members(self) -> list[Member]:
         """The members that stay where they are, whatever becomes of the batch."""
-        return [member for member in self.members() if member.key not in self.situation.batch]
+        return [member for member in self.members() if member.key not in self.batch.instance_keys]
