@@ -1,4 +1,4 @@
-"""The kinds of file that can describe a fleet. Each is read into a fleet file's document."""
+"""Reads a fleet from JSON, YAML, CSV or Ganeti's text format into a fleet file's document."""
 
 import re
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from typing import Any
 
 from scheduler_service.formats import files, hosts_csv
 from scheduler_service.formats.fleet_file import MAX_FILE_BYTES
+from scheduler_service.ganeti.formats import detection
 
-# Ganeti's text format has no extension of its own. It has bars where JSON would have begun.
-_GANETI = re.compile(r"[^{\[|]{0,4096}\|")
 _JSON = re.compile(r"\s*[{\[]")
 
 
 @contextmanager
 def reading(path: str) -> Iterator[Any]:
+    """Yield the file's document. An ``InvalidRequest`` in the block names the file."""
     with files.blaming(path):
         yield _document(path, files.content_of(path, MAX_FILE_BYTES))
 
@@ -26,8 +26,8 @@ def _document(path: str, content: bytes) -> Any:
     if is_named_csv or not _JSON.match(text):
         if (table := hosts_csv.find_table(text)) or is_named_csv:
             return hosts_csv.document(table)
-        if _GANETI.match(text):
-            from scheduler_service.ganeti.formats import fleet
+        if detection.is_text_format(text):
+            from scheduler_service.ganeti.formats import fleet  # Slow to import.
 
             return fleet.document(text)
     return files.parse(text)

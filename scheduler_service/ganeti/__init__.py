@@ -1,1 +1,1 @@
-"""All that knows Ganeti: its file formats, and our stand-in for its allocator, hail."""
+"""Everything about Ganeti: its file formats, and our stand-in for its allocator, hail."""

@@ -104,7 +104,7 @@ def test_sparing_nodes_the_acting_out_changes_no_answer(tmp_path, monkeypatch, t
         )
     replies = [ganeti.ours(path) for path in paths]
     assert {reply["success"] for reply in replies} == {True, False}
-    monkeypatch.setattr(redundancy.Redundancy, "_certain_fate", lambda self, row: None)
+    monkeypatch.setattr(redundancy.Redundancy, "_known_to_survive", lambda self, row: None)
     assert [ganeti.ours(path) for path in paths] == replies
 
 

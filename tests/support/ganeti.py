@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from scheduler_service.cmd import iallocator
+from scheduler_service.cmd.commands.ganeti import iallocator as run_iallocator
 from tests.support import public_data
 from tests.support.servers import Missing
 
@@ -45,7 +46,7 @@ def ours(*arguments):
     """Our reply to hail's arguments, in this process."""
     parser = argparse.ArgumentParser()
     iallocator.add_arguments(parser)
-    return iallocator.answer(parser.parse_args(map(str, arguments)))
+    return run_iallocator(parser.parse_args(map(str, arguments))).document
 
 
 def _output(*command):

@@ -15,12 +15,12 @@ MAX_NODES = 20_000
 MAX_INSTANCES = 500_000
 MAX_TAGS = 4096  # As in Ganeti.
 
-Size = Annotated[int, Meta(ge=0, le=2**40)]  # All of a cluster's add up within 64 bits.
+Size = Annotated[int, Meta(ge=0, le=2**40)]  # The bound keeps a cluster's totals within 64 bits.
 Ratio = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 
 class Positions(dict[str, int]):
-    """Where each name stands in a list of groups, nodes or instances."""
+    """Maps each name to its index in a list of groups, nodes or instances."""
 
     def __init__(self, kind: str, names: Iterable[str] = ()) -> None:
         super().__init__((name, position) for position, name in enumerate(names))
@@ -37,8 +37,10 @@ class Positions(dict[str, int]):
         return self[name]
 
 
-def homes(names: Sequence[str], template: Template, nodes: Positions, place: str) -> dict[str, int]:
-    """An instance's ``primary`` and ``secondary``. Only drbd has a use for the second."""
+def node_fields(
+    names: Sequence[str], template: Template, nodes: Positions, place: str
+) -> dict[str, int]:
+    """Return an instance's ``primary`` and ``secondary``. Only a drbd instance has a secondary."""
     rows = [nodes.find(name, place) for name in names]
     if template != "drbd":
         return {"primary": rows[0], "secondary": NO_NODE}
@@ -48,7 +50,10 @@ def homes(names: Sequence[str], template: Template, nodes: Positions, place: str
 
 
 def first_of_each_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object as hail reads it. Some of Ganeti's own messages give a key twice."""
+    """Build a JSON object in which the first value of a repeated key wins, as in hail.
+
+    Some of Ganeti's own messages give a key twice.
+    """
     members = dict(pairs)
     members.update(reversed(pairs))
     return members

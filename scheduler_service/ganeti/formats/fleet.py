@@ -1,4 +1,4 @@
-"""A cluster in Ganeti's text format, as a fleet file."""
+"""Converts a cluster in Ganeti's text format to a fleet file's document."""
 
 import math
 from collections import defaultdict
@@ -48,7 +48,11 @@ def _stock(total: int, for_instances: int) -> dict[str, int]:
 
 
 def _vcpus(node: Node, vcpu_ratio: float) -> dict[str, float]:
-    """Ganeti takes off the reserved CPUs after it has applied the ratio, and Placement before."""
+    """Return a VCPU inventory whose capacity equals the node's capacity in Ganeti.
+
+    Ganeti subtracts the reserved CPUs after it applies the ratio, but Placement subtracts them
+    before. So the ratio is adjusted.
+    """
     capacity = int(node.cores * vcpu_ratio) - node.reserved_cpus
     if capacity <= 0:
         return {"total": node.cores, "reserved": node.cores}

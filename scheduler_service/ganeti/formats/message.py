@@ -1,4 +1,4 @@
-"""The JSON message that Ganeti gives an allocator. Keys that play no part are ignored."""
+"""Reads the JSON message that Ganeti gives an allocator, ignoring the keys that we do not need."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
@@ -9,15 +9,15 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats.schema import Name, convert
 from scheduler_service.ganeti.formats import common
 from scheduler_service.ganeti.formats.common import Positions, Ratio, Size
-from scheduler_service.ganeti.formats.tags import Meanings
+from scheduler_service.ganeti.formats.tags import TagRules
 from scheduler_service.ganeti.hail.moves import Mode
 from scheduler_service.ganeti.hail.records import (
     AllocPolicy,
     Cluster,
-    Group,
     Instance,
+    InstancePolicy,
     Node,
-    Policy,
+    NodeGroup,
     RunState,
     Spec,
     Template,
@@ -29,6 +29,8 @@ _Tags = Annotated[tuple[str, ...], Meta(max_length=common.MAX_TAGS)]
 
 
 class Allocate(NamedTuple):
+    """A request to place one new instance, or a batch of them."""
+
     instances: list[tuple[Instance, int]]  # Each with the number of nodes that it needs.
     batch: bool
     group: int | None
@@ -36,21 +38,25 @@ class Allocate(NamedTuple):
 
 
 class Relocate(NamedTuple):
+    """A request to replace an instance's secondary or, on shared storage, its primary."""
+
     instance: Instance
     node_count: int
     sources: list[int]
 
 
 class Evacuate(NamedTuple):
+    """A request to move instances off their primaries, their secondaries, or both."""
+
     instances: list[Instance]
     mode: Mode
 
 
-Request = Allocate | Relocate | Evacuate
+AllocatorRequest = Allocate | Relocate | Evacuate
 
 
 class _Spec(Struct, rename="kebab"):
-    """In the order of ``Spec``."""
+    """A policy's bound. Its fields must stay in the same order as those of ``Spec``."""
 
     memory_size: Size
     cpu_count: Size
@@ -94,7 +100,7 @@ class _Node(Struct):
 
 
 class _Measures(Struct, rename={"memory": "total_memory", "disk": "total_disk"}):
-    """What only a live node reports, under the names of ``Node``."""
+    """The figures that only a live node reports, renamed to match the fields of ``Node``."""
 
     memory: Size
     free_memory: Size
@@ -172,46 +178,49 @@ class _Message(Struct):
     enabled_hypervisors: list[str]
 
 
-def decode(document: Any, kvm_node_memory: int, cluster: Cluster | None) -> tuple[Cluster, Request]:
-    """A ``cluster`` that is given takes the place of the message's own.
+def decode(
+    document: Any, kvm_node_memory: int, cluster: Cluster | None
+) -> tuple[Cluster, AllocatorRequest]:
+    """Return the message's cluster and request. A given ``cluster`` replaces the message's own.
 
-    KVM cannot say what a node needs for itself, so ``kvm_node_memory`` does, unless it is 0.
+    KVM does not report reliably how much memory a node needs for itself. So on KVM,
+    ``kvm_node_memory`` replaces the reported figure, unless it is 0.
     """
     message = convert(document, _Message, "message")
-    meanings = Meanings(message.cluster_tags)
+    tag_rules = TagRules(message.cluster_tags)
     if cluster is None:
         on_kvm = message.enabled_hypervisors[:1] == ["kvm"]
-        cluster = _cluster(message, meanings, kvm_node_memory if on_kvm else 0)
-    return cluster, _request(message.request, cluster, meanings)
+        cluster = _cluster(message, tag_rules, kvm_node_memory if on_kvm else 0)
+    return cluster, _request(message.request, cluster, tag_rules)
 
 
-def _cluster(message: _Message, meanings: Meanings, own_memory: int) -> Cluster:
+def _cluster(message: _Message, tag_rules: TagRules, own_memory: int) -> Cluster:
     groups = [_group(entry, f"group {uuid}") for uuid, entry in message.nodegroups.items()]
     uuids, names = Positions("group", message.nodegroups), Positions("node", message.nodes)
-    nodes = [_node(name, entry, uuids, meanings) for name, entry in message.nodes.items()]
+    nodes = [_node(name, entry, uuids, tag_rules) for name, entry in message.nodes.items()]
     if own_memory:
         nodes = [structs.replace(node, own_memory=own_memory) for node in nodes]
     instances = []
     for name, entry in message.instances.items():
         place = f"instance {name}"
         given = convert(entry, _PlacedInstance, place)
-        homes = common.homes(given.nodes, given.disk_template, names, place)
-        instances.append(_instance(name, given, meanings, **homes))
+        node_fields = common.node_fields(given.nodes, given.disk_template, names, place)
+        instances.append(_instance(name, given, tag_rules, **node_fields))
     return Cluster(groups, nodes, instances)
 
 
-def _group(entry: Any, place: str) -> Group:
+def _group(entry: Any, place: str) -> NodeGroup:
     given = convert(entry, _Group, place)
     rules = given.ipolicy
     ranges = tuple(
         (Spec(*structs.astuple(pair.min)), Spec(*structs.astuple(pair.max)))
         for pair in rules.minmax
     )
-    policy = Policy(ranges, rules.disk_templates, rules.vcpu_ratio, rules.spindle_ratio)
-    return Group(given.name, given.alloc_policy, given.networks, policy)
+    policy = InstancePolicy(ranges, rules.disk_templates, rules.vcpu_ratio, rules.spindle_ratio)
+    return NodeGroup(given.name, given.alloc_policy, given.networks, policy)
 
 
-def _node(name: str, entry: Any, groups: Positions, meanings: Meanings) -> Node:
+def _node(name: str, entry: Any, groups: Positions, tag_rules: TagRules) -> Node:
     place = f"node {name}"
     given = convert(entry, _Node, place)
     live, exclusive = given.vm_capable and not given.offline, given.ndparams.exclusive_storage
@@ -227,11 +236,11 @@ def _node(name: str, entry: Any, groups: Positions, meanings: Meanings) -> Node:
         online=live and not given.drained,
         exclusive=exclusive,
         **measures,
-        **meanings.of_node(given.tags),
+        **tag_rules.of_node(given.tags),
     )
 
 
-def _instance(name: str, given: _Instance, meanings: Meanings, **homes: Any) -> Instance:
+def _instance(name: str, given: _Instance, tag_rules: TagRules, **node_fields: Any) -> Instance:
     spindles = [disk.spindles for disk in given.disks if disk.spindles is not None]
     return Instance(
         name=name,
@@ -245,23 +254,25 @@ def _instance(name: str, given: _Instance, meanings: Meanings, **homes: Any) -> 
         state=given.admin_state,
         forthcoming=given.forthcoming,
         networks=frozenset(nic.network for nic in given.nics if nic.network is not None),
-        **meanings.of_instance(given.tags),
-        **homes,
+        **tag_rules.of_instance(given.tags),
+        **node_fields,
     )
 
 
-def _request(entry: Any, cluster: Cluster, meanings: Meanings) -> Request:
+def _request(entry: Any, cluster: Cluster, tag_rules: TagRules) -> AllocatorRequest:
     place = "request"
     head = convert(entry, _Request, place)
 
-    def find(kind: str, records: Sequence[Group | Node | Instance], names: list[str]) -> list[int]:
+    def find(
+        kind: str, records: Sequence[NodeGroup | Node | Instance], names: list[str]
+    ) -> list[int]:
         known, seen = Positions(kind, (record.name for record in records)), Positions(kind)
         for name in names:
             seen.add(name, place)
         return [known.find(name, place) for name in names]
 
     def allocation(wanted: list[_NewInstance], batch: bool) -> Allocate:
-        new = [(_instance(given.name, given, meanings), given.required_nodes) for given in wanted]
+        new = [(_instance(given.name, given, tag_rules), given.required_nodes) for given in wanted]
         group = find("group", cluster.groups, [head.group_name])[0] if head.group_name else None
         return Allocate(new, batch, group, None if batch else head.only_nodes)
 

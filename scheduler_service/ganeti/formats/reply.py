@@ -1,15 +1,15 @@
-"""Answers a request with the reply that hail would give. Scripts match on its wording."""
+"""Answers a request with the reply that hail would give, in hail's words, which scripts match."""
 
 from typing import Any
 
-from scheduler_service.ganeti.formats.message import Allocate, Evacuate, Relocate, Request
+from scheduler_service.ganeti.formats.message import Allocate, AllocatorRequest, Evacuate, Relocate
 from scheduler_service.ganeti.hail.allocation import Allocation, Obstacle, Options, allocate
 from scheduler_service.ganeti.hail.checks import Failure
-from scheduler_service.ganeti.hail.dedicated import Loss
+from scheduler_service.ganeti.hail.dedicated import LostCapacity
 from scheduler_service.ganeti.hail.layout import Layout
-from scheduler_service.ganeti.hail.moves import Mode, Moved, Stage, Step, Stuck, evacuate
+from scheduler_service.ganeti.hail.moves import Mode, Moved, MoveStep, Stage, Stuck, evacuate
 from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance
-from scheduler_service.ganeti.hail.search import Findings
+from scheduler_service.ganeti.hail.search import SearchResult
 
 _UNCONNECTED = "group {group} is not connected to a network required by instance {instance}"
 _OBSTACLES: dict[Obstacle, str] = {
@@ -35,10 +35,10 @@ _STAGES: dict[Stage, str] = {
 
 
 class _Refused(Exception):
-    pass
+    """The request is valid but cannot be met, so the reply's ``success`` is false."""
 
 
-def answer(cluster: Cluster, request: Request, options: Options) -> dict[str, Any]:
+def answer(cluster: Cluster, request: AllocatorRequest, options: Options) -> dict[str, Any]:
     layout = Layout(cluster)
     try:
         match request:
@@ -63,7 +63,7 @@ def _allocate(layout: Layout, request: Allocate, options: Options) -> tuple[str,
         options = options._replace(only_nodes=request.only_nodes)
     for instance, node_count in request.instances:
         allocation = allocate(layout, instance, node_count, request.group, options)
-        info = _account(cluster, allocation, request.group)
+        info = _describe_allocation(cluster, allocation, request.group)
         if allocation.selected is not None:
             nodes = _names(cluster, allocation.instance.nodes)
             if not request.batch:
@@ -80,15 +80,18 @@ def _allocate(layout: Layout, request: Allocate, options: Options) -> tuple[str,
     return info, [placed, unplaced]
 
 
-def _account(cluster: Cluster, allocation: Allocation, named_group: int | None) -> str:
+def _describe_allocation(cluster: Cluster, allocation: Allocation, named_group: int | None) -> str:
+    """Return the reply's ``info``: the selected group, and what each group's search found."""
     opening, lines = [], []
     if named_group is None and allocation.selected is not None:
         opening.append(f"Selected group: {cluster.groups[allocation.selected].name}")
     for index, found in allocation.groups.items():
         group = cluster.groups[index]
         names = {"group": group.name, "instance": allocation.instance.name}
-        if isinstance(found, Findings):
-            lines.append(f"Group {group.name} ({group.alloc_policy}): {_findings(cluster, found)}")
+        if isinstance(found, SearchResult):
+            lines.append(
+                f"Group {group.name} ({group.alloc_policy}): {_describe_search(cluster, found)}"
+            )
         elif named_group is not None:
             raise _Refused(_OBSTACLES[found].format(**names))
         elif found == "network" and not allocation.dedicated:
@@ -98,13 +101,13 @@ def _account(cluster: Cluster, allocation: Allocation, named_group: int | None) 
     return ", ".join(opening + lines)
 
 
-def _findings(cluster: Cluster, found: Findings) -> str:
+def _describe_search(cluster: Cluster, found: SearchResult) -> str:
     failures = {failure.name: found.counts[failure] for failure in Failure if failure}
     reasons = ", ".join(f"{name}: {count}" for name, count in failures.items() if count)
     if found.best is None:
         return f"No valid allocation solutions, failure reasons: {reasons}"
     cost, nodes = found.best
-    score = str(tuple(cost)).replace(" ", "") if isinstance(cost, Loss) else f"{cost:.8f}"
+    score = str(tuple(cost)).replace(" ", "") if isinstance(cost, LostCapacity) else f"{cost:.8f}"
     return (
         f"score: {score}, successes {found.counts[Failure.Nothing]},"
         f" failures {sum(failures.values())} ({reasons})"
@@ -156,7 +159,8 @@ def _reason(cluster: Cluster, stuck: Stuck) -> str:
     )
 
 
-def _opcode(cluster: Cluster, instance: Instance, step: Step) -> dict[str, Any]:
+def _opcode(cluster: Cluster, instance: Instance, step: MoveStep) -> dict[str, Any]:
+    """Return the Ganeti operation that carries out one step of a move."""
     if step.kind == "mirror":
         return {
             "OP_ID": "OP_INSTANCE_REPLACE_DISKS",

@@ -1,4 +1,4 @@
-"""The meanings that a cluster's own tags give to the tags of its nodes and instances."""
+"""Interprets the tags of nodes and instances, by the rules that the cluster's own tags declare."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,7 +6,13 @@ from typing import Any
 _NONE: frozenset[str] = frozenset()
 
 
-class Meanings:
+class TagRules:
+    """The tag prefixes that have a special meaning in one cluster.
+
+    For example, the cluster tag ``htools:iextags:service`` makes every instance tag that starts
+    with ``service`` an exclusion tag.
+    """
+
     def __init__(self, cluster_tags: Sequence[str]) -> None:
         def declared(kind: str) -> tuple[str, ...]:
             start = f"htools:{kind}:"
@@ -20,14 +26,14 @@ class Meanings:
         self._allowed = [rule.split("::") for rule in declared("allowmigration")]
 
     def of_instance(self, tags: Sequence[str]) -> dict[str, Any]:
-        """The fields of an ``Instance`` that come from its tags."""
+        """Return the fields of an ``Instance`` that come from its tags."""
         return {
             "exclusions": _starting(self._exclusions, tags),
             "desired_locations": _starting(self._desired, tags),
         }
 
     def of_node(self, tags: Sequence[str]) -> dict[str, Any]:
-        """The fields of a ``Node`` that come from its tags."""
+        """Return the fields of a ``Node`` that come from its tags."""
         own = _starting(self._migration, tags)
         sources = {rule[0] for rule in self._allowed if len(rule) == 2 and rule[1] in own}
         return {

@@ -9,14 +9,14 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats.schema import Name, convert
 from scheduler_service.ganeti.formats import common
 from scheduler_service.ganeti.formats.common import Positions, Ratio, Size
-from scheduler_service.ganeti.formats.tags import Meanings
+from scheduler_service.ganeti.formats.tags import TagRules
 from scheduler_service.ganeti.hail.records import (
     AllocPolicy,
     Cluster,
-    Group,
     Instance,
+    InstancePolicy,
     Node,
-    Policy,
+    NodeGroup,
     RunState,
     Spec,
     Template,
@@ -99,7 +99,7 @@ class _PolicyRow(Struct):
     spindle_ratio: Ratio
 
 
-# How a column says that its value is not known.
+# The mark that stands for an unknown value in each column that may have one.
 _UNKNOWN = {
     _NodeRow: dict.fromkeys(_MEASURES, "?"),
     _InstanceRow: {"spindles": "-"},
@@ -108,7 +108,7 @@ _UNKNOWN = {
 
 def parse(text: str) -> Cluster:
     group_lines, node_lines, instance_lines, tag_lines, policy_lines = _sections(text)
-    meanings = Meanings([line for _, line in tag_lines])
+    tag_rules = TagRules([line for _, line in tag_lines])
     uuids, names = Positions("group"), Positions("group")
     group_rows = []
     for place, group in _rows(group_lines, _GroupRow, "group"):
@@ -119,21 +119,24 @@ def parse(text: str) -> Cluster:
     node_names, nodes = Positions("node"), []
     for place, node in _rows(node_lines, _NodeRow, "node"):
         node_names.add(node.name, place)
-        nodes.append(_node(node, uuids.find(node.group_uuid, place), meanings))
+        nodes.append(_node(node, uuids.find(node.group_uuid, place), tag_rules))
 
     instance_names, instances = Positions("instance"), []
     for place, instance in _rows(instance_lines, _InstanceRow, "instance"):
         instance_names.add(instance.name, place)
-        instances.append(_instance(instance, node_names, meanings, place))
+        instances.append(_instance(instance, node_names, tag_rules, place))
 
-    # As in Ganeti, the line for the whole cluster is not inherited by a group that has none.
+    # As in Ganeti, a group with no policy gets the default one, and not the cluster's.
     policies = {
         names.find(row.group, place) if row.group else None: _policy(row, place)
         for place, row in _rows(policy_lines, _PolicyRow, "policy")
     }
     groups = [
-        Group(
-            row.name, row.alloc_policy, frozenset(_items(row.networks)), policies.get(i, Policy())
+        NodeGroup(
+            row.name,
+            row.alloc_policy,
+            frozenset(_items(row.networks)),
+            policies.get(i, InstancePolicy()),
         )
         for i, row in enumerate(group_rows)
     ]
@@ -141,7 +144,7 @@ def parse(text: str) -> Cluster:
 
 
 def _sections(text: str) -> list[_Lines]:
-    """Each blank line ends a section, so two in a row stand for an empty one."""
+    """Split the text into sections at each blank line. Two in a row enclose an empty section."""
     sections: list[_Lines] = [[] for _ in _SECTIONS]
     limits, current = list(_SECTIONS.items()), 0
     for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
@@ -181,7 +184,7 @@ def _items(field: str, separator: str = ",") -> list[str]:
     return [item.strip() for item in field.split(separator)] if field else []
 
 
-def _node(row: _NodeRow, group: int, meanings: Meanings) -> Node:
+def _node(row: _NodeRow, group: int, tag_rules: TagRules) -> Node:
     measures = {name: getattr(row, name) for name in _MEASURES}
     if None in measures.values():
         return Node(name=row.name, group=group, online=False)
@@ -195,11 +198,11 @@ def _node(row: _NodeRow, group: int, meanings: Meanings) -> Node:
         free_spindles=row.free_spindles,
         exclusive=row.exclusive == "Y",
         **measures,
-        **meanings.of_node(_items(row.tags)),
+        **tag_rules.of_node(_items(row.tags)),
     )
 
 
-def _instance(row: _InstanceRow, nodes: Positions, meanings: Meanings, place: str) -> Instance:
+def _instance(row: _InstanceRow, nodes: Positions, tag_rules: TagRules, place: str) -> Instance:
     if row.status not in _STATES:
         raise InvalidRequest(f"{place}.status: {row.status} is none of {', '.join(_STATES)}")
     instance = Instance(
@@ -214,18 +217,18 @@ def _instance(row: _InstanceRow, nodes: Positions, meanings: Meanings, place: st
         state=_STATES[row.status],
         forthcoming=row.forthcoming == "Y",
         auto_balance=row.auto_balance == "Y",
-        **meanings.of_instance(_items(row.tags)),
+        **tag_rules.of_instance(_items(row.tags)),
     )
     names = [row.primary, row.secondary] if row.secondary else [row.primary]
-    return structs.replace(instance, **common.homes(names, row.template, nodes, place))
+    return structs.replace(instance, **common.node_fields(names, row.template, nodes, place))
 
 
-def _policy(row: _PolicyRow, place: str) -> Policy:
+def _policy(row: _PolicyRow, place: str) -> InstancePolicy:
     _spec(row.standard, f"{place}.standard")
     specs = [_spec(spec, f"{place}.ranges") for spec in _items(row.ranges, ";")]
     if len(specs) % 2:
         raise InvalidRequest(f"{place}.ranges: a minimum has no maximum; separate them with ;")
-    return Policy(
+    return InstancePolicy(
         tuple(zip(specs[::2], specs[1::2], strict=True)),
         convert(_items(row.templates), frozenset[Template], f"{place}.templates"),
         row.vcpu_ratio,

@@ -5,25 +5,29 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from scheduler_service.ganeti.hail.candidates import Candidates
+from scheduler_service.ganeti.hail.candidates import CandidateNodes
 from scheduler_service.ganeti.hail.dedicated import DedicatedSearch
 from scheduler_service.ganeti.hail.layout import Layout, placed
 from scheduler_service.ganeti.hail.records import AllocPolicy, Instance
-from scheduler_service.ganeti.hail.search import Findings, ScoreSearch, Search
+from scheduler_service.ganeti.hail.search import ScoreSearch, Search, SearchResult
 
 # Why a group was not searched.
 Obstacle = Literal["network", "node count", "no nodes", "no pairs"]
 
 
 class Options(NamedTuple):
+    """The settings that hail's flags control."""
+
     strict: bool = True  # Apply the soft checks.
-    keep_redundancy: bool = True  # Global N+1.
-    only_nodes: Collection[str] | None = None  # For new instances.
+    keep_redundancy: bool = True  # Check global N+1.
+    only_nodes: Collection[str] | None = None  # Put new instances only on these nodes.
 
 
 class Allocation(NamedTuple):
+    """The outcome for one new instance: each node group's result, and the group selected."""
+
     instance: Instance  # With its nodes, if it was placed.
-    groups: dict[int, Findings | Obstacle]
+    groups: dict[int, SearchResult | Obstacle]
     selected: int | None
     dedicated: bool
 
@@ -31,7 +35,10 @@ class Allocation(NamedTuple):
 def allocate(
     layout: Layout, instance: Instance, node_count: int, named_group: int | None, options: Options
 ) -> Allocation:
-    """The instance is added to the layout if it fits. A named group is used whatever its policy."""
+    """Place the instance on ``node_count`` nodes, and add it to the layout if it fits.
+
+    If ``named_group`` is given, only that group is searched, even if it is marked unallocable.
+    """
     cluster = layout.cluster
     if named_group is None:
         groups, scope = sorted(set(layout.group.tolist())), np.ones(len(layout.rows), bool)
@@ -39,7 +46,7 @@ def allocate(
     else:
         groups, scope, allowed = [named_group], layout.group == named_group, [named_group]
     dedicated = bool(layout.nodes.exclusive[np.isin(layout.group, allowed)].all())
-    candidates = Candidates(layout, instance, scope)
+    candidates = CandidateNodes(layout, instance, scope)
     search: Search = (
         DedicatedSearch(candidates, options.strict)
         if dedicated
@@ -49,7 +56,7 @@ def allocate(
     if options.only_nodes is not None:
         usable = usable & np.array([n.name in options.only_nodes for n in cluster.nodes], bool)
 
-    def searched(group: int) -> Findings | Obstacle:
+    def searched(group: int) -> SearchResult | Obstacle:
         rows = np.flatnonzero(usable & (layout.group == group))
         if not instance.networks <= cluster.groups[group].networks:
             return "network"
@@ -63,7 +70,7 @@ def allocate(
     offers = {
         group: found.best
         for group in reversed(allowed)  # Ties go to the last.
-        if isinstance(found := results[group], Findings) and found.best
+        if isinstance(found := results[group], SearchResult) and found.best
     }
     ranks = get_args(AllocPolicy)
     selected = min(

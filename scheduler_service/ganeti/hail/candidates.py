@@ -1,4 +1,4 @@
-"""Every way to place one instance, checked and scored at once."""
+"""Checks and scores every node, or pair of nodes, that could take one instance."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,9 +10,9 @@ from scheduler_service.ganeti.hail import checks
 from scheduler_service.ganeti.hail.layout import STANDBY, Layout
 from scheduler_service.ganeti.hail.nodes import (
     Nodes,
-    secondary_terms,
+    score_components,
+    secondary_components,
     take,
-    terms,
     with_primary,
     with_secondary,
 )
@@ -24,12 +24,16 @@ _PAIRS_AT_ONCE = 2**16  # This bounds memory, and suits the processor's cache.
 
 
 def last_lowest(scores: Floats) -> int:
-    """Ties go to the last, as in Ganeti."""
+    """Return the index of the lowest score. A tie goes to the last, as in Ganeti."""
     return len(scores) - 1 - int(scores[::-1].argmin())
 
 
-class Candidates:
-    """The layout must not hold the instance. Scores are those of the nodes in ``scope``."""
+class CandidateNodes:
+    """Every node, considered as the primary of one instance that the layout does not yet hold.
+
+    A score is the cluster score after the placement, taken over the nodes in ``scope``. Lower is
+    better.
+    """
 
     def __init__(self, layout: Layout, instance: Instance, scope: Bools) -> None:
         self.layout, self.instance, self.scope = layout, instance, scope
@@ -39,25 +43,27 @@ class Candidates:
             [
                 row
                 for tag in instance.exclusions
-                for row in {bearer.primary for bearer in layout.bearers.get(tag, ())}
+                for row in {holder.primary for holder in layout.tagged.get(tag, ())}
             ]
         )
 
     def primary_failures(self, strict: bool) -> Any:
-        """For each node."""
+        """Return, for each node, the first check that it fails as the primary."""
         return checks.primary(self.layout.nodes, self.hosting, self.instance, self._clashes, strict)
 
     def single_scores(self) -> Floats:
-        """For each node."""
+        """Return, for each node, the score with that node as the instance's only one."""
         return self._score.after(self._shift(self.layout.rows))
 
-    def pairs(self, primaries: Ints, secondaries: Ints) -> Iterator["Pairs"]:
+    def pairs(self, primaries: Ints, secondaries: Ints) -> Iterator["CandidatePairs"]:
+        """Yield every pair of a primary and a secondary, in blocks of a bounded size."""
         step = max(_PAIRS_AT_ONCE // max(len(secondaries), 1), 1)
         for start in range(0, len(primaries), step):
-            yield Pairs(self, primaries[start : start + step], secondaries)
+            yield CandidatePairs(self, primaries[start : start + step], secondaries)
 
-    def pair_scores(self, pairs: "Pairs") -> Floats:
-        shifted = dict(secondary_terms(pairs.after))
+    def pair_scores(self, pairs: "CandidatePairs") -> Floats:
+        """Return, for each pair, the score with the instance on that pair."""
+        shifted = dict(secondary_components(pairs.after))
         nodes = self.layout.cluster.nodes
         sites = [nodes[row].locations for row in pairs.primaries]
         if any(sites) and not self.instance.forthcoming:
@@ -69,16 +75,21 @@ class Candidates:
 
     @cached_property
     def _score(self) -> ClusterScore:
-        """What tags already cost is the same for every candidate: see ``standing_tag_score``."""
+        """The score before placing, without ``existing_tag_score``, which no candidate changes."""
         nothing = np.zeros(len(self.scope))
-        scoped = {name: values * self.scope for name, values in terms(self.layout.nodes).items()}
+        scoped = {
+            name: values * self.scope
+            for name, values in score_components(self.layout.nodes).items()
+        }
         return ClusterScore(scoped | {"exclusion": nothing, "location": nothing}, self._counted)
 
     def _shift(self, rows: Ints) -> Shift:
-        return self._score.shift(rows, {name: v[rows] for name, v in self._primary_terms.items()})
+        return self._score.shift(
+            rows, {name: v[rows] for name, v in self._primary_components.items()}
+        )
 
     @cached_property
-    def _primary_terms(self) -> dict[str, Any]:
+    def _primary_components(self) -> dict[str, Any]:
         layout, instance = self.layout, self.instance
         crowded = [
             name for tag in instance.exclusions for name in layout.spread(tag, self._counted)
@@ -86,16 +97,16 @@ class Candidates:
         unmet = len(instance.desired_locations) - layout.located(instance.desired_locations)
         location = (unmet + layout.located(crowded)) * (not instance.forthcoming)
         return {
-            **terms(self.hosting),
+            **score_components(self.hosting),
             "exclusion": self._clashes * self._counted,
             "location": location * self._counted,
         }
 
 
-class Pairs:
-    """A line for each of some primaries, and a column for each secondary."""
+class CandidatePairs:
+    """A table of node pairs, with a row for each primary and a column for each secondary."""
 
-    def __init__(self, candidates: Candidates, primaries: Ints, secondaries: Ints) -> None:
+    def __init__(self, candidates: CandidateNodes, primaries: Ints, secondaries: Ints) -> None:
         layout, self._instance = candidates.layout, candidates.instance
         self.primaries, self.secondaries = primaries, secondaries
         self.distinct = primaries[:, None] != secondaries
@@ -109,12 +120,12 @@ class Pairs:
         return np.broadcast_to(failures, self.distinct.shape)
 
 
-def standing_tag_score(layout: Layout, scope: Bools) -> float:
-    """What the instances that are already placed add to the score by their tags."""
+def existing_tag_score(layout: Layout, scope: Bools) -> float:
+    """Return what the tags of the instances that are already placed add to the score."""
     counted, nodes = scope & layout.nodes.online, layout.cluster.nodes
     exclusion = location = 0
-    for tag, bearers in layout.bearers.items():
-        rows = [bearer.primary for bearer in bearers if counted[bearer.primary]]
+    for tag, tagged in layout.tagged.items():
+        rows = [holder.primary for holder in tagged if counted[holder.primary]]
         exclusion += len(rows) - len(set(rows))
         spread = layout.spread(tag, counted)
         location += spread.total() - len(spread)

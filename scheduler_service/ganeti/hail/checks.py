@@ -1,6 +1,7 @@
-"""Ganeti's checks, in its order: a candidate is counted under the first that it fails.
+"""Ganeti's checks, in Ganeti's order. A candidate is counted under the first check that it fails.
 
-Soft checks apply only when ``strict``.
+The *hard* checks ask whether the instance physically fits, and always apply. The *soft* checks,
+such as N+1, the vCPU ratio and exclusion tags, apply only when ``strict`` is true.
 """
 
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from scheduler_service.ganeti.hail.nodes import Nodes, Use, share
-from scheduler_service.ganeti.hail.records import Instance, Policy, Spec
+from scheduler_service.ganeti.hail.records import Instance, InstancePolicy, Spec
 
 
 class Failure(IntEnum):
-    """Named and ordered as in hail's replies."""
+    """The reasons to refuse a candidate, named and ordered as in hail's replies."""
 
     Nothing = 0
     FailMem = 1
@@ -31,7 +32,7 @@ _Checks = Iterator[tuple[Any, Failure]]
 
 
 def first(*failures: Any) -> Any:
-    """For each candidate, the first of these that is a failure."""
+    """Return, for each candidate, the first of these failures that is not ``Nothing``."""
     found = np.int8(Failure.Nothing)
     for failure in reversed(failures):
         found = failure + found * (failure == 0)
@@ -39,6 +40,7 @@ def first(*failures: Any) -> Any:
 
 
 def when(failed: Any, failure: Failure) -> Any:
+    """Return ``failure`` where ``failed`` is true, and ``Nothing`` elsewhere."""
     return failed * np.int8(failure)
 
 
@@ -46,7 +48,8 @@ def _first_failed(checks: _Checks) -> Any:
     return first(*(when(failed, failure) for failed, failure in checks))
 
 
-def policy(instance: Instance, rules: Policy, exclusive: bool) -> Failure:
+def policy(instance: Instance, rules: InstancePolicy, exclusive: bool) -> Failure:
+    """Return how the instance breaks an instance policy, or ``Nothing`` if it does not."""
     misfits = [
         _first_failed(_outside(instance, low, -1, exclusive))
         or _first_failed(_outside(instance, high, 1, exclusive))
@@ -58,6 +61,8 @@ def policy(instance: Instance, rules: Policy, exclusive: bool) -> Failure:
 
 
 def _outside(instance: Instance, bound: Spec, side: int, exclusive: bool) -> _Checks:
+    """Check the instance against a lower bound (``side`` is -1) or an upper one (1)."""
+
     def beyond(value: int | None, limit: int) -> bool:
         return value is None or (value - limit) * side > 0
 
@@ -71,7 +76,11 @@ def _outside(instance: Instance, bound: Spec, side: int, exclusive: bool) -> _Ch
 
 
 def primary(before: Nodes, after: Nodes, instance: Instance, clashes: Any, strict: bool) -> Any:
-    """``clashes`` counts the instance's exclusion tags that each node already has."""
+    """Return, for each node, the first check that it fails as the instance's primary.
+
+    ``before`` and ``after`` are the nodes without and with the instance. ``clashes`` counts the
+    instance's exclusion tags that each node already has.
+    """
 
     def room(use: Use) -> _Checks:
         yield use.free_memory <= 0, Failure.FailMem
@@ -86,7 +95,7 @@ def primary(before: Nodes, after: Nodes, instance: Instance, clashes: Any, stric
         if not instance.forthcoming:
             yield from room(after.now)
         if not instance.forthcoming and strict:
-            yield after.at_risk & ~before.at_risk, Failure.FailMem
+            yield after.fails_n1 & ~before.fails_n1, Failure.FailMem
             yield overcommitted(after.now), Failure.FailCPU
             yield clashes > 0, Failure.FailTags
         if strict:
@@ -99,6 +108,8 @@ def primary(before: Nodes, after: Nodes, instance: Instance, clashes: Any, stric
 def secondary(
     before: Nodes, after: Nodes, instance: Instance, strict: bool, ignore_disk: bool = False
 ) -> Any:
+    """Return, for each node, the first check that it fails as the instance's secondary."""
+
     def room(use: Use) -> _Checks:
         yield instance.template != "drbd", Failure.FailDisk
         yield (use.free_disk <= 0) & (not ignore_disk), Failure.FailDisk
@@ -108,8 +119,8 @@ def secondary(
     now = _first_failed(room(after.now)) * (not instance.forthcoming)
     if not strict:
         return now
-    newly_at_risk = when(after.at_risk & ~before.at_risk, Failure.FailMem)
-    return first(now, newly_at_risk, _first_failed(room(after.planned)))
+    newly_fails_n1 = when(after.fails_n1 & ~before.fails_n1, Failure.FailMem)
+    return first(now, newly_fails_n1, _first_failed(room(after.planned)))
 
 
 def _spindles(nodes: Nodes, use: Use, strict: bool) -> _Checks:

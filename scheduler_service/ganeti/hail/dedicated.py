@@ -1,38 +1,45 @@
-"""Where all storage is exclusive, Ganeti packs instances instead of spreading them.
+"""Packs instances instead of spreading them, as Ganeti does where all storage is exclusive.
 
-A candidate costs the instances that could no longer be placed, of each of the policy's minimum
-sizes, largest disk first; and then the disk that it leaves free. Global N+1 plays no part.
+The policy's minimum specs are the standard sizes of instance. A candidate's cost is the number of
+instances of each size that would no longer fit, compared from the largest disk down. A tie goes to
+the candidate that leaves the least disk free. Global N+1 is not checked.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler_service.ganeti.hail.candidates import Pairs
+from scheduler_service.ganeti.hail.candidates import CandidatePairs
 from scheduler_service.ganeti.hail.nodes import Nodes, take
 from scheduler_service.ganeti.hail.records import Spec
-from scheduler_service.ganeti.hail.search import Findings, Search
+from scheduler_service.ganeti.hail.search import Search, SearchResult
 from scheduler_service.model.values import Bools, Ints
 
 
-class Loss(NamedTuple):
+class LostCapacity(NamedTuple):
+    """A candidate's cost: how many fewer instances of each size fit, and the disk left free."""
+
     allocations: list[int]
     free_disk: int
 
 
 class DedicatedSearch(Search):
-    def _rank_singles(self, findings: Findings, group: int, rows: Ints) -> None:
+    """Ranks candidates by their ``LostCapacity``."""
+
+    def _rank_singles(self, result: SearchResult, group: int, rows: Ints) -> None:
         costs = self._primary_costs(group, rows)
         loss, (best,) = _lowest(costs, np.ones(len(rows), bool))
-        findings.offer(loss, rows[best])
+        result.offer(loss, rows[best])
 
-    def _rank_pairs(self, findings: Findings, group: int, pairs: Pairs, valid: Bools) -> None:
+    def _rank_pairs(
+        self, result: SearchResult, group: int, pairs: CandidatePairs, valid: Bools
+    ) -> None:
         if valid.any():
             primary = self._primary_costs(group, pairs.primaries[:, None])
             secondary = self._costs(group, pairs.before, pairs.after)
             costs = [a + b for a, b in zip(primary, secondary, strict=True)]
             loss, (line, column) = _lowest(costs, valid)
-            findings.offer(loss, pairs.primaries[line], pairs.secondaries[column])
+            result.offer(loss, pairs.primaries[line], pairs.secondaries[column])
 
     def _primary_costs(self, group: int, rows: Ints) -> list[Any]:
         before, after = self._candidates.layout.nodes, self._candidates.hosting
@@ -44,22 +51,22 @@ class DedicatedSearch(Search):
         return [*(_room(before, size) - _room(after, size) for size in sizes), after.now.free_disk]
 
 
-def _lowest(costs: list[Any], valid: Bools) -> tuple[Loss, Ints]:
-    """The last valid candidate among those whose costs are lowest, taken in order."""
+def _lowest(costs: list[Any], valid: Bools) -> tuple[LostCapacity, Ints]:
+    """Return the lowest costs, compared in order, and the last valid candidate that has them."""
     lowest = []
     for cost in costs:
         lowest.append(int(np.broadcast_to(cost, valid.shape)[valid].min()))
         valid = valid & (cost == lowest[-1])
-    return Loss(lowest[:-1], lowest[-1]), np.argwhere(valid)[-1]
+    return LostCapacity(lowest[:-1], lowest[-1]), np.argwhere(valid)[-1]
 
 
 def _room(nodes: Nodes, size: Spec) -> Any:
-    """How many plain instances of this size would pass all the checks of a primary."""
+    """Count, for each node, the plain instances of this size that it could take as a primary."""
 
     def within(spare: Any, each: int) -> Any:
         return spare // each if each else np.where(spare < 0, 0, np.iinfo(np.int32).max)
 
-    kept_free = nodes.reserve * ~nodes.at_risk
+    kept_free = nodes.reserve * ~nodes.fails_n1
     room = within(nodes.now.free_memory - kept_free - 1, size.memory)
     for use in (nodes.now, nodes.planned):
         spare_spindles = np.floor(nodes.spindle_limit) - use.spindle_use

@@ -1,4 +1,4 @@
-"""Which instance is on which node, kept in step with the nodes' columns."""
+"""Tracks which instance is on which node, and keeps the nodes' columns in step."""
 
 import copy
 from collections import Counter, defaultdict
@@ -20,11 +20,12 @@ RUNNING: Amount = attrgetter("running_memory")
 
 
 def placed(instance: Instance, primary: int, secondary: int = NO_NODE) -> Instance:
+    """Return a copy of the instance that has these nodes."""
     return structs.replace(instance, primary=int(primary), secondary=int(secondary))
 
 
-def heaviest_peer(mirrored: Iterable[Instance], amount: Amount) -> int:
-    """The most that these instances of any one primary add up to."""
+def largest_peer_total(mirrored: Iterable[Instance], amount: Amount) -> int:
+    """Add up ``amount`` over each primary's instances, and return the largest total."""
     totals: dict[int, int] = {}
     for instance in mirrored:
         totals[instance.primary] = totals.get(instance.primary, 0) + amount(instance)
@@ -32,14 +33,14 @@ def heaviest_peer(mirrored: Iterable[Instance], amount: Amount) -> int:
 
 
 class Layout:
-    """It changes in place, so try things out on a ``copy``."""
+    """A cluster's instances on its nodes. It changes in place, so try things out on a ``copy``."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.rows = np.arange(len(cluster.nodes))
         self.group = np.array([node.group for node in cluster.nodes], np.int64)
         real = [instance for instance in cluster.instances if not instance.forthcoming]
-        # For each node, oldest first. Forthcoming instances are not in these.
+        # These list each node's instances, oldest first, without the forthcoming ones.
         self.primaries = self._by_node(real, attrgetter("primary"))
         self.secondaries = self._by_node(real, attrgetter("secondary"))
         self.nodes = self._columns()
@@ -52,11 +53,12 @@ class Layout:
         codes = [kinds.setdefault(node.accepted_tags, len(kinds)) for node in cluster.nodes]
         self._accepted, self._accepted_codes = list(kinds), np.array(codes, np.int64)
 
-        bearers = defaultdict(list)
+        tagged = defaultdict(list)
         for instance in real:
             for tag in instance.exclusions:
-                bearers[tag].append(instance)
-        self.bearers = {tag: tuple(instances) for tag, instances in bearers.items()}
+                tagged[tag].append(instance)
+        # The instances that have each exclusion tag.
+        self.tagged = {tag: tuple(instances) for tag, instances in tagged.items()}
         for instance in cluster.instances:
             if instance.forthcoming:
                 self.add(instance)
@@ -79,7 +81,9 @@ class Layout:
         exclusive, reported = column("exclusive", bool), column("free_memory")
         running = total(self.primaries, RUNNING)
         stopped = total(self.primaries, attrgetter("memory")) - running
-        reserve = np.array([heaviest_peer(held, STANDBY) for held in self.secondaries], np.int64)
+        reserve = np.array(
+            [largest_peer_total(held, STANDBY) for held in self.secondaries], np.int64
+        )
 
         def use(free_memory: Ints) -> Use:
             return Use(
@@ -105,14 +109,14 @@ class Layout:
             primaries=np.array([len(held) for held in self.primaries], np.int64),
             copies=np.array([len(held) for held in copies], np.int64),
             reserve=reserve,
-            at_risk=reported < reserve,  # Ganeti's test is more lenient here than after a change.
+            fails_n1=reported < reserve,  # Ganeti tests with < here, but with <= after a change.
         )
 
     def copy(self) -> "Layout":
         twin = copy.copy(self)
         twin.nodes = take(self.nodes, self.rows)
         twin.primaries, twin.secondaries = self.primaries.copy(), self.secondaries.copy()
-        twin.bearers = self.bearers.copy()
+        twin.tagged = self.tagged.copy()
         return twin
 
     def add(self, instance: Instance) -> None:
@@ -123,7 +127,7 @@ class Layout:
 
     def _count(self, instance: Instance, count: int, changed: Callable[[Any], Any]) -> None:
         for tag in instance.exclusions:
-            self.bearers[tag] = changed(self.bearers.get(tag, ()))
+            self.tagged[tag] = changed(self.tagged.get(tag, ()))
         row = instance.primary
         if not instance.forthcoming:
             self.primaries[row] = changed(self.primaries[row])
@@ -131,11 +135,11 @@ class Layout:
         if (row := instance.secondary) != NO_NODE:
             if not instance.forthcoming:
                 self.secondaries[row] = changed(self.secondaries[row])
-            reserve = heaviest_peer(self.secondaries[row], STANDBY)
+            reserve = largest_peer_total(self.secondaries[row], STANDBY)
             put(self.nodes, row, with_secondary(take(self.nodes, row), instance, reserve, count))
 
     def peers(self, primaries: Ints, amount: Amount) -> Ints:
-        """For each of ``primaries``, how much it has mirrored on each node."""
+        """Return a table of how much each of ``primaries`` (a row) mirrors on each node."""
         table = np.zeros((len(primaries), len(self.rows)), np.int64)
         for line, row in zip(table, primaries, strict=True):
             for instance in self.primaries[row]:
@@ -144,28 +148,29 @@ class Layout:
         return table
 
     def located(self, locations: Iterable[str]) -> Ints:
-        """How many of these each node has."""
+        """Return, for each node, how many of these location tags it has."""
         return self.tally([row for name in locations for row in self._located.get(name, ())])
 
     def tally(self, rows: Sequence[int]) -> Ints:
+        """Return, for each node, how many times it appears in ``rows``."""
         return np.bincount(np.array(rows, np.int64), minlength=len(self.rows))
 
     def reachable(self, source: int) -> Bools:
-        """The nodes that an instance may migrate to from this one."""
+        """Return, for each node, whether migration tags allow a move there from ``source``."""
         tags = self.cluster.nodes[source].migration_tags
         return np.array([tags <= accepted for accepted in self._accepted])[self._accepted_codes]
 
     def policy_failures(self, instance: Instance, group: int) -> Any:
-        """For each node, were it in that group."""
+        """Return, for each node, the ``Failure`` that this group's policy gives the instance."""
         rules = self.cluster.groups[group].policy
         verdicts = [checks.policy(instance, rules, exclusive) for exclusive in (False, True)]
         return np.array(verdicts, np.int8)[self.nodes.exclusive.astype(int)]
 
     def spread(self, tag: str, counted: Bools) -> Counter[str]:
-        """The copies of an exclusion tag in each location, on the counted nodes."""
+        """Count the instances with this exclusion tag in each location, on the counted nodes."""
         return Counter(
             location
-            for bearer in self.bearers.get(tag, ())
-            if counted[bearer.primary] and not bearer.forthcoming
-            for location in self.cluster.nodes[bearer.primary].locations
+            for holder in self.tagged.get(tag, ())
+            if counted[holder.primary] and not holder.forthcoming
+            for location in self.cluster.nodes[holder.primary].locations
         )

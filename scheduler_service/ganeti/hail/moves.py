@@ -6,20 +6,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from scheduler_service.ganeti.hail import checks
-from scheduler_service.ganeti.hail.candidates import Candidates, Pairs, last_lowest
+from scheduler_service.ganeti.hail.candidates import CandidateNodes, CandidatePairs, last_lowest
 from scheduler_service.ganeti.hail.checks import Failure
 from scheduler_service.ganeti.hail.layout import Layout, placed
 from scheduler_service.ganeti.hail.records import NO_NODE, Instance
-from scheduler_service.ganeti.hail.search import Findings
+from scheduler_service.ganeti.hail.search import SearchResult
 from scheduler_service.model.values import Ints
 
 Mode = Literal["primary-only", "secondary-only", "all"]
+# The point at which a move failed, which decides the wording of the reply.
 Stage = Literal[
     "immovable",
     "no secondary",
     "failover",
     "one node",
-    # Those of replacing both nodes:
+    # The rest occur when both nodes are replaced.
     "no pairs",
     "first failover",
     "first mirror",
@@ -28,26 +29,35 @@ Stage = Literal[
 ]
 
 
-class Step(NamedTuple):
+class MoveStep(NamedTuple):
+    """One operation of a move: migrate the instance, or mirror it on a new secondary."""
+
     kind: Literal["migrate", "mirror"]
     target: int = NO_NODE  # A drbd instance can only migrate to its secondary.
 
 
 class Moved(NamedTuple):
-    instance: Instance  # On its new nodes.
-    steps: list[Step]
+    """An instance on its new nodes, and the steps that take it there."""
+
+    instance: Instance
+    steps: list[MoveStep]
 
 
 class Stuck(NamedTuple):
+    """An instance that could not be moved, and the reason."""
+
     instance: Instance
     stage: Stage
-    failures: Sequence[tuple[int, Failure]] = ()  # With the node that gave each.
+    failures: Sequence[tuple[int, Failure]] = ()  # Each is a node and the check that it failed.
 
 
 def evacuate(
     layout: Layout, instances: Sequence[Instance], mode: Mode, strict: bool
 ) -> list[Moved | Stuck]:
-    """In order, and never onto a node that any of them is leaving. The layout is not changed."""
+    """Plan a move for each instance in turn, without changing the layout.
+
+    No instance is moved onto a node that any of them is leaving.
+    """
     leaving = [i.primary for i in instances if mode != "secondary-only"]
     leaving += [i.secondary for i in instances if mode != "primary-only"]
     available = layout.nodes.online & ~np.isin(layout.rows, leaving)
@@ -57,7 +67,7 @@ def evacuate(
         trial.remove(instance)
         group = layout.group == layout.group[instance.primary]
         targets = np.flatnonzero(available & group & (layout.rows != instance.primary))
-        outcome = _Mover(Candidates(trial, instance, group), targets, strict).move(mode)
+        outcome = _Mover(CandidateNodes(trial, instance, group), targets, strict).move(mode)
         if isinstance(outcome, Moved):
             trial.add(outcome.instance)
             layout = trial
@@ -66,9 +76,12 @@ def evacuate(
 
 
 class _Mover:
-    """Each step is checked on the layout without the instance: no node ever holds it twice."""
+    """Plans one instance's move.
 
-    def __init__(self, candidates: Candidates, targets: Ints, strict: bool) -> None:
+    Each step is checked on a layout that lacks the instance, so that no node counts it twice.
+    """
+
+    def __init__(self, candidates: CandidateNodes, targets: Ints, strict: bool) -> None:
         self._candidates, self._targets, self._strict = candidates, targets, strict
         self._layout, self._instance = candidates.layout, candidates.instance
 
@@ -83,6 +96,7 @@ class _Mover:
         return self._replace_secondary() if mode == "secondary-only" else self._replace_both()
 
     def _strict_leaving(self, row: int) -> bool:
+        """Return whether the soft checks apply: Ganeti waives them to leave an offline node."""
         return self._strict and bool(self._layout.nodes.online[row])
 
     def _migration_failures(self, source: int, targets: Ints) -> Any:
@@ -91,13 +105,13 @@ class _Mover:
         return checks.first(barred, room)[targets]
 
     def _failover_failures(self, source: int, targets: Ints) -> Any:
-        """For each of ``targets``, were it the secondary."""
+        """Return, for each of ``targets``, the first check that a failover to it would fail."""
         offline = not self._layout.nodes.online[source]
         swapped = self._candidates.pairs(targets, np.array([source]))
         staying = [p.secondary_failures(self._strict_leaving(source), offline) for p in swapped]
         return checks.first(self._migration_failures(source, targets), np.vstack(staying)[:, 0])
 
-    def _mirror_failures(self, pairs: Pairs, old_secondary: int) -> Any:
+    def _mirror_failures(self, pairs: CandidatePairs, old_secondary: int) -> Any:
         return checks.first(
             pairs.secondary_failures(self._strict_leaving(old_secondary)),
             self._candidates.primary_failures(strict=False)[pairs.primaries, None],
@@ -108,33 +122,33 @@ class _Mover:
         [failure] = self._failover_failures(instance.primary, np.array([instance.secondary]))
         if failure:
             return Stuck(instance, stage, [(instance.secondary, Failure(failure))])
-        return Moved(placed(instance, instance.secondary, instance.primary), [Step("migrate")])
+        return Moved(placed(instance, instance.secondary, instance.primary), [MoveStep("migrate")])
 
     def _migrate(self) -> Moved | Stuck:
         failures = self._migration_failures(self._instance.primary, self._targets)
         if failures.all():
-            return self._nowhere(failures)
+            return self._no_target(failures)
         target = self._best(failures, self._candidates.single_scores()[self._targets])
-        return Moved(placed(self._instance, target), [Step("migrate", target)])
+        return Moved(placed(self._instance, target), [MoveStep("migrate", target)])
 
     def _replace_secondary(self) -> Moved | Stuck:
         instance = self._instance
-        pairs = Pairs(self._candidates, np.array([instance.primary]), self._targets)
+        pairs = CandidatePairs(self._candidates, np.array([instance.primary]), self._targets)
         [failures] = self._mirror_failures(pairs, instance.secondary)
         if failures.all():
-            return self._nowhere(failures)
+            return self._no_target(failures)
         target = self._best(failures, self._candidates.pair_scores(pairs)[0])
-        return Moved(placed(instance, instance.primary, target), [Step("mirror", target)])
+        return Moved(placed(instance, instance.primary, target), [MoveStep("mirror", target)])
 
     def _best(self, failures: Any, scores: Any) -> int:
         return int(self._targets[last_lowest(np.where(failures, np.inf, scores))])
 
-    def _nowhere(self, failures: Any) -> Stuck:
+    def _no_target(self, failures: Any) -> Stuck:
         reasons = zip(self._targets.tolist(), map(Failure, failures), strict=True)
         return Stuck(self._instance, "one node", list(reasons))
 
     def _replace_both(self) -> Moved | Stuck:
-        """Mirror it to its new primary, fail over, and mirror it to its new secondary."""
+        """Mirror the instance on its new primary, fail over, and mirror it on its new secondary."""
         start, targets = Moved(self._instance, []), self._targets
         if len(targets) < 2:
             return Stuck(self._instance, "no pairs")
@@ -144,24 +158,28 @@ class _Mover:
             start = rescued
         source, old_secondary = start.instance.nodes
         [first_mirror] = self._mirror_failures(
-            Pairs(self._candidates, np.array([source]), targets), old_secondary
+            CandidatePairs(self._candidates, np.array([source]), targets), old_secondary
         )
         failover = self._failover_failures(source, targets)
 
-        findings = Findings()
+        result = SearchResult()
         for pairs in self._candidates.pairs(targets[(first_mirror | failover) == 0], targets):
             valid = pairs.distinct & (self._mirror_failures(pairs, source) == 0)
             scores = np.where(valid, self._candidates.pair_scores(pairs), np.inf)
             line, column = divmod(last_lowest(scores.ravel()), len(targets))
             if valid[line, column]:
-                findings.offer(scores[line, column], pairs.primaries[line], targets[column])
-        if findings.best:
-            primary, secondary = findings.best.nodes
-            steps = [Step("mirror", primary), Step("migrate"), Step("mirror", secondary)]
+                result.offer(scores[line, column], pairs.primaries[line], targets[column])
+        if result.best:
+            primary, secondary = result.best.nodes
+            steps = [
+                MoveStep("mirror", primary),
+                MoveStep("migrate"),
+                MoveStep("mirror", secondary),
+            ]
             return Moved(placed(self._instance, primary, secondary), start.steps + steps)
 
         # Ganeti gives the reason of the last pair only.
-        last = Pairs(self._candidates, targets[-1:], targets[-2:-1])
+        last = CandidatePairs(self._candidates, targets[-1:], targets[-2:-1])
         reasons: list[tuple[Stage, int]] = [
             ("first mirror", first_mirror[-1]),
             ("second failover", failover[-1]),

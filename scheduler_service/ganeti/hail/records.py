@@ -1,4 +1,4 @@
-"""A Ganeti cluster. Sizes are MiB; nodes and groups are referred to by their position."""
+"""The records of a Ganeti cluster. Sizes are in MiB; nodes and groups are referred to by index."""
 
 from typing import Literal, NamedTuple, get_args
 
@@ -14,6 +14,8 @@ NO_NODE = -1
 
 
 class Spec(NamedTuple):
+    """An instance size that is the lower or the upper bound of a policy's range."""
+
     memory: int
     vcpus: int
     disk: int
@@ -22,10 +24,10 @@ class Spec(NamedTuple):
     spindles: int
 
 
-class Policy(Struct, frozen=True):
-    """The defaults are Ganeti's."""
+class InstancePolicy(Struct, frozen=True):
+    """The instances and the overcommitment that a node group allows. The defaults are Ganeti's."""
 
-    # An instance must lie between the two specs of any one pair.
+    # Each range is a minimum and a maximum. An instance must lie within at least one range.
     ranges: tuple[tuple[Spec, Spec], ...] = (
         (Spec(128, 1, 1024, 1, 1, 1), Spec(32768, 8, 1048576, 16, 8, 12)),
     )
@@ -34,19 +36,23 @@ class Policy(Struct, frozen=True):
     spindle_ratio: float = 32.0
 
 
-class Group(Struct, frozen=True):
+class NodeGroup(Struct, frozen=True):
+    """A set of nodes that share a policy. An instance's primary and secondary are in one group."""
+
     name: str
     alloc_policy: AllocPolicy
     networks: frozenset[str]
-    policy: Policy
+    policy: InstancePolicy
 
 
 class Node(Struct, frozen=True, kw_only=True):
+    """A host, with the figures that it last reported."""
+
     name: str
     group: int
     online: bool  # Neither offline nor drained.
     memory: int = 0
-    own_memory: int = 0
+    own_memory: int = 0  # What the node keeps for itself.
     free_memory: int = 0
     disk: int = 0
     free_disk: int = 0
@@ -55,14 +61,16 @@ class Node(Struct, frozen=True, kw_only=True):
     speed: float = 1.0
     spindles: int = 0
     free_spindles: int = 0
-    exclusive: bool = False  # Its instances get whole spindles.
-    locations: frozenset[str] = frozenset()
+    exclusive: bool = False  # Exclusive storage: each instance gets whole spindles (disk drives).
+    locations: frozenset[str] = frozenset()  # Tags of common causes of failure, such as a rack.
     # An instance may migrate to a node that accepts all the migration tags of its present one.
     migration_tags: frozenset[str] = frozenset()
     accepted_tags: frozenset[str] = frozenset()
 
 
 class Instance(Struct, frozen=True, kw_only=True, gc=False):
+    """A virtual machine, with its nodes if it has been placed."""
+
     name: str
     template: Template
     memory: int
@@ -70,11 +78,11 @@ class Instance(Struct, frozen=True, kw_only=True, gc=False):
     disk: int
     disk_sizes: tuple[int, ...] = ()
     spindle_use: int = 1
-    spindles: int | None = None  # Whole ones, under exclusive storage.
+    spindles: int | None = None  # The whole spindles that it needs under exclusive storage.
     state: RunState = "up"
-    forthcoming: bool = False  # Planned, but not yet made.
+    forthcoming: bool = False  # Its room is reserved, but it has not been created yet.
     auto_balance: bool = True
-    exclusions: frozenset[str] = frozenset()
+    exclusions: frozenset[str] = frozenset()  # Instances that share such a tag are kept apart.
     desired_locations: frozenset[str] = frozenset()
     networks: frozenset[str] = frozenset()
     primary: int = NO_NODE
@@ -86,12 +94,12 @@ class Instance(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def shared(self) -> bool:
-        """Any node can run it as it is."""
+        """Whether any node can run the instance without copying its disks."""
         return self.template not in ("drbd", "plain", "file")
 
     @property
     def uses_disk(self) -> bool:
-        """A node reports only its volume group, which holds no files."""
+        """Whether its disks count against a node's free disk, which covers only LVM volumes."""
         return self.template in ("drbd", "plain")
 
     @property
@@ -100,7 +108,7 @@ class Instance(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def standby_memory(self) -> int:
-        """What its secondary must keep free."""
+        """The memory that its secondary must keep free for a failover."""
         return self.memory if self.state != "offline" and self.auto_balance else 0
 
     @property
@@ -109,6 +117,6 @@ class Instance(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Cluster(Struct, frozen=True):
-    groups: list[Group]
+    groups: list[NodeGroup]
     nodes: list[Node]
     instances: list[Instance]

@@ -1,8 +1,9 @@
-"""Global N+1: with the new instance placed, could any one node still be lost?
+"""Checks global N+1: with the new instance placed, could any one node still be lost?
 
-Ganeti acts out the loss of every node for every candidate. Here, failovers are settled by
-arithmetic for all candidates at once. Other instances go wherever the score is best, so their moves
-are acted out, but only for the nodes whose instances might possibly run out of room.
+Ganeti simulates the loss of every node for every candidate, which is slow. Here, the failovers of
+mirrored instances are checked by arithmetic, for all candidates at once. Any other instance
+restarts wherever the score is best, so its move must be simulated. That is done only for the nodes
+whose instances might run out of room.
 """
 
 from functools import lru_cache
@@ -12,62 +13,68 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.ganeti.hail import checks
-from scheduler_service.ganeti.hail.candidates import Candidates, Pairs, last_lowest
-from scheduler_service.ganeti.hail.layout import RUNNING, Layout, heaviest_peer, placed
+from scheduler_service.ganeti.hail.candidates import CandidateNodes, CandidatePairs, last_lowest
+from scheduler_service.ganeti.hail.layout import RUNNING, Layout, largest_peer_total, placed
 from scheduler_service.ganeti.hail.nodes import Nodes, with_primary
 from scheduler_service.ganeti.hail.records import NO_NODE, Instance
 from scheduler_service.model.values import Bools, Ints
 
-_REMEMBERED = 256
+_CACHE_SIZE = 256
 
 
 class Redundancy:
-    def __init__(self, candidates: Candidates) -> None:
+    """Tells which candidates for one new instance keep global N+1."""
+
+    def __init__(self, candidates: CandidateNodes) -> None:
         self._layout, self._new = candidates.layout, candidates.instance
         self._scope = candidates.scope
-        self._fits = lru_cache(_REMEMBERED)(self._find_fits)
-        self._depth = lru_cache(_REMEMBERED)(self._find_depth)
-        self._doubtful: list[int] = []
+        self._fits = lru_cache(_CACHE_SIZE)(self._find_fits)
+        self._slots = lru_cache(_CACHE_SIZE)(self._count_slots)
+        self._uncertain: list[int] = []  # The nodes whose loss must be simulated.
 
         before, after = self._failovers_work(self._layout.nodes, candidates.hosting)
-        hopeless = not before[self._scope].all()
+        already_broken = not before[self._scope].all()
         for row in np.flatnonzero(self._scope).tolist():
-            if hopeless:
+            if already_broken:
                 break
-            verdict = self._certain_fate(row)
-            hopeless = verdict is False
+            verdict = self._known_to_survive(row)
+            already_broken = verdict is False
             if verdict is None:
-                self._doubtful.append(row)
+                self._uncertain.append(row)
         # The nodes that are sure to break redundancy as the new instance's primary.
-        self.doomed: Bools = ~after | hopeless
+        self.ruled_out: Bools = ~after | already_broken
 
-    def doomed_pairs(self, pairs: Pairs) -> Any:
-        doomed = np.broadcast_to(self.doomed[pairs.primaries, None], pairs.distinct.shape)
+    def ruled_out_pairs(self, pairs: CandidatePairs) -> Any:
+        """Return, for each pair, whether it is sure to break global N+1."""
+        ruled_out = np.broadcast_to(self.ruled_out[pairs.primaries, None], pairs.distinct.shape)
         if self._new.forthcoming:
-            return doomed
+            return ruled_out
         arriving = self._layout.peers(pairs.primaries, RUNNING) + self._new.running_memory
         reachable = np.array([self._layout.reachable(row) for row in pairs.primaries])
         fails_over = reachable & (arriving < self._layout.nodes.now.free_memory)
-        return doomed | ~fails_over[:, pairs.secondaries]
+        return ruled_out | ~fails_over[:, pairs.secondaries]
 
     def holds(self, *nodes: int) -> bool:
-        """For a candidate that is not doomed."""
-        suspects = self._doubtful
-        if len(nodes) == 1 and nodes[0] not in suspects:
-            suspects = [*nodes, *suspects]  # The new instance needs a refuge too.
-        if not suspects:
+        """Return whether global N+1 holds with the instance on these nodes.
+
+        The nodes must not be ruled out already, as the checks that rule them out are not repeated.
+        """
+        to_simulate = self._uncertain
+        if len(nodes) == 1 and nodes[0] not in to_simulate:
+            to_simulate = [*nodes, *to_simulate]  # The new instance must be able to restart too.
+        if not to_simulate:
             return True
         layout = self._layout.copy()
         layout.add(placed(self._new, *nodes))
-        for row in suspects:
+        for row in to_simulate:
             if not _absorbs_loss(layout.copy(), row, self._scope):
                 # The next candidate is likely to fail on the same node.
-                self._doubtful.sort(key=row.__ne__)
+                self._uncertain.sort(key=row.__ne__)
                 return False
         return True
 
     def _failovers_work(self, *states: Nodes) -> list[Bools]:
-        """For each node in each state, whether it can play its part in every failover."""
+        """Return, for each state and node, whether all failovers to and from the node work."""
         layout, nodes = self._layout, self._layout.cluster.nodes
         sends, barred = np.zeros((2, len(nodes)), bool)
         for row, mirrored in enumerate(layout.secondaries):
@@ -79,7 +86,9 @@ class Redundancy:
                 ):
                     barred[instance.primary] = True
         receives = np.array([bool(mirrored) for mirrored in layout.secondaries])
-        needed = np.array([heaviest_peer(mirrored, RUNNING) for mirrored in layout.secondaries])
+        needed = np.array(
+            [largest_peer_total(mirrored, RUNNING) for mirrored in layout.secondaries]
+        )
 
         def works(state: Nodes) -> Bools:
             no_disk = state.now.free_disk <= 0
@@ -90,52 +99,55 @@ class Redundancy:
 
         return [works(state) for state in states]
 
-    def _certain_fate(self, lost: int) -> bool | None:
-        """Whether this node's instances find room, if that is the same for every candidate.
+    def _known_to_survive(self, lost: int) -> bool | None:
+        """Return whether a lost node's instances can restart, or ``None`` if that is uncertain.
 
-        Count an instance's places in units of the largest instance involved. Whatever is placed
-        before it, anywhere, takes at most one of those.
+        Count the room for each instance in slots, each as large as the largest instance involved.
+        Anything placed before it takes at most one slot. So it is sure to fit if there are more
+        slots than earlier placements, wherever the new instance goes.
         """
         leaving = _in_leaving_order(self._layout, lost)
         if all(instance.secondary != NO_NODE for instance in leaving):
             return True
         involved = [*leaving, self._new]
-        depth = self._depth(
+        slots = self._slots(
             max(instance.running_memory for instance in involved),
             max(instance.disk * instance.uses_disk for instance in involved),
         )
         node, certain = self._layout.cluster.nodes[lost], True
-        # The new instance and its mirror come first.
+        # Start at 2, as the new instance and its mirror may each take a slot first.
         for earlier, instance in enumerate(leaving, start=2):
             if instance.secondary == NO_NODE:
                 shape = structs.replace(instance, name="", primary=NO_NODE)
                 fits = self._fits(shape, node.group)
                 if _migrates(instance) and node.migration_tags:
                     fits = fits & self._layout.reachable(lost)
-                places = depth @ fits - depth[lost] * fits[lost]
+                places = slots @ fits - slots[lost] * fits[lost]
                 if not places:
                     return False
                 certain &= places > earlier
         return True if certain else None
 
     def _find_fits(self, instance: Instance, group: int) -> Bools:
-        return _refuges(self._layout, instance, group)
+        return _restart_targets(self._layout, instance, group)
 
-    def _find_depth(self, memory: int, disk: int) -> Ints:
-        """How many instances of this size each node can take, supposing that it can take one."""
+    def _count_slots(self, memory: int, disk: int) -> Ints:
+        """Count the instances of this size that each node can take, assuming at least one."""
         nodes = self._layout.nodes
-        depth = (nodes.now.free_memory - 1) // max(memory, 1)
+        slots = (nodes.now.free_memory - 1) // max(memory, 1)
         if disk:
-            depth = np.minimum(depth, (nodes.now.free_disk - 1) // disk)
-        return np.where(nodes.exclusive, 1, np.maximum(depth, 1))
+            slots = np.minimum(slots, (nodes.now.free_disk - 1) // disk)
+        return np.where(nodes.exclusive, 1, np.maximum(slots, 1))
 
 
 def _migrates(instance: Instance) -> bool:
-    """Otherwise it is made afresh, and must suit the policy."""
+    """Return whether the instance migrates. If not, it is recreated and must suit the policy."""
     return instance.shared and instance.template != "blockdev"
 
 
 def _in_leaving_order(layout: Layout, lost: int) -> list[Instance]:
+    """Order a lost node's instances as Ganeti does: failovers, migrations, then the rest."""
+
     def turn(instance: Instance) -> tuple[int, int]:
         if instance.secondary != NO_NODE:
             return 0, 0
@@ -145,8 +157,8 @@ def _in_leaving_order(layout: Layout, lost: int) -> list[Instance]:
     return sorted(newest_first, key=turn)
 
 
-def _refuges(layout: Layout, instance: Instance, group: int) -> Bools:
-    """The nodes that pass the hard checks. As in Ganeti, a drained one will do."""
+def _restart_targets(layout: Layout, instance: Instance, group: int) -> Bools:
+    """Return which of the group's nodes pass the hard checks. As in Ganeti, a drained one may."""
     hosting = with_primary(layout.nodes, instance)
     failures = checks.primary(layout.nodes, hosting, instance, clashes=0, strict=False)
     if not _migrates(instance):
@@ -155,18 +167,19 @@ def _refuges(layout: Layout, instance: Instance, group: int) -> Bools:
 
 
 def _absorbs_loss(layout: Layout, lost: int, scope: Bools) -> bool:
+    """Simulate a node's loss, changing ``layout``. Return whether all its instances restart."""
     group = layout.cluster.nodes[lost].group
     for instance in _in_leaving_order(layout, lost):
         if instance.secondary != NO_NODE:
             layout.remove(instance)
             layout.add(placed(instance, instance.secondary, lost))
             continue
-        refuges, scored = _refuges(layout, instance, group) & (layout.rows != lost), scope
+        targets, scored = _restart_targets(layout, instance, group) & (layout.rows != lost), scope
         if _migrates(instance):
             layout.remove(instance)
-            refuges, scored = refuges & layout.reachable(lost), layout.group == group
-        if not refuges.any():
+            targets, scored = targets & layout.reachable(lost), layout.group == group
+        if not targets.any():
             return False
-        scores = Candidates(layout, instance, scored).single_scores()
-        layout.add(placed(instance, last_lowest(np.where(refuges, scores, np.inf))))
+        scores = CandidateNodes(layout, instance, scored).single_scores()
+        layout.add(placed(instance, last_lowest(np.where(targets, scores, np.inf))))
     return True
