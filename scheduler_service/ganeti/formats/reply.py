@@ -7,7 +7,7 @@ from scheduler_service.ganeti.hail.allocation import Allocation, Obstacle, Optio
 from scheduler_service.ganeti.hail.checks import Failure
 from scheduler_service.ganeti.hail.dedicated import LostCapacity
 from scheduler_service.ganeti.hail.layout import Layout
-from scheduler_service.ganeti.hail.moves import Mode, Moved, MoveStep, Stage, Stuck, evacuate
+from scheduler_service.ganeti.hail.moves import Mode, Moved, MoveStep, Stage, Unmoved, evacuate
 from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance
 from scheduler_service.ganeti.hail.search import SearchResult
 
@@ -129,13 +129,13 @@ def _relocate(layout: Layout, request: Relocate, options: Options) -> tuple[str,
             f"({instance.nodes[-1]} versus [{','.join(map(str, request.sources))}])"
         )
     [outcome] = evacuate(layout, [instance], mode, options.strict)
-    if isinstance(outcome, Stuck):
+    if isinstance(outcome, Unmoved):
         raise _Refused(_reason(layout.cluster, outcome))
     return "success", _names(layout.cluster, outcome.instance.nodes[-1:])
 
 
 def _evacuate(layout: Layout, request: Evacuate, options: Options) -> tuple[str, list[Any]]:
-    cluster, moved, stuck, jobs = layout.cluster, [], [], []
+    cluster, moved, unmoved, jobs = layout.cluster, [], [], []
     for outcome in evacuate(layout, request.instances, request.mode, options.strict):
         instance = outcome.instance
         if isinstance(outcome, Moved):
@@ -143,18 +143,18 @@ def _evacuate(layout: Layout, request: Evacuate, options: Options) -> tuple[str,
             moved.append([instance.name, group.name, _names(cluster, instance.nodes)])
             jobs.append([_opcode(cluster, instance, step) for step in outcome.steps])
         else:
-            stuck.append([instance.name, _reason(cluster, outcome)])
-    info = f"{len(stuck)} instances failed to move and {len(moved)} were moved successfully"
-    return info, [moved, stuck, jobs]
+            unmoved.append([instance.name, _reason(cluster, outcome)])
+    info = f"{len(unmoved)} instances failed to move and {len(moved)} were moved successfully"
+    return info, [moved, unmoved, jobs]
 
 
-def _reason(cluster: Cluster, stuck: Stuck) -> str:
-    return _STAGES[stuck.stage].format(
-        template=stuck.instance.template,
-        failure=stuck.failures[0][1].name if stuck.failures else "",
+def _reason(cluster: Cluster, unmoved: Unmoved) -> str:
+    return _STAGES[unmoved.stage].format(
+        template=unmoved.instance.template,
+        failure=unmoved.failures[0][1].name if unmoved.failures else "",
         by_node="".join(
             f" Node {cluster.nodes[row].name} failed: {failure.name};"
-            for row, failure in stuck.failures
+            for row, failure in unmoved.failures
         ),
     )
 

@@ -43,7 +43,7 @@ class Moved(NamedTuple):
     steps: list[MoveStep]
 
 
-class Stuck(NamedTuple):
+class Unmoved(NamedTuple):
     """An instance that could not be moved, and the reason."""
 
     instance: Instance
@@ -53,7 +53,7 @@ class Stuck(NamedTuple):
 
 def evacuate(
     layout: Layout, instances: Sequence[Instance], mode: Mode, strict: bool
-) -> list[Moved | Stuck]:
+) -> list[Moved | Unmoved]:
     """Plan a move for each instance in turn, without changing the layout.
 
     No instance is moved onto a node that any of them is leaving.
@@ -85,12 +85,14 @@ class _Mover:
         self._candidates, self._targets, self._strict = candidates, targets, strict
         self._layout, self._instance = candidates.layout, candidates.instance
 
-    def move(self, mode: Mode) -> Moved | Stuck:
+    def move(self, mode: Mode) -> Moved | Unmoved:
         instance = self._instance
         if instance.shared:
-            return Stuck(instance, "no secondary") if mode == "secondary-only" else self._migrate()
+            return (
+                Unmoved(instance, "no secondary") if mode == "secondary-only" else self._migrate()
+            )
         if instance.template != "drbd":
-            return Stuck(instance, "immovable")
+            return Unmoved(instance, "immovable")
         if mode == "primary-only":
             return self._fail_over("failover")
         return self._replace_secondary() if mode == "secondary-only" else self._replace_both()
@@ -117,21 +119,21 @@ class _Mover:
             self._candidates.primary_failures(strict=False)[pairs.primaries, None],
         )
 
-    def _fail_over(self, stage: Stage) -> Moved | Stuck:
+    def _fail_over(self, stage: Stage) -> Moved | Unmoved:
         instance = self._instance
         [failure] = self._failover_failures(instance.primary, np.array([instance.secondary]))
         if failure:
-            return Stuck(instance, stage, [(instance.secondary, Failure(failure))])
+            return Unmoved(instance, stage, [(instance.secondary, Failure(failure))])
         return Moved(placed(instance, instance.secondary, instance.primary), [MoveStep("migrate")])
 
-    def _migrate(self) -> Moved | Stuck:
+    def _migrate(self) -> Moved | Unmoved:
         failures = self._migration_failures(self._instance.primary, self._targets)
         if failures.all():
             return self._no_target(failures)
         target = self._best(failures, self._candidates.single_scores()[self._targets])
         return Moved(placed(self._instance, target), [MoveStep("migrate", target)])
 
-    def _replace_secondary(self) -> Moved | Stuck:
+    def _replace_secondary(self) -> Moved | Unmoved:
         instance = self._instance
         pairs = CandidatePairs(self._candidates, np.array([instance.primary]), self._targets)
         [failures] = self._mirror_failures(pairs, instance.secondary)
@@ -143,17 +145,17 @@ class _Mover:
     def _best(self, failures: Any, scores: Any) -> int:
         return int(self._targets[last_lowest(np.where(failures, np.inf, scores))])
 
-    def _no_target(self, failures: Any) -> Stuck:
+    def _no_target(self, failures: Any) -> Unmoved:
         reasons = zip(self._targets.tolist(), map(Failure, failures), strict=True)
-        return Stuck(self._instance, "one node", list(reasons))
+        return Unmoved(self._instance, "one node", list(reasons))
 
-    def _replace_both(self) -> Moved | Stuck:
+    def _replace_both(self) -> Moved | Unmoved:
         """Mirror the instance on its new primary, fail over, and mirror it on its new secondary."""
         start, targets = Moved(self._instance, []), self._targets
         if len(targets) < 2:
-            return Stuck(self._instance, "no pairs")
+            return Unmoved(self._instance, "no pairs")
         if not self._layout.nodes.online[self._instance.primary]:
-            if isinstance(rescued := self._fail_over("first failover"), Stuck):
+            if isinstance(rescued := self._fail_over("first failover"), Unmoved):
                 return rescued
             start = rescued
         source, old_secondary = start.instance.nodes
@@ -186,4 +188,4 @@ class _Mover:
             ("second mirror", self._mirror_failures(last, source).item()),
         ]
         stage, failure = next(reason for reason in reasons if reason[1])
-        return Stuck(self._instance, stage, [(int(targets[-1]), Failure(failure))])
+        return Unmoved(self._instance, stage, [(int(targets[-1]), Failure(failure))])
