@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.constraints import Shape
@@ -38,7 +39,7 @@ class Stuck:
     tally: Tally
     placed: int
     timed_out: bool = False
-    proof: str | None = None
+    proof: Reason | None = None
 
 
 @dataclass(frozen=True)

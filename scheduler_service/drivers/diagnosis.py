@@ -4,6 +4,7 @@ import numpy as np
 
 from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model.decision import Diagnosis, Finalist, NearestMiss
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
 from scheduler_service.rules.constraints import Capacity
 from scheduler_service.rules.problem import Demand, Problem, Tally
@@ -57,7 +58,7 @@ def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
 
 def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:
     """All that keeps one host from taking the next instance."""
-    lacks: dict[str, str] = {}
+    lacks: dict[str, Reason] = {}
     shortfall = {}
     for constraint in demand.constraints:
         if not constraint.fits(load := tally.get(constraint.key))[row]:

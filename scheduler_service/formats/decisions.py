@@ -7,8 +7,9 @@ import msgspec
 
 from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTimeout
 from scheduler_service.formats import request
+from scheduler_service.formats.reasons import words
 from scheduler_service.formats.views import timestamp
-from scheduler_service.model.decision import Decision
+from scheduler_service.model.decision import Decision, NearestMiss
 from scheduler_service.planning.verdict import HostVerdict
 
 
@@ -49,7 +50,7 @@ def summary(decision: Decision) -> str:
         )
     sentences = ["No valid host was found."]
     if diagnosis.proof:
-        sentences.append(diagnosis.proof)
+        sentences.append(words(diagnosis.proof))
     if diagnosis.placed:
         sentences.append(
             f"One at a time, room ran out after {diagnosis.placed} of {count} instances."
@@ -63,7 +64,7 @@ def summary(decision: Decision) -> str:
     else:
         sentences.append("The fleet has no hosts.")
     if miss := diagnosis.nearest_miss:
-        sentences.append(f"Nearest miss: {miss.host} {' and '.join(miss.lacks.values())}.")
+        sentences.append(f"Nearest miss: {miss.host} {_all_lacks(miss)}.")
     return " ".join(sentences)
 
 
@@ -121,7 +122,7 @@ def explanation(decision: Decision) -> dict[str, Any]:
         "driver": decision.driver,
         "request": request.encode(decision.request),
         "hosts": diagnosis.hosts,
-        "nearest_miss": msgspec.to_builtins(diagnosis.nearest_miss),
+        "nearest_miss": diagnosis.nearest_miss and _miss(diagnosis.nearest_miss),
         "finalists": [msgspec.to_builtins(finalist) for finalist in diagnosis.finalists],
         "ignored_hints": list(diagnosis.ignored_hints),
     }
@@ -137,16 +138,25 @@ def why_not(judged: HostVerdict) -> dict[str, Any]:
     """Say why one host would be refused now, or how it would rank, for ``explain --host``."""
     return {
         "message": f"As the fleet is now, {judged.miss.host} {_verdict(judged)}.",
-        **msgspec.to_builtins(judged.miss),
+        **_miss(judged.miss),
         "rank": judged.rank,
         "candidates": judged.candidates,
         "finalists": [msgspec.to_builtins(finalist) for finalist in judged.finalists],
     }
 
 
+def _miss(miss: NearestMiss) -> dict[str, Any]:
+    lacks = {cause: words(reason) for cause, reason in miss.lacks.items()}
+    return {**msgspec.to_builtins(miss), "lacks": lacks}
+
+
+def _all_lacks(miss: NearestMiss) -> str:
+    return " and ".join(map(words, miss.lacks.values()))
+
+
 def _verdict(judged: HostVerdict) -> str:
-    if lacks := judged.miss.lacks:
-        return " and ".join(lacks.values())
+    if judged.miss.lacks:
+        return _all_lacks(judged.miss)
     able = "has it" if judged.home == judged.miss.host else "could take it"
     if judged.rank is None:
         return f"{able}, as one of {judged.candidates} hosts that chance draws among"

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Request
 from scheduler_service.model.values import fold
 
@@ -27,7 +28,7 @@ class Finalist(Struct, frozen=True):
 class NearestMiss(Struct, frozen=True):
     host: str
     nodename: str
-    lacks: dict[str, str]  # Each cause that rejects this host, in words.
+    lacks: dict[str, Reason]  # By each cause that rejects this host.
     shortfall: dict[str, int]  # By resource class.
 
 
@@ -40,7 +41,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     nearest_miss: NearestMiss | None = None
     finalists: tuple[Finalist, ...] = ()
     ignored_hints: tuple[str, ...] = ()
-    proof: str | None = None  # Why no other choice of hosts would have fitted a batch either.
+    proof: Reason | None = None  # Why no other choice of hosts would have fitted a batch either.
 
 
 class SolverStatus(Struct, frozen=True):

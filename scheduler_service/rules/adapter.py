@@ -12,6 +12,7 @@ import numpy as np
 
 from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
 from scheduler_service.model.host import metadata_values
+from scheduler_service.model.reason import Reason
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.constraints import Constraint, Limit
 from scheduler_service.rules.context import RuleContext
@@ -83,7 +84,7 @@ def _constrain(name: str, plugin: Plugin, context: RuleContext) -> Iterator[Cons
             room[row] = max(0, min(int(answer), plenty))
         else:
             raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
-    yield Limit(name, object(), context.fleet.nodes, f"is ruled out by {name}", room)
+    yield Limit(name, object(), context.fleet.nodes, Reason("plugin", {"name": name}), room)
 
 
 def _measure(name: str, plugin: Plugin, context: RuleContext) -> Measure:

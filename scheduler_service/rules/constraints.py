@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scheduler_service.model.domains import Domains, Rows
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, Ints
 
 Load = NDArray[Any] | None
@@ -24,7 +25,7 @@ class Mask:
     cause: str
     allowed: Bools
     # What a rejected host lacks, as the rest of a sentence that starts with its name.
-    complaint: str | Callable[[int], str]
+    complaint: Reason | Callable[[int], Reason]
     # Whether it only narrows this request's search, and says nothing of what a host is fit for.
     steers: bool = False
     key = None
@@ -38,8 +39,8 @@ class Mask:
     def eligible(self) -> Bools:
         return self.allowed
 
-    def lack(self, load: Load, row: int) -> str:
-        return self.complaint if isinstance(self.complaint, str) else self.complaint(row)
+    def lack(self, load: Load, row: int) -> Reason:
+        return self.complaint(row) if callable(self.complaint) else self.complaint
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Shape:
     cause: str
     key: Hashable
     domains: Domains
-    complaint: str
+    complaint: Reason
 
     def fits(self, load: Load) -> Bools:
         """The hosts that can take one more instance."""
@@ -80,7 +81,7 @@ class Shape:
         """Whether what goes on one host matters to no other."""
         return False
 
-    def lack(self, load: Load, row: int) -> str:
+    def lack(self, load: Load, row: int) -> Reason:
         return self.complaint
 
 
@@ -135,8 +136,8 @@ class Capacity(Limit):
     def shortfall(self, load: Load, row: int) -> int:
         return max(self.cost(row) - int(self.left(load)[row]), 0)
 
-    def lack(self, load: Load, row: int) -> str:
-        return f"is short of {self.shortfall(load, row)} {self.cause}"
+    def lack(self, load: Load, row: int) -> Reason:
+        return Reason("short", {"resource": self.cause, "amount": self.shortfall(load, row)})
 
 
 @dataclass(frozen=True, eq=False)

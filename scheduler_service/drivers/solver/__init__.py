@@ -13,11 +13,12 @@ from scheduler_service.drivers.solver import bounds, identical, mixed, objective
 from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, BatchRows
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.problem import Problem
 
 _SEARCHING_SHARE = 0.95  # The rest is for claiming and replying.
-_EXHAUSTED = "The solver has proved that no choice of hosts fits the whole batch."
+_EXHAUSTED = Reason("exhausted")
 
 
 def place(
@@ -79,7 +80,7 @@ def _in_turn(
     problem: Problem,
     settings: Settings,
     rng: Generator,
-    proof: str | None = None,
+    proof: Reason | None = None,
     timed_out: bool = False,
 ) -> Placed | Stuck:
     """The filter driver: exact for one instance, and the last resort for more.

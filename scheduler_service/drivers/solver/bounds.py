@@ -5,17 +5,20 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.constraints import Capacity, Limit, Shape, Together
 from scheduler_service.rules.problem import Demand, Problem
 
 
-def disproof(problem: Problem) -> str | None:
+def disproof(problem: Problem) -> Reason | None:
     users: dict[Hashable, list[tuple[Demand, Shape]]] = defaultdict(list)
     for demand in problem.demands:
         if reason := _lack_of_seats(demand):
-            whose = f" like instance {demand.positions[0] + 1}" * (len(problem.demands) > 1)
-            return f"{reason} of the {demand.count} instances{whose}."
+            if len(problem.demands) == 1:
+                return reason
+            facts = {**reason.facts, "instance": demand.positions[0] + 1}
+            return Reason(f"{reason.kind}_for_part", facts)
         for shape in demand.shapes:
             users[shape.key].append((demand, shape))
     for sharing in users.values():
@@ -25,19 +28,21 @@ def disproof(problem: Problem) -> str | None:
     return None
 
 
-def _lack_of_seats(demand: Demand) -> str | None:
+def _lack_of_seats(demand: Demand) -> Reason | None:
     rows = np.flatnonzero(demand.room)
     if (seats := demand.room.sum()) < demand.count:
-        return f"The allowed hosts have room for {seats}"
+        return Reason("hosts_too_small", {"room": int(seats), "count": demand.count})
     for shape in demand.shapes:
         if isinstance(shape, Together):
             most = int(shape.domains.count(rows, demand.room[rows])[shape.choices].max(initial=0))
             if most < demand.count:
-                return f"Under {shape.cause}, the roomiest place can hold {most}"
+                return Reason(
+                    "domains_too_small", {"cause": shape.cause, "room": most, "count": demand.count}
+                )
     return None
 
 
-def _lack_of_room(limits: list[tuple[Demand, Limit]]) -> str | None:
+def _lack_of_room(limits: list[tuple[Demand, Limit]]) -> Reason | None:
     needed = sum(demand.count * limit.least_cost for demand, limit in limits)
     limit = limits[0][1]
     usable: Bools = np.zeros(len(limits[0][0].room), np.bool_)
@@ -46,6 +51,5 @@ def _lack_of_room(limits: list[tuple[Demand, Limit]]) -> str | None:
     room = np.maximum(limit.room[limit.domains.count(np.flatnonzero(usable)) > 0], 0).sum()
     if needed <= room:
         return None
-    if isinstance(limit, Capacity):
-        return f"The batch needs {needed} {limit.cause}, and the allowed hosts have {room} free."
-    return f"Under {limit.cause}, there is room for {room} of {needed} instances."
+    kind = "over_capacity" if isinstance(limit, Capacity) else "over_limit"
+    return Reason(kind, {"cause": limit.cause, "needed": int(needed), "room": int(room)})

@@ -19,6 +19,7 @@ from scheduler_service.drivers.solver.packer import Packer
 from scheduler_service.drivers.solver.pool import Pool
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.constraints import Mask, Together
 from scheduler_service.rules.problem import Problem
@@ -119,7 +120,9 @@ class _Search:
 
     def _packer(self, piece: Pool, deadline: Deadline) -> Packer | None:
         """The filter driver first finds places for the instances under rules that span hosts."""
-        in_pool = Mask("pool", self._problem.fleet.mask(piece.rows.tolist()), "")
+        in_pool = Mask(
+            "pool", self._problem.fleet.mask(piece.rows.tolist()), Reason("outside_pool")
+        )
         demands = [
             dataclasses.replace(demand, constraints=[*demand.constraints, in_pool])
             for demand in itertools.compress(self._problem.demands, piece.bound_by_domains)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler_service.model.host import Aggregate, metadata_values
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Metadata
 from scheduler_service.rules import operators
 from scheduler_service.rules.constraints import Constraint, Mask
@@ -21,7 +22,7 @@ def extra_specs(context: RuleContext) -> Iterator[Constraint]:
             operators.check(key, spec)
             name = key.removeprefix(_SPEC_SCOPE)
             allowed = context.fleet["aggregates"].where(_meets, name, spec)
-            yield Mask("aggregate_extra_specs", allowed, f"is in no aggregate whose {name} matches")
+            yield Mask("aggregate_extra_specs", allowed, Reason("aggregate_spec", {"key": name}))
 
 
 def _meets(aggregates: Aggregates, key: str, spec: str) -> bool:
@@ -39,13 +40,13 @@ def image_isolation(context: RuleContext) -> Iterator[Constraint]:
     )
     if properties:
         allowed = context.fleet["aggregates"].where(_admits, properties)
-        yield Mask("image_isolation", allowed, "is kept for images with other properties")
+        yield Mask("image_isolation", allowed, Reason("kept_for_images"))
 
 
 def flavor_affinity(context: RuleContext) -> Iterator[Constraint]:
     flavor = (("instance_type", context.part.requirements.flavor_name or ""),)
     allowed = context.fleet["aggregates"].where(_admits, flavor)
-    yield Mask("flavor_affinity", allowed, "is kept for other flavors")
+    yield Mask("flavor_affinity", allowed, Reason("kept_for_flavors"))
 
 
 def _admits(aggregates: Aggregates, pairs: Metadata) -> bool:
@@ -57,7 +58,7 @@ def _admits(aggregates: Aggregates, pairs: Metadata) -> bool:
 def project_isolation(context: RuleContext) -> Iterator[Constraint]:
     column = context.fleet["aggregates"]
     allowed = ~column.where(_projects) | column.where(_names_project, context.part.project_id)
-    yield Mask("tenant_isolation", allowed, "is kept for other projects")
+    yield Mask("tenant_isolation", allowed, Reason("kept_for_projects"))
 
 
 def project_confinement(context: RuleContext) -> Iterator[Constraint]:
@@ -67,7 +68,7 @@ def project_confinement(context: RuleContext) -> Iterator[Constraint]:
         has_own = _names_project(tuple(context.batch.state.aggregates.values()), project)
         if has_own or settings.placement_aggregate_required_for_tenants:
             allowed = context.fleet["aggregates"].where(_names_project, project)
-            yield Mask("tenant_aggregate", allowed, "is not in one of the project's aggregates")
+            yield Mask("tenant_aggregate", allowed, Reason("outside_project_aggregates"))
 
 
 def _projects(aggregates: Aggregates) -> set[str]:
@@ -83,7 +84,7 @@ def trait_isolation(context: RuleContext) -> Iterator[Constraint]:
     if context.settings.enable_isolated_aggregate_filtering:
         required, _ = traits.demanded(context.part.requirements)
         allowed = context.fleet["aggregates"].where(_is_open_to, required)
-        yield Mask("isolated_aggregate", allowed, "is kept for requests that require its traits")
+        yield Mask("isolated_aggregate", allowed, Reason("kept_for_traits"))
 
 
 def _is_open_to(aggregates: Aggregates, required: frozenset[str]) -> bool:

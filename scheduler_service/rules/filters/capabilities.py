@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools
 from scheduler_service.rules import attributes, operators
 from scheduler_service.rules.constraints import Constraint, Mask
@@ -18,7 +19,7 @@ def capabilities(context: RuleContext) -> Iterator[Constraint]:
             allowed = _hosts_that_match(
                 context, key, tuple(path or [scope]), spec, optional=not path
             )
-            yield Mask("capabilities", allowed, f"does not meet the extra spec {key}")
+            yield Mask("capabilities", allowed, Reason("extra_spec", {"key": key}))
 
 
 def _hosts_that_match(
@@ -56,7 +57,7 @@ def metrics(context: RuleContext) -> Iterator[Constraint]:
     yield Mask(
         "metrics",
         ~column.where(missing_metric, names),
-        lambda row: f"does not report {missing_metric(column[row], names)}",
+        lambda row: Reason("missing_metric", {"metric": missing_metric(column[row], names)}),
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import stock_of
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
 from scheduler_service.rules.constraints import Capacity, Constraint, Limit, Mask
 from scheduler_service.rules.context import BatchContext, RuleContext
@@ -16,7 +17,7 @@ def capacity(context: RuleContext) -> Iterator[Constraint]:
             cause=name,
             key=name,
             domains=context.fleet.nodes,
-            complaint="",
+            complaint=Reason("short"),
             room=context.batch.once(_room, name),
             amount=amount,
             held=_held(context, name),
@@ -25,7 +26,7 @@ def capacity(context: RuleContext) -> Iterator[Constraint]:
     if (offered := context.part.offered) is not None:
         fleet = context.fleet
         room = fleet.spread({key: offered[key] for key in offered.keys() & fleet.row_of.keys()})
-        complaint = "has no providers that Placement can fit this on"
+        complaint = Reason("no_providers")
         yield Limit("providers", id(offered), fleet.nodes, complaint, room)
 
 
@@ -44,11 +45,11 @@ def _held(context: RuleContext, name: str) -> dict[int, int]:
 def allotment(context: RuleContext, name: str, amount: int) -> Mask:
     stock = context.fleet.stock(name)
 
-    def complaint(row: int) -> str:
-        return (
-            f"gives {name} only from {stock.min_unit[row]} to {stock.max_unit[row]}, "
-            f"in steps of {stock.step_size[row]}"
-        )
+    def complaint(row: int) -> Reason:
+        units = {
+            key: int(getattr(stock, key)[row]) for key in ("min_unit", "max_unit", "step_size")
+        }
+        return Reason("allotment", {"resource": name, **units})
 
     return Mask(name, context.fleet["inventory"].derive(_allots, name, amount), complaint)
 

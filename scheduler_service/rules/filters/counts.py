@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Ints
 from scheduler_service.rules import attributes, overrides
 from scheduler_service.rules.constraints import Constraint, Limit
@@ -16,7 +17,8 @@ def _maximum(context: RuleContext, option: str, by_aggregate: bool) -> int | Int
 def io_ops(by_aggregate: bool, context: RuleContext) -> Iterator[Constraint]:
     option = "max_io_ops_per_host"
     room = _maximum(context, option, by_aggregate) - context.batch.once(attributes.io_load)
-    yield Limit("io_ops", (option, by_aggregate), context.fleet.nodes, f"is at {option}", room)
+    complaint = Reason("at_maximum", {"option": option})
+    yield Limit("io_ops", (option, by_aggregate), context.fleet.nodes, complaint, room)
 
 
 def instances(by_aggregate: bool, context: RuleContext) -> Iterator[Constraint]:
@@ -25,7 +27,7 @@ def instances(by_aggregate: bool, context: RuleContext) -> Iterator[Constraint]:
         cause="num_instances",
         key=(option, by_aggregate),
         domains=context.fleet.nodes,
-        complaint=f"is at {option}",
+        complaint=Reason("at_maximum", {"option": option}),
         room=_maximum(context, option, by_aggregate) - context.fleet.instances,
         held=dict.fromkeys(context.home_rows, 1),
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scheduler_service.model.domains import Domains
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Group
 from scheduler_service.model.values import Ints
 from scheduler_service.rules.constraints import Apart, Constraint, Headcount, Mask, Skew, Together
@@ -29,9 +30,13 @@ def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
     return counts
 
 
+def _reason(kind: str, group: Group) -> Reason:
+    return Reason(kind, {"scope": group.scope, "group": group.id})
+
+
 def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     room = group.max_per_domain - headcount(domains, context.members())
-    complaint = f"is in a {group.scope} with no room for another member of group {group.id}"
+    complaint = _reason("group_full", group)
     own = context.own_keys if context.home else ()
     home_rows = [member.rows[0] for member in context.members() if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
@@ -47,7 +52,7 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
     # Members may move away together, but not with a newcomer: their moves might yet be undone.
     only_moves = context.batch.once(BatchContext.only_moves)
     members = context.settled_members() if only_moves else context.members()
-    complaint = f"is outside the {group.scope} of group {group.id}"
+    complaint = _reason("away_from_group", group)
     if context.part.member_hosts and not context.members():
         # No member is known here, so the caller's word on where they are is all there is.
         rows = np.flatnonzero(hosts_named(context.fleet, context.part.member_hosts))
@@ -71,7 +76,7 @@ def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Co
         cause=group.policy,
         key=context.group_key,
         domains=domains,
-        complaint=f"is in a {group.scope} that has too many members of group {group.id}",
+        complaint=_reason("group_skewed", group),
         members=headcount(domains, context.settled_members()),
         counted=domains.count(suitable) > 0,
         max_skew=group.max_skew,
@@ -86,7 +91,7 @@ def _partition(context: RuleContext, group: Group, domains: Domains) -> Iterator
         for row, partition in zip(member.rows, member.partitions, strict=True)
         if partition != group.partition and member.key not in own
     ]
-    complaint = f"shares a {group.scope} with another partition of group {group.id}"
+    complaint = _reason("other_partition", group)
     yield Mask(group.policy, domains.all(domains.count(others) == 0), complaint)
     if len(context.batch.parts) > 1:
         label = context.batch.label(group.partition)

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Part, Scope
 from scheduler_service.model.values import fold
 from scheduler_service.rules.constraints import Apart, Constraint, Limit, Mask, Together
@@ -24,13 +25,13 @@ def same(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     if not (links or context.part.hints.get(hint)):
         return
     domains, uuids = context.fleet.domains(scope), context.part.hints.get(hint, ())
-    complaint = f"is outside the {scope}s of the {hint} instances"
+    complaint = Reason("away_from_hinted", {"scope": scope, "hint": hint})
     named_here = named_in_batch(context.part, hint, batch.instance_keys)
     newcomers = named_here - context.own_keys if context.home or not links else named_here
     if outside := [uuid for uuid in uuids if fold(uuid) not in newcomers]:
         rows = batch.locate(outside)
         if rows or not newcomers:
-            reason = complaint if rows else f"cannot meet {hint}, which names no known instance"
+            reason = complaint if rows else Reason("hinted_unknown", {"hint": hint})
             yield Mask(hint, domains.all(domains.count(rows) > 0), reason, steers=True)
     for named in links:
         if named == named_here or named & context.own_keys:
@@ -44,7 +45,7 @@ def different(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     if not (links or context.part.hints.get(hint)):
         return
     domains, own = context.fleet.domains(scope), context.own_keys
-    complaint = f"shares a {scope} with an instance that {hint} keeps it from"
+    complaint = Reason("beside_hinted", {"scope": scope, "hint": hint})
     rows = batch.locate(u for u in context.part.hints.get(hint, ()) if fold(u) not in own)
     yield Mask(hint, domains.all(domains.count(rows) == 0), complaint, steers=True)
     for named in links:
@@ -91,7 +92,8 @@ def near_address(context: RuleContext) -> Iterator[Constraint]:
             _word(str(network.netmask), index),
         )
         inside &= (column.integers(_word, index) & bits) == wanted
-    yield Mask("build_near_host_ip", inside, f"has no address in {network}", steers=True)
+    complaint = Reason("outside_network", {"network": str(network)})
+    yield Mask("build_near_host_ip", inside, complaint, steers=True)
 
 
 def _word(text: str | None, index: int) -> int:

@@ -5,6 +5,7 @@ from functools import partial
 
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, fold
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import BatchContext, RuleContext
@@ -14,17 +15,30 @@ _steer = partial(Mask, steers=True)
 
 def unsupported(context: RuleContext) -> Iterator[Constraint]:
     for name in context.part.unsupported:
-        yield Mask(f"unsupported:{name}", context.fleet.mask([]), f"cannot honour {name}")
+        complaint = Reason("unsupported", {"feature": name})
+        yield Mask(f"unsupported:{name}", context.fleet.mask([]), complaint)
 
 
 def named_hosts(context: RuleContext) -> Iterator[Constraint]:
     fleet, part = context.fleet, context.part
     if part.ignore_hosts:
-        yield _steer("ignore_hosts", ~hosts_named(fleet, part.ignore_hosts), "is in ignore_hosts")
+        yield _steer(
+            "ignore_hosts",
+            ~hosts_named(fleet, part.ignore_hosts),
+            Reason("listed", {"option": "ignore_hosts"}),
+        )
     if part.force_hosts:
-        yield _steer("force_hosts", hosts_named(fleet, part.force_hosts), "is not in force_hosts")
+        yield _steer(
+            "force_hosts",
+            hosts_named(fleet, part.force_hosts),
+            Reason("not_listed", {"option": "force_hosts"}),
+        )
     if part.force_nodes:
-        yield _steer("force_nodes", nodes_named(fleet, part.force_nodes), "is not in force_nodes")
+        yield _steer(
+            "force_nodes",
+            nodes_named(fleet, part.force_nodes),
+            Reason("not_listed", {"option": "force_nodes"}),
+        )
 
 
 def target(context: RuleContext) -> Iterator[Constraint]:
@@ -32,14 +46,22 @@ def target(context: RuleContext) -> Iterator[Constraint]:
     if wanted is None:
         return
     if wanted.host:
-        yield _steer("destination", hosts_named(fleet, [wanted.host]), "is not the host asked for")
+        yield _steer(
+            "destination",
+            hosts_named(fleet, [wanted.host]),
+            Reason("not_destination", {"level": "host"}),
+        )
     if wanted.node:
-        yield _steer("destination", nodes_named(fleet, [wanted.node]), "is not the node asked for")
+        yield _steer(
+            "destination",
+            nodes_named(fleet, [wanted.node]),
+            Reason("not_destination", {"level": "node"}),
+        )
     if context.part.cell:
-        yield Mask("cell", fleet["cell"].among([wanted.cell, None]), "is in another cell")
+        yield Mask("cell", fleet["cell"].among([wanted.cell, None]), Reason("other_cell"))
     if wanted.aggregates or wanted.forbidden_aggregates:
         allowed = fleet["aggregates"].where(_joins, wanted.aggregates, wanted.forbidden_aggregates)
-        yield Mask("aggregates", allowed, "is not in the aggregates asked for")
+        yield Mask("aggregates", allowed, Reason("other_aggregates"))
 
 
 def _joins(
@@ -55,7 +77,7 @@ def untried(context: RuleContext) -> Iterator[Constraint]:
     if tried := context.part.tried:
         row_of = context.fleet.row_of
         failed = context.fleet.mask(row_of[key] for key in tried if key in row_of)
-        yield _steer("retry", ~failed, "has been tried already")
+        yield _steer("retry", ~failed, Reason("tried"))
 
 
 def hosts_named(fleet: Fleet, names: Iterable[str]) -> Bools:
@@ -67,13 +89,15 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
 
 
 def usable(context: RuleContext) -> Iterator[Constraint]:
-    yield Mask("disabled", context.fleet["enabled"].where(bool), "is disabled")
+    yield Mask("disabled", context.fleet["enabled"].where(bool), Reason("disabled"))
     yield Mask(
-        "disabled", context.fleet["traits"].where(_in_service), f"has trait {DISABLED_TRAIT}"
+        "disabled",
+        context.fleet["traits"].where(_in_service),
+        Reason("traits", {"missing": [], "forbidden": [DISABLED_TRAIT]}),
     )
     if any(context.fleet["cell_disabled"].values) and not context.part.cell:
-        yield Mask("disabled", ~context.fleet["cell_disabled"].where(bool), "is in a disabled cell")
-    yield Mask("down", context.batch.once(_up), "is down")
+        yield Mask("disabled", ~context.fleet["cell_disabled"].where(bool), Reason("cell_disabled"))
+    yield Mask("down", context.batch.once(_up), Reason("down"))
 
 
 def _in_service(traits: tuple[str, ...]) -> bool:
@@ -92,5 +116,7 @@ def zone(context: RuleContext) -> Iterator[Constraint]:
     # As in Nova, the default zone means "anywhere" for as long as no host is in it.
     if wanted != context.settings.default_availability_zone or allowed.any():
         yield Mask(
-            "availability_zone", allowed, lambda row: f"is in zone {zones[row]}, not {wanted}"
+            "availability_zone",
+            allowed,
+            lambda row: Reason("other_zone", {"zone": zones[row], "wanted": wanted}),
         )

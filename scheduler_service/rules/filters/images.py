@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from oslo_utils import versionutils
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Metadata
 from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import RuleContext
@@ -38,14 +39,14 @@ def runnable(context: RuleContext) -> Iterator[Constraint]:
     if not wanted:  # Nova then checks nothing else either.
         return
     allowed = fleet["supported_instances"].where(_supports, wanted)
-    yield Mask(_CAUSE, allowed, f"cannot run {' '.join(wanted)} guests")
+    yield Mask(_CAUSE, allowed, Reason("guest_type", {"wanted": list(wanted)}))
     try:
         if versions := image.get("img_hv_requested_version"):
             allowed = fleet["hypervisor_version"].where(_is_version, versions)
-            yield Mask(_CAUSE, allowed, "has a hypervisor of another version")
+            yield Mask(_CAUSE, allowed, Reason("hypervisor_version"))
         if bits := int(image.get("hw_maxphysaddr_bits", 0)):
             allowed = fleet["cpu_info"].where(_addresses, bits)
-            yield Mask(_CAUSE, allowed, f"has fewer than {bits} address bits")
+            yield Mask(_CAUSE, allowed, Reason("address_bits", {"bits": bits}))
     except ValueError:
         raise InvalidRequest(
             "the image property img_hv_requested_version or hw_maxphysaddr_bits is malformed"
@@ -72,6 +73,6 @@ def isolated(context: RuleContext) -> Iterator[Constraint]:
     image = dict(context.part.requirements.image_properties or ()).get("id")
     hosts = hosts_named(context.fleet, settings.isolated_hosts)
     if image in settings.isolated_images:
-        yield Mask("isolated_hosts", hosts, "is not an isolated host, which the image needs")
+        yield Mask("isolated_hosts", hosts, Reason("not_isolated"))
     elif settings.restrict_isolated_hosts_to_isolated_images:
-        yield Mask("isolated_hosts", ~hosts, "is kept for isolated images")
+        yield Mask("isolated_hosts", ~hosts, Reason("kept_for_isolated_images"))

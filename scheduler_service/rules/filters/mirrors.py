@@ -10,6 +10,7 @@ import numpy as np
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.domains import Rows
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints, Resources
 from scheduler_service.rules.constraints import Shape
@@ -39,7 +40,7 @@ def pairing(context: RuleContext, able: Verdicts | None) -> "Pairing":
     if able is not None and not (hosts := fleet.domains("host")).per_row:
         # A secondary is named by its host, so only the first node of each can be one.
         able = [*able, (CAUSE, np.diff(hosts.table(np.arange(len(fleet)))[0], prepend=-1) != 0)]
-    complaint = "has no host that could be its secondary"
+    complaint = Reason("no_secondary")
     return Pairing(
         CAUSE, CAUSE, fleet.nodes, complaint, fleet, context.part.resources, context.home, able
     )
@@ -111,9 +112,13 @@ class Pairing(Shape):
     def without(self, load: Any, row: int) -> Any:
         return load  # An alternate then has to fit beside the choice that it stands in for.
 
-    def lack(self, load: Any, row: int) -> str:
+    def lack(self, load: Any, row: int) -> Reason:
         cause = next(cause for cause, fits in self.verdicts(load) if not fits[row])
-        return self.complaint if cause == self.cause else f"keeps its {cause} for secondaries"
+        return (
+            self.complaint
+            if cause == self.cause
+            else Reason("kept_for_secondaries", {"resource": cause})
+        )
 
     def secondaries(self, load: PairingLoad | None, primary: int) -> Iterator[tuple[str, Bools]]:
         """The hosts that could mirror the instance on ``primary``, by each cause in turn."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules import attributes
 from scheduler_service.rules.attributes import Figure
@@ -57,9 +58,9 @@ def query(context: RuleContext) -> Iterator[Constraint]:
         if not (len(rows) and evaluator.changes_with_count):
             break
     if evaluator.changes_with_count and len(context.batch.parts) > 1:
-        complaint = "cannot follow a query on its use through a mixed batch"
+        complaint = Reason("query_in_mixed_batch")
         yield Mask("unsupported:query", context.fleet.mask([]), complaint)
-    yield Limit("query", object(), context.fleet.nodes, "does not satisfy the query hint", room)
+    yield Limit("query", object(), context.fleet.nodes, Reason("query"), room)
 
 
 def _invalid(problem: str) -> InvalidRequest:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools
 from scheduler_service.rules.constraints import AtMost, Constraint
 from scheduler_service.rules.context import BatchContext, RuleContext
@@ -16,7 +17,7 @@ def rack_limit(context: RuleContext) -> Iterator[Constraint]:
         cause="tenant_racks",
         key=("racks of", project),
         domains=context.fleet.domains("rack"),
-        complaint=f"would put the project in more racks than max_racks_per_tenant, {most}",
+        complaint=Reason("too_many_racks", {"most": most}),
         in_use=in_use,
         spare=max(most - int(np.count_nonzero(in_use)), 0),
     )

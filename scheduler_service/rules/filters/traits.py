@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import os_traits
 
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.constraints import Constraint, Mask
@@ -43,16 +44,22 @@ def traits(context: RuleContext) -> Iterator[Constraint]:
     if (required or forbidden) and context.part.offered is None:
         yield Mask(
             "traits",
-            ~column.where(_wrong_traits, required, forbidden),
+            column.where(_has_right_traits, required, forbidden),
             lambda row: _wrong_traits(column[row], required, forbidden),
         )
 
 
+def _has_right_traits(
+    held: tuple[str, ...], required: frozenset[str], forbidden: frozenset[str]
+) -> bool:
+    return required.issubset(held) and forbidden.isdisjoint(held)
+
+
 def _wrong_traits(
     held: tuple[str, ...], required: frozenset[str], forbidden: frozenset[str]
-) -> str:
-    missing = [f"lacks trait {trait}" for trait in sorted(required.difference(held))]
-    return ", ".join(missing + [f"has trait {trait}" for trait in held if trait in forbidden])
+) -> Reason:
+    unwanted = [trait for trait in held if trait in forbidden]
+    return Reason("traits", {"missing": sorted(required.difference(held)), "forbidden": unwanted})
 
 
 @functools.lru_cache(maxsize=1024)
