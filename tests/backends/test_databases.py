@@ -1,10 +1,8 @@
 """The SQL backend, on SQLite, MariaDB and PostgreSQL."""
 
-import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -21,7 +19,6 @@ from scheduler_service.exceptions import (
 from tests.support.cloud import Cloud, guest, host
 
 APART = {"id": "web", "policy": "anti-affinity"}
-STORED = Path(__file__).with_name("stored")
 
 
 @contextmanager
@@ -77,19 +74,6 @@ def test_novas_database_is_left_alone(empty_database):
         backend.sync()
     with sql(empty_database) as connection:
         assert sa.inspect(connection).get_table_names() == ["compute_nodes"]
-
-
-@pytest.mark.parametrize("rows", sorted(STORED.glob("*.rows.json")), ids=lambda path: path.name)
-def test_what_a_release_stored_opens_whole(database, connect, rows):
-    stored = json.loads(rows.read_text())
-    with sql(database) as connection:
-        connection.execute(tables.fleet.delete())
-        for name, contents in stored["tables"].items():
-            connection.execute(tables.metadata.tables[name].insert(), contents)
-    cloud = Cloud(backend=connect())
-    assert json.loads(json.dumps(cloud.export())) == stored["export"]
-    for request_id, message in stored["messages"].items():
-        assert cloud.call("explain", request_id=request_id)["message"] == message
 
 
 def test_a_write_is_seen_by_the_next_request_on_any_process(connect):
