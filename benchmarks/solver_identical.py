@@ -75,7 +75,7 @@ def main():
     versions = {host["host"]: host["hypervisor_version"] for host in fleet["hosts"]}
     cloud = Cloud(**fleet, driver="solver", **FLAT)
     ours, decision = timed(cloud, 100)
-    total = sum(versions[choice.host] for _, (choice, *_) in decision.selections())
+    total = sum(versions[each.destination.host] for each in decision.placements)
     theirs, their_total = original(cloud, versions, 100)
     print(f"1,000 x 100: ours {ours:.1f} ms, CBC {theirs:.0f} ms, {theirs / ours:.0f} times faster")
     print(f"  objective: ours {total}, CBC {their_total}")

@@ -6,81 +6,80 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from scheduler_service.backends.base import IDLE_SECONDS, Backend, Interrupted, OutOfStep
+from scheduler_service.backends.base import (
+    IDLE_SECONDS,
+    Backend,
+    FleetStore,
+    Interrupted,
+    News,
+    OutOfStep,
+    Transaction,
+)
+from scheduler_service.backends.heartbeats import Heartbeats
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model import lifecycle
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import fold
 
 R = TypeVar("R")
 
 # Given the state and the time, a job returns its result and the changes to make. It must not
-# touch the state itself, and it may be run more than once.
+# change the state itself, and it may be run more than once.
 Job = Callable[[State, float], tuple[R, Changes]]
 
 _ATTEMPTS = 5
-_HEARTBEAT_POLL_SECONDS = 1.0
-_CLOCK_SKEW_SECONDS = 7.0  # Five for the clocks, and two for a heartbeat to be stored.
-_LAPSES_PER_TURN = 250  # So that a great many coming due together do not hold up placement.
+_LAPSES_PER_TURN = 250  # When a great many claims come due together, placement must go on.
 _SLOW_JOB_SECONDS = 900
 
 
 class _Entry(NamedTuple):
     job: Job[Any]
     outcome: Future[Any]
+    writes: bool
     once: str | None
     slow: bool
 
 
 class HostManager:
-    """Runs jobs one at a time, in transactions that hold the fleet's lock.
+    """Runs jobs on the latest state, one at a time.
 
-    Whichever caller finds no transaction in hand runs one, for every job that is waiting. A
-    thread set aside for that would do the same, but cost a lone caller two handovers.
+    Whichever caller finds that nobody is running jobs runs all those that are waiting, in one
+    transaction. A thread set aside for that would cost a lone caller two handovers.
     """
 
     def __init__(self, backend: Backend, default_zone: str, clock: Callable[[], float]) -> None:
-        self._backend = backend
+        self._source, self._store = backend.fleet, backend.store
+        self._decisions = backend.decisions
+        self._heartbeats = Heartbeats(backend.store, clock) if backend.store else None
         self._default_zone = default_zone
         self._clock = clock
         self._state: State | None = None
         self._version = 0
-        self._polled_at = 0.0
-        self._heard: dict[str, float] = {}
-        self._unsaved: dict[str, float] = {}
-        self._saved_at = 0.0
+        self._wants_detail = self._has_detail = False
         self._waiting: list[_Entry] = []
         self._busy = False
         self._turn = threading.Condition()
 
     def run(self, job: Job[R], once: str | None = None, slow: bool = False) -> R:
-        """Run a job on the latest state, and return once its changes are stored.
+        """Run a job under the fleet's lock, and return its result once its changes are stored.
 
-        If a job with the same ``once`` has run, this one is skipped, and returns no changes.
-        A ``slow`` job may keep the lock for minutes, where any other would be taken to have frozen.
+        If a job with the same ``once`` has already run in any process, this one is skipped. A
+        ``slow`` job may keep the lock for minutes without being taken to have frozen.
+
+        If the fleet is not our own, there is no lock. The changes are then made only in memory,
+        where they hold the room until the source's news replaces them.
         """
-        outcome: Future[R] = Future()
-        with self._turn:
-            self._waiting.append(_Entry(job, outcome, once, slow))
-            self._turn.wait_for(lambda: outcome.done() or not self._busy)
-            if outcome.done():
-                return outcome.result()
-            self._busy = True
-            group, self._waiting = self._waiting, []
-        try:
-            self._settle(group)
-        finally:
-            with self._turn:
-                self._busy = False
-                self._turn.notify_all()
-        return outcome.result()
+        return self._submit(_Entry(job, Future(), True, once, slow))
 
     def read(self, view: Callable[[State, float], R]) -> R:
-        return self.run(lambda state, now: (view(state, now), Changes()))
+        """Return ``view(state, now)`` for the latest state."""
+        return self._submit(
+            _Entry(lambda state, now: (view(state, now), Changes()), Future(), False, None, False)
+        )
 
     def write(
         self, edit: Callable[[State, float], Changes], once: str | None = None, slow: bool = False
     ) -> Changes:
+        """Make and store the changes that ``edit`` returns."""
         self.require_own_fleet()
 
         def job(state: State, now: float) -> tuple[Changes, Changes]:
@@ -90,88 +89,100 @@ class HostManager:
         return self.run(job, once, slow)
 
     def require_own_fleet(self) -> None:
-        if owner := self._backend.owner:
-            raise InvalidRequest(f"{owner}: make this change there")
+        if not self._store:
+            raise InvalidRequest(
+                "with backend = nova, Nova keeps the hosts and Placement the claims: "
+                "make this change there"
+            )
+
+    def require_detail(self) -> None:
+        """From now on, know the project, group and requirements of every instance."""
+        self._wants_detail = True
 
     def require_loaded(self) -> None:
-        if self._state is None:
+        if self._needs_loading:
             self.read(lambda *_: None)
 
     def knows(self, host: str) -> bool:
-        """Whether the last snapshot has this host. That needs no turn, and no lock."""
+        """Return whether the last snapshot has this host, without waiting for a turn."""
         state = self._state
         return state is not None and bool(state.fleet.rows_of_host(host))
 
     def heartbeat(self, host: str) -> None:
-        """A lone one is stored at once. When they come thick and fast, they are stored together."""
         self.require_own_fleet()
-        now = self._clock()
-        with self._turn:
-            self._heard[fold(host)] = self._unsaved[fold(host)] = now
-        if abs(now - self._saved_at) >= _HEARTBEAT_POLL_SECONDS / 2:
-            self._save_heartbeats(now)
+        assert self._heartbeats
+        self._heartbeats.add(host)
 
-    def _save_heartbeats(self, now: float) -> None:
+    def _submit(self, entry: _Entry) -> Any:
         with self._turn:
-            unsaved, self._unsaved = self._unsaved, {}
-        if unsaved:
-            self._saved_at = now
-            self._backend.record_heartbeats(unsaved)
-
-    def _settle(self, group: list[_Entry]) -> None:
+            self._waiting.append(entry)
+            self._turn.wait_for(lambda: entry.outcome.done() or not self._busy)
+            if entry.outcome.done():
+                return entry.outcome.result()
+            self._busy = True
+            entries, self._waiting = self._waiting, []
         try:
-            results = self._transact_with_retries(group)
+            self._settle(entries)
+        finally:
+            with self._turn:
+                self._busy = False
+                self._turn.notify_all()
+        return entry.outcome.result()
+
+    def _settle(self, entries: list[_Entry]) -> None:
+        try:
+            results = self._run_with_retries(entries)
         except Exception as error:
-            if len(group) > 1 and not isinstance(error, Unavailable):
-                for entry in group:  # Find out whose changes the backend would not take.
+            if len(entries) > 1 and not isinstance(error, Unavailable):
+                for entry in entries:  # Find out whose changes the backend would not take.
                     self._settle([entry])
                 return
-            results = [error] * len(group)
-        for (_, outcome, *_), result in zip(group, results, strict=True):
+            results = [error] * len(entries)
+        for entry, result in zip(entries, results, strict=True):
             if isinstance(result, Exception):
-                outcome.set_exception(result)
+                entry.outcome.set_exception(result)
             else:
-                outcome.set_result(result)
+                entry.outcome.set_result(result)
 
-    def _transact_with_retries(self, group: list[_Entry]) -> list[Any]:
-        patience = _SLOW_JOB_SECONDS if any(entry.slow for entry in group) else IDLE_SECONDS
+    def _run_with_retries(self, entries: list[_Entry]) -> list[Any]:
+        patience = _SLOW_JOB_SECONDS if any(entry.slow for entry in entries) else IDLE_SECONDS
         for attempt in range(_ATTEMPTS):
             try:
-                # It may be our own slowness for which the database cut us off.
-                return self._transact(group, patience * 2**attempt)
+                # The database may have cut us off for our own slowness, so allow longer each time.
+                return self._run(entries, patience * 2**attempt)
             except Interrupted as error:
                 reason = str(error)
                 if isinstance(error, OutOfStep):
                     self._state = None
         raise Unavailable(reason)
 
-    def _transact(self, group: list[_Entry], patience: int) -> list[Any]:
+    def _run(self, entries: list[_Entry], patience: int) -> list[Any]:
         lapses = _LAPSES_PER_TURN if self._state else math.inf  # A command gets only one turn.
-        state = self._state or self._load()
-        self._poll_heartbeats()
+        state = self._loaded()
+        if self._heartbeats:
+            self._heartbeats.poll()
+        if not (self._store and any(entry.writes for entry in entries)):
+            now = self._catch_up(state, self._source.news(self._version))
+            if not (self._store and state.has_overdue(now)):
+                return [_apply(entry.job, state, now)[0] for entry in entries]
+        return self._transact(self._store, state, entries, patience, lapses)
+
+    def _transact(
+        self, store: FleetStore, state: State, entries: list[_Entry], patience: int, lapses: float
+    ) -> list[Any]:
         undo: list[Changes] = []
         try:
-            with self._backend.locked(self._version, patience) as transaction:
-                state.apply(transaction.news)
-                self._version = transaction.version
-                with self._turn:
-                    heard, self._heard = self._heard, {}
-                state.hear(heard)
-
-                now = self._clock()
-                steps = [lifecycle.lapse(state.take_overdue(now, lapses))]
+            with store.locked(self._version, patience) as transaction:
+                now = self._catch_up(state, transaction.news)
+                steps, results = [lifecycle.lapse(state.take_overdue(now, lapses))], []
                 undo.append(state.apply(steps[0]))
-                results = []
-                for job, _, once, _ in group:
-                    is_first = once is None or transaction.receive(once, now)
-                    try:
-                        result, changes = job(state, now) if is_first else (Changes(), Changes())
-                    except Exception as error:
-                        result, changes = error, Changes()
+                for entry in entries:
+                    job = entry.job if _is_first_copy(entry, transaction, now) else _skip
+                    result, changes, reverse = _apply(job, state, now)
                     results.append(result)
-                    undo.append(state.apply(changes))
                     steps.append(changes)
-                if any(steps) or any(entry.once for entry in group):
+                    undo.append(reverse)
+                if any(steps) or any(entry.once for entry in entries):
                     transaction.commit(steps, now)
                     self._version += 1
                     undo.clear()
@@ -182,20 +193,44 @@ class HostManager:
                 state.apply(changes)
             raise
 
-    def _load(self) -> State:
-        """Read everything before taking the lock, so that a start holds up no other process."""
-        state = State(self._default_zone)
-        self._version, records = self._backend.load()
-        state.apply(records)
-        self._state, self._polled_at = state, 0.0
-        return state
+    @property
+    def _needs_loading(self) -> bool:
+        lacks_detail = self._wants_detail and not (self._has_detail or self._store)
+        return self._state is None or lacks_detail
 
-    def _poll_heartbeats(self) -> None:
-        now = self._clock()
-        if abs(now - self._polled_at) >= _HEARTBEAT_POLL_SECONDS:
-            self._save_heartbeats(now)
-            polled = self._backend.heartbeats(min(now, self._polled_at) - _CLOCK_SKEW_SECONDS)
-            self._polled_at = now
-            with self._turn:
-                for host, moment in polled.items():
-                    self._heard[host] = max(moment, self._heard.get(host, moment))
+    def _loaded(self) -> State:
+        """Read everything before taking the lock, so that a start holds up no other process."""
+        if self._state is None or self._needs_loading:
+            self._decisions.of_request("")  # A missing schema must be found now, not by a boot.
+            state, in_detail = State(self._default_zone), self._wants_detail
+            self._version, records = self._source.load(in_detail)
+            state.apply(records)
+            self._state, self._has_detail = state, in_detail
+            if self._heartbeats:
+                self._heartbeats.start_over()
+        return self._state
+
+    def _catch_up(self, state: State, news: News) -> float:
+        """Apply the news and the latest heartbeats, and return the time."""
+        state.apply(news.changes)
+        self._version = news.version
+        if self._heartbeats:
+            state.hear(self._heartbeats.take())
+        return self._clock()
+
+
+def _apply(job: Job[Any], state: State, now: float) -> tuple[Any, Changes, Changes]:
+    """Run a job. Return its result or error, its changes, and the changes that undo them."""
+    try:
+        result, changes = job(state, now)
+    except Exception as error:
+        result, changes = error, Changes()
+    return result, changes, state.apply(changes)
+
+
+def _is_first_copy(entry: _Entry, transaction: Transaction, now: float) -> bool:
+    return entry.once is None or transaction.receive(entry.once, now)
+
+
+def _skip(state: State, now: float) -> tuple[Changes, Changes]:
+    return Changes(), Changes()

@@ -12,7 +12,8 @@ from msgspec import structs
 from scheduler_service.backends.base import Backend
 from scheduler_service.conf import plugins
 from scheduler_service.drivers import selection
-from scheduler_service.drivers.base import Proposal, Search
+from scheduler_service.drivers.base import Search
+from scheduler_service.drivers.repeats import PossibleRepeat, possible_repeat
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import decisions, fleet_file, views
@@ -20,6 +21,7 @@ from scheduler_service.host_manager import HostManager
 from scheduler_service.model import edits, importing, lifecycle, reporting, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.history import Query
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
@@ -49,47 +51,54 @@ class Manager:
         seed: int | None = None,
     ) -> None:
         self.backend = backend
-        self.reconfigure(settings)
         self._clock = clock
         self._rng = np.random.default_rng(seed)
         self._hosts = HostManager(backend, settings.default_availability_zone, clock)
+        self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
         self.rulebook = Rulebook(settings, plugins.installed())
         self.settings = settings
         if self.rulebook.looks_at_residents:
-            self.backend.read_in_detail()
+            self.require_detail()
+
+    def require_detail(self) -> None:
+        """From now on, know the project, group and requirements of every instance."""
+        self._hosts.require_detail()
 
     def select(self, request_id: str, request: Request) -> Decision:
-        """Decide and claim. A refusal is a decision too."""
+        """Refresh, decide and claim, until a decision holds. A refusal is a decision too."""
         call = Call(request_id, request)
         self._hosts.require_loaded()
-        return self.backend.place(call, partial(self._select, request_id), self.settings)
-
-    def _select(self, request_id: str, request: Request) -> Decision:
-        call = Call(request_id, request)
-        deadline = time.monotonic() + self.settings.pulp_solver_timeout_seconds
-        proposal = None
-        while True:
-            began = time.monotonic()
-            result, is_repeat = self._hosts.run(partial(self._decide, call, proposal))
-            if isinstance(result, Decision):
-                return self._first_answer(result) if is_repeat else result
-            # Checking and claiming a proposal takes about as long again as posing the problem did.
-            proposal = result(partial(_seconds_until, deadline - (time.monotonic() - began)))
+        with self.backend.claims.attempts(request, self.settings) as attempts:
+            while True:
+                findings = attempts.refresh()
+                result = self._decide(call, findings, may_repeat=True)
+                if isinstance(result, PossibleRepeat):
+                    if earlier := result.answer(self.backend.decisions.of_request(request_id)):
+                        return earlier
+                    result = self._decide(call, findings, may_repeat=False)
+                assert isinstance(result, Decision)
+                if decision := attempts.claim(result):
+                    return decision
 
     def _decide(
-        self, call: Call, proposal: Proposal | None, state: State, now: float
-    ) -> tuple[tuple[Decision | Search, bool], Changes]:
-        if repeat := selection.repeated(state, call, self.settings.driver, now):
-            return (repeat, True), Changes()
-        result, changes = selection.select(state, call, self.rulebook, now, self._rng, proposal)
-        return (result, False), changes
+        self, call: Call, findings: Sequence[Findings], may_repeat: bool
+    ) -> Decision | PossibleRepeat:
+        """Decide in the host manager's turn. A slow search is run between two such turns."""
+        deadline, proposal = time.monotonic() + self.settings.pulp_solver_timeout_seconds, None
 
-    def _first_answer(self, repeat: Decision) -> Decision:
-        """The stored decision has the alternates too, unless it has been purged."""
-        stored = self.backend.decisions(repeat.request_id)
-        return next((d for d in stored if d.call == repeat.call and d.choices), repeat)
+        def job(state: State, now: float) -> tuple[Decision | PossibleRepeat | Search, Changes]:
+            if may_repeat and (repeat := possible_repeat(state, call, self.settings.driver, now)):
+                return repeat, Changes()
+            return selection.select(state, call, self.rulebook, now, self._rng, proposal, findings)
+
+        while True:
+            began = time.monotonic()
+            if isinstance(result := self._hosts.run(job), Decision | PossibleRepeat):
+                return result
+            # Checking and claiming a proposal takes about as long again as posing the problem did.
+            proposal = result(partial(_seconds_until, deadline - (time.monotonic() - began)))
 
     def explain(
         self, request_id: str | None, uuid: str | None = None, host: str | None = None
@@ -97,7 +106,7 @@ class Manager:
         if uuid and not request_id:
             decision, report = self._of_instance(uuid)
         elif request_id and not uuid:
-            if not (decision := next(iter(self.backend.decisions(request_id)), None)):
+            if not (decision := next(iter(self.backend.decisions.of_request(request_id)), None)):
                 raise InvalidRequest(f"no decision is stored for request {request_id}")
             report = decisions.explanation(decision)
         else:
@@ -115,7 +124,7 @@ class Manager:
 
         hosts = self._hosts.read(locate)
         named = {"instance_uuid": uuid, "current_hosts": hosts}
-        for decision in self.backend.latest(Query(instance=uuid)):
+        for decision in self.backend.decisions.search(Query(instance=uuid)):
             if not hosts or (decision.request.claims and decision.host_of(uuid) in hosts):
                 return decision, decisions.explanation(decision) | named
         if not hosts:
@@ -154,7 +163,7 @@ class Manager:
         self._hear(lambda state: updates.instances_seen(state, host, seen, complete), once)
 
     def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
-        self.backend.invalidate([uuid])
+        self.backend.fleet.refresh(suspects=[uuid])
         self._hear(lambda state: updates.instance_gone(state, host, uuid), once)
 
     def update_aggregates(self, aggregates: Sequence[AggregateUpdate], once: str | None) -> None:
@@ -164,7 +173,7 @@ class Manager:
         self._hear(lambda state: updates.delete_aggregate(state, aggregate), once)
 
     def _hear(self, news: Callable[[State], Changes], once: str | None) -> None:
-        if not self.backend.owner:  # Otherwise it is read at its source.
+        if self.backend.store:  # Otherwise the same news is read from the cloud itself.
             self._hosts.write(lambda state, _: news(state), once)
 
     def report_host(
@@ -207,7 +216,7 @@ class Manager:
 
     def _catch_up(self) -> None:
         self._hosts.require_loaded()
-        self.backend.catch_up()
+        self.backend.fleet.refresh(completely=True)
 
     def _sandbox(self, progress: Progress, state: State, now: float) -> Sandbox:
         [rng] = self._rng.spawn(1)
@@ -264,7 +273,7 @@ class Manager:
 
     def status(self) -> dict[str, Any]:
         status, fleet, now = self._hosts.read(lambda s, now: (self._status(s, now), s.fleet, now))
-        unseen = [{"kind": "unreadable", "message": text} for text in self.backend.troubles()]
+        unseen = [{"kind": "unreadable", "message": text} for text in self.backend.fleet.warnings()]
         return status | {"warnings": unseen + views.warnings(fleet, self.settings, now)}
 
     def occupancy(self) -> Occupancy:
@@ -275,13 +284,13 @@ class Manager:
         return {
             "version": _VERSION,
             "driver": self.settings.driver,
-            "database": self.backend.location,
+            "database": self.backend.fleet.location,
             **views.totals(state, self.settings, now),
         }
 
     def refresh(self) -> dict[str, Any]:
         """Catch up with other processes, let all overdue claims lapse, and give the status."""
-        self.backend.tend()
+        self.backend.fleet.refresh()
         status = None
         while status is None:
             status = self._hosts.read(
@@ -290,4 +299,6 @@ class Manager:
         return status
 
     def purge(self) -> dict[str, int]:
-        return self.backend.purge(self._clock() - self.settings.decision_ttl, self._clock())
+        return self.backend.decisions.purge(
+            self._clock() - self.settings.decision_ttl, self._clock()
+        )

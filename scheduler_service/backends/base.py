@@ -1,54 +1,88 @@
-"""What the host manager needs of a place where state lives.
+"""The seams between the scheduler and the places where state lives.
 
-Every commit raises the fleet's version by one, so the version is commit order.
+A backend has three parts: where the fleet is read, where room is claimed, and where decisions are
+kept. With our own database, all three are that database. In a Nova cloud, the fleet is read from
+Nova and Placement, room is claimed in Placement, and only the decisions are in a database of ours.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
-from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.decision import Decision
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.history import Event, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
 
-IDLE_SECONDS = 10  # How long a frozen process may keep the lock.
+IDLE_SECONDS = 10  # This is how long a frozen process can keep the fleet's lock.
 
 
 class Interrupted(Unavailable):
-    """A dropped connection or a deadlock. Trying again at once may well work."""
+    """A connection dropped or a transaction deadlocked, so trying again may well work."""
 
 
 class OutOfStep(Interrupted):
-    """What has changed since that version can no longer be told. Load everything again."""
+    """The changes since the reader's version are no longer known, so it must load everything."""
 
 
-class Transaction(Protocol):
-    version: int  # Of the last commit before this one.
-    news: Changes  # What others have committed since the caller's version.
+class News(NamedTuple):
+    """The changes that bring a reader up to a version. Each commit raises the version by one."""
 
-    def receive(self, message_id: str, now: float) -> bool:
-        """Note a message, and say whether it is new."""
-
-    def commit(self, steps: Sequence[Changes], now: float) -> None:
-        """Store these, in order, as the next version. Without this call, nothing is stored."""
+    version: int
+    changes: Changes
 
 
-class Backend(Protocol):
-    """The methods that have bodies suit a backend whose fleet changes only by its own commits."""
-
-    owner: str | None = None  # Who keeps the fleet, if this is only a view of it.
+class FleetSource(Protocol):
+    """Where the fleet is read. None of these methods takes the fleet's lock."""
 
     @property
     def location(self) -> str:
-        """Where the state is, in words fit for a log."""
+        """Where the fleet is, in words that are safe to log."""
 
-    def load(self) -> tuple[int, Changes]:
-        """Every record, as of the version given or later. Takes no lock."""
+    def load(self, in_detail: bool) -> News:
+        """Return every record.
+
+        Unless ``in_detail`` is set, a source for which that is costly may leave out the project,
+        group and requirements of each instance.
+        """
+
+    def news(self, version: int) -> News:
+        """Return what has changed since a version. Every decision waits for this."""
+
+    def refresh(self, completely: bool = False, suspects: Collection[str] = ()) -> None:
+        """Look for changes that are too slow to find in ``news``, and add them to the next news.
+
+        The ``suspects`` are instances that are said to have changed. When asked to refresh
+        ``completely``, raise ``Unavailable`` if any part of the fleet cannot be read.
+        """
+        return
+
+    def warnings(self) -> list[str]:
+        """Return a sentence for each part of the fleet that cannot be fully read."""
+        return []
+
+
+class Transaction(Protocol):
+    """One turn at the fleet's lock."""
+
+    @property
+    def news(self) -> News:
+        """What other processes committed before this one got the lock."""
+
+    def receive(self, message_id: str, now: float) -> bool:
+        """Record that a message has taken effect. Return whether this is its first copy."""
+
+    def commit(self, steps: Sequence[Changes], now: float) -> None:
+        """Store these changes, in order, as the next version. Otherwise nothing is stored."""
+
+
+class FleetStore(FleetSource, Protocol):
+    """A source whose fleet is our own, and can therefore be changed as well as read."""
 
     def locked(self, version: int, patience: int) -> AbstractContextManager[Transaction]:
         """Keep out every other writer, unless this one falls silent for ``patience`` seconds."""
@@ -57,46 +91,71 @@ class Backend(Protocol):
 
     def heartbeats(self, since: float) -> dict[str, float]: ...
 
-    def decisions(self, request_id: str) -> list[Decision]:
-        """The latest decisions with this id, newest first."""
 
-    def latest(self, query: Query) -> Iterator[Decision]:
-        """The decisions that match, newest first."""
+class Attempts(Protocol):
+    """One call's attempts to claim room. Each is a refresh, a decision and a claim."""
+
+    def refresh(self) -> Sequence[Findings]:
+        """Bring the fleet up to date for this call, and return what was found about each part."""
+
+    def claim(self, decision: Decision) -> Decision | None:
+        """Make a decision take effect and return it, or return None if it must be made again."""
+
+
+class ClaimStore(Protocol):
+    """Where room is claimed."""
+
+    def attempts(
+        self, request: Request, settings: Settings
+    ) -> AbstractContextManager[Attempts]: ...
+
+
+class ClaimsInFleet:
+    """Room is claimed in a ``FleetStore``, by the transaction that decides.
+
+    That transaction holds the fleet's lock, so no rival can spoil the first attempt.
+    """
+
+    def attempts(self, request: Request, settings: Settings) -> AbstractContextManager[Attempts]:
+        return nullcontext(self)
+
+    def refresh(self) -> Sequence[Findings]:
+        return ()
+
+    def claim(self, decision: Decision) -> Decision:
+        return decision
+
+
+class DecisionLog(Protocol):
+    """Where decisions are kept."""
+
+    def record(self, decision: Decision) -> None:
+        """Store a decision. One made in a ``Transaction`` is stored by that transaction instead."""
+
+    def of_request(self, request_id: str) -> list[Decision]:
+        """Return the latest decisions that have this request id, newest first."""
+
+    def search(self, query: Query) -> Iterator[Decision]:
+        """Return the decisions that match, newest first."""
 
     def events(self, since: float) -> Iterator[Event]:
-        """The decisions and the releases, in the order in which they took effect."""
+        """Return the decisions and the releases, in the order in which they took effect."""
 
     def purge(self, before: float, now: float) -> dict[str, int]:
-        """Drop the history that is older than this, and count what went."""
+        """Delete the history that is older than ``before``, and count what was deleted."""
 
-    def close(self) -> None: ...
 
-    def place(
-        self, call: Call, decide: Callable[[Request], Decision], settings: Settings
-    ) -> Decision:
-        """Have the request decided, and see that its claims hold."""
-        return decide(call.request)
+@dataclass
+class Backend:
+    """A combination of the three parts."""
 
-    def tend(self) -> None:
-        """Called about once a second."""
-        return
+    fleet: FleetSource
+    claims: ClaimStore
+    decisions: DecisionLog
+    store: FleetStore | None = None  # This is ``fleet`` again, if we may change it.
+    # What a daemon must do besides scheduling. Each runs in a thread until its event is set.
+    duties: Sequence[Callable[[threading.Event], None]] = ()
+    resources: ExitStack = field(default_factory=ExitStack)
 
-    def read_in_detail(self) -> None:
-        """From now on, each instance's project, group and requirements are needed."""
-        return
-
-    def catch_up(self) -> None:
-        """Make the next transaction's news complete, or raise ``Unavailable``."""
-        return
-
-    def invalidate(self, uuids: Iterable[str]) -> None:
-        """These instances are said to have changed."""
-        return
-
-    def duties(self) -> Callable[[threading.Event], None] | None:
-        """What a daemon must do besides, until the event is set."""
-        return None
-
-    def troubles(self) -> list[str]:
-        """Why parts of the fleet cannot be seen."""
-        return []
+    def close(self) -> None:
+        self.resources.close()

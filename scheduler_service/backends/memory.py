@@ -1,10 +1,11 @@
-"""State that lives only in one host manager's memory, for fleet files and the demo."""
+"""A backend that lives only in one manager's memory, for fleet files, replays and the demo."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
-from scheduler_service.backends.base import Backend
+from scheduler_service.backends.base import Backend, ClaimsInFleet, FleetStore, News, Transaction
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Query
@@ -14,48 +15,64 @@ _DECISIONS_KEPT = 1000
 
 
 class MemoryBackend(Backend):
-    """With no rival to wait for or to hear from, it can serve as its own transaction."""
-
-    location = "memory"
-
     def __init__(self) -> None:
-        self.version = 0
-        self.news = Changes()
-        self._decisions: deque[Decision] = deque(maxlen=_DECISIONS_KEPT)  # Newest first.
+        decisions = _RecentDecisions()
+        fleet = _LoneFleet(decisions)
+        super().__init__(fleet, ClaimsInFleet(), decisions, store=fleet)
 
-    def load(self) -> tuple[int, Changes]:
-        return self.version, Changes()
 
-    @contextmanager
-    def locked(self, version: int, patience: int) -> Iterator["MemoryBackend"]:
-        yield self
+class _RecentDecisions:
+    def __init__(self) -> None:
+        self._newest_first: deque[Decision] = deque(maxlen=_DECISIONS_KEPT)
 
-    def receive(self, message_id: str, now: float) -> bool:
-        return True  # With no other worker, there is no second copy.
+    def record(self, decision: Decision) -> None:
+        self._newest_first.appendleft(decision)
 
-    def commit(self, steps: Sequence[Changes], now: float) -> None:
-        self.version += 1
-        for step in steps:
-            self._decisions.extendleft(step.decisions)
+    def of_request(self, request_id: str) -> list[Decision]:
+        return [each for each in self._newest_first.copy() if each.request_id == request_id]
 
-    def record_heartbeats(self, seen: dict[str, float]) -> None:
-        """The only host manager that could want them has them already."""
-
-    def heartbeats(self, since: float) -> dict[str, float]:
-        return {}
-
-    def decisions(self, request_id: str) -> list[Decision]:
-        return [each for each in self._decisions.copy() if each.request_id == request_id]
-
-    def latest(self, query: Query) -> Iterator[Decision]:
-        return filter(query.matches, self._decisions.copy())
+    def search(self, query: Query) -> Iterator[Decision]:
+        return filter(query.matches, self._newest_first.copy())
 
     def events(self, since: float) -> Iterator[Event]:
         raise InvalidRequest("a fleet file has no history")
 
     def purge(self, before: float, now: float) -> dict[str, int]:
-        """Nothing here outlives the command."""
         return {}
 
-    def close(self) -> None:
-        self._decisions.clear()
+
+class _LoneFleet(FleetStore):
+    """The manager's own state is the only copy of this fleet, so there is never any news."""
+
+    location = "memory"
+
+    def __init__(self, decisions: _RecentDecisions) -> None:
+        self._decisions = decisions
+
+    def load(self, in_detail: bool) -> News:
+        return self.news(0)
+
+    def news(self, version: int) -> News:
+        return News(version, Changes())
+
+    def locked(self, version: int, patience: int) -> AbstractContextManager[Transaction]:
+        return nullcontext(_Transaction(self.news(version), self._decisions))
+
+    def record_heartbeats(self, seen: dict[str, float]) -> None:
+        """The only manager that could want these heartbeats has them already."""
+
+    def heartbeats(self, since: float) -> dict[str, float]:
+        return {}
+
+
+class _Transaction(NamedTuple):
+    news: News
+    decisions: _RecentDecisions
+
+    def receive(self, message_id: str, now: float) -> bool:
+        return True  # There is no other worker to receive a second copy.
+
+    def commit(self, steps: Sequence[Changes], now: float) -> None:
+        for step in steps:
+            for decision in step.decisions:
+                self.decisions.record(decision)

@@ -36,7 +36,7 @@ class Replay:
 
     def __init__(self, settings: Settings, seed: int) -> None:
         now = time.time()
-        self.manager = Manager(settings, MemoryBackend(), lambda: now, seed)
+        self.manager = Manager(settings.standalone(), MemoryBackend(), lambda: now, seed)
         self.results: list[dict[str, Any]] = []
         self.samples: list[Sample] = []
         self._requests: Counter[str] = Counter()  # By outcome.
@@ -70,8 +70,7 @@ class Replay:
         self._sizes.update(part.resources for part in request.parts)
 
     def _note_refusal(self, line: int, decision: Decision) -> None:
-        # Causes are listed in the order applied. Count the last, which ruled out the final hosts.
-        self._causes[next(reversed(decision.diagnosis.causes), "no_hosts")] += 1
+        self._causes[decision.deciding_cause or ""] += 1
         self._first_refusal = self._first_refusal or {
             "line": line,
             "placed_before": self._requests["placed"],

@@ -38,16 +38,16 @@ class Session:
 
     @cached_property
     def backend(self) -> Backend:
-        backend = backends.configured(self.conf, self.settings)
-        if self._needs_detail:
-            backend.read_in_detail()
-        return self._cleanups.enter_context(closing(backend))
+        return self._cleanups.enter_context(closing(backends.configured(self.conf, self.settings)))
 
     @cached_property
     def manager(self) -> Manager:
         if not self._fleet_file:
-            return Manager(self.settings, self.backend)
-        manager = Manager(self.settings, MemoryBackend())
+            manager = Manager(self.settings, self.backend)
+            if self._needs_detail:
+                manager.require_detail()
+            return manager
+        manager = Manager(self.settings.standalone(), MemoryBackend())
         with fleet_sources.reading(self._fleet_file) as document:
             manager.import_fleet(fleet_file.decode(document))
         return manager

@@ -78,11 +78,11 @@ class _Worker:
             self._service.start()
             gc.freeze()  # Otherwise calls would pause while the collector walks the fleet.
             self._ready = True
-            LOG.info("Listening, with the database %s", self._manager.backend.location)
+            LOG.info("Listening, with the database %s", self._manager.backend.fleet.location)
             if self._manager.settings.metrics_bind:
                 threading.Thread(target=self._ping, daemon=True).start()
-            if duties := self._manager.backend.duties():
-                threading.Thread(target=duties, args=[self._stopping], daemon=True).start()
+            for duty in self._manager.backend.duties:
+                threading.Thread(target=duty, args=[self._stopping], daemon=True).start()
             self._tend()
         except Exception as error:
             self._failure = error

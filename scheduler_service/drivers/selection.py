@@ -1,4 +1,4 @@
-"""One request, from the state to a decision and the claims that it makes."""
+"""Takes one request from the state to a decision, and to the claims that it makes."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -12,14 +12,13 @@ from scheduler_service.drivers import chance, diagnosis, filter, solver
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim
-from scheduler_service.model.decision import Decision, Destination, Diagnosis
+from scheduler_service.model.decision import Decision, Destination, Diagnosis, Placement
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 from scheduler_service.rules.problem import Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
-
-_Indexes = tuple[tuple[int, ...], ...]
 
 _DRIVERS: dict[str, Driver] = {
     "chance": chance.place,
@@ -30,12 +29,14 @@ _DRIVERS: dict[str, Driver] = {
 
 @dataclass(frozen=True)
 class Call:
+    """A request, with the id that its caller gave it."""
+
     request_id: str
     request: Request
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for a call and its repeats."""
+        """A digest that is the same for a call and for its repeats."""
         text = msgspec.json.encode([self.request_id, self.request], order="deterministic")
         return hashlib.blake2b(text, digest_size=12).hexdigest()
 
@@ -47,10 +48,11 @@ def select(
     now: float,
     rng: Generator,
     proposal: Proposal | None = None,
+    findings: Sequence[Findings] = (),
 ) -> tuple[Decision | Search, Changes]:
-    """Decide, or return the slow search whose proposal is needed first."""
+    """Return a decision and its changes, or else a slow search that must be run first."""
     settings = rulebook.settings
-    problem = pose(state, call.request, rulebook, now)
+    problem = pose(state, call.request, rulebook, now, findings)
     result = _DRIVERS[settings.driver](problem, settings, rng, proposal)
     heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
     if isinstance(result, Stuck):
@@ -59,11 +61,10 @@ def select(
         return decision, Changes(decisions=[decision])
     if not isinstance(result, Placed):
         return result, Changes()
-
     reasons = diagnosis.of_placement(state, problem, result)
     secondaries = _secondaries(problem, result)
-    destinations, choices, mirrors = _listed(state, result.choices, secondaries)
-    decision = Decision(*heading, "placed", reasons, destinations, choices, result.solver, mirrors)
+    placements = _placements(state, call.request, result.choices, secondaries)
+    decision = Decision(*heading, "placed", reasons, placements, result.solver)
     changes = Changes(decisions=[decision])
     if call.request.claims:
         claims = _claims(state, problem, result, secondaries, call, now + settings.claim_ttl)
@@ -71,8 +72,23 @@ def select(
     return decision, changes
 
 
+def from_claims(
+    state: State, call: Call, claims: Sequence[Claim], driver: str, now: float
+) -> Decision:
+    """Rebuild a call's answer from the claims that it made. The alternates are lost."""
+    row_of = state.fleet.row_of
+    placements = _placements(
+        state,
+        call.request,
+        [[row_of[claim.node]] for claim in claims],
+        [[row_of[node] for node in claim.nodes[1:]] for claim in claims],
+    )
+    heading = (call.request_id, call.fingerprint, now, driver, call.request)
+    return Decision(*heading, "placed", Diagnosis(len(state.fleet), {}), placements)
+
+
 def _secondaries(problem: Problem, placed: Placed) -> list[list[int]]:
-    """For each instance, the secondary of its choice and then those of its alternates."""
+    """Return, for each instance, the secondary of its choice and then those of its alternates."""
     if not problem.demands[0].pairing:
         return []
     ledger = problem.ledger(placed.rows(problem))
@@ -80,7 +96,7 @@ def _secondaries(problem: Problem, placed: Placed) -> list[list[int]]:
     secondaries: list[list[int]] = [[] for _ in range(problem.count)]
     for demand in problem.demands:
         assert demand.pairing
-        # A lone instance's alternates stand in for it.
+        # A lone instance's alternates replace it, so they are paired as if it were not placed.
         best = cache(partial(demand.pairing.best_secondary, ledger if problem.count > 1 else None))
         for position in demand.positions:
             rows = [next(chosen), *map(best, placed.choices[position][1:])]
@@ -88,37 +104,30 @@ def _secondaries(problem: Problem, placed: Placed) -> list[list[int]]:
     return secondaries
 
 
-def repeated(state: State, call: Call, driver: str, now: float) -> Decision | None:
-    """If the call is a repeat, its answer as far as its claims tell it: without alternates."""
-    if not call.request.claims:
-        return None
-    claims = lifecycle.standing_claims(state, call.request.instance_uuids, call.fingerprint)
-    if claims is None:
-        return None
-    row_of = state.fleet.row_of
-    destinations, choices, mirrors = _listed(
-        state,
-        [[row_of[claim.node]] for claim in claims],
-        [[row_of[node] for node in claim.nodes[1:]] for claim in claims],
-    )
-    reasons = Diagnosis(len(state.fleet), {})
-    heading = (call.request_id, call.fingerprint, now, driver, call.request)
-    return Decision(*heading, "placed", reasons, destinations, choices, secondaries=mirrors)
+def _placements(
+    state: State,
+    request: Request,
+    choices: Sequence[Sequence[int]],
+    secondaries: Sequence[Sequence[int]],
+) -> tuple[Placement, ...]:
+    fleet, uuids = state.fleet, request.instance_uuids
+    described: dict[tuple[int, int | None], Destination] = {}  # A batch repeats its hosts.
 
+    def destination(row: int, secondary: int | None) -> Destination:
+        if (row, secondary) not in described:
+            host = state.hosts[fleet.keys[row]]
+            mirror = None if secondary is None else fleet["name"][secondary]
+            described[row, secondary] = Destination(
+                host.host, host.node, host.uuid, host.cell_uuid, fleet["zone"][row], mirror
+            )
+        return described[row, secondary]
 
-def _listed(
-    state: State, choices: Sequence[Sequence[int]], secondaries: Sequence[Sequence[int]]
-) -> tuple[tuple[Destination, ...], _Indexes, _Indexes]:
-    """Rows as a decision holds them: each host described once, and indexes to those."""
-    index: dict[int, int] = {}
-    first, second = (
-        tuple(tuple(index.setdefault(row, len(index)) for row in rows) for rows in table)
-        for table in (choices, secondaries)
-    )
-    fleet = state.fleet
-    hosts = ((state.hosts[fleet.keys[row]], fleet["zone"][row]) for row in index)
-    described = tuple(Destination(h.host, h.node, h.uuid, h.cell_uuid, zone) for h, zone in hosts)
-    return described, first, second
+    placements = []
+    for position, rows in enumerate(choices):
+        mirrors = secondaries[position] if secondaries else ()
+        first, *others = map(destination, rows, [*mirrors, *[None] * len(rows)])
+        placements.append(Placement(uuids[position] if uuids else None, first, tuple(others)))
+    return tuple(placements)
 
 
 def _claims(

@@ -9,22 +9,26 @@ from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTime
 from scheduler_service.formats import request
 from scheduler_service.formats.reasons import words
 from scheduler_service.formats.views import timestamp
-from scheduler_service.model.decision import Decision, NearestMiss
+from scheduler_service.model.decision import Decision, Destination, NearestMiss
 from scheduler_service.planning.verdict import HostVerdict
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
     """Return the reply to ``select_destinations`` for a decision that placed its instances."""
-    replies: list[Any] = []
-    for position, (uuid, destinations) in enumerate(decision.selections()):
-        extra: dict[str, Any] = {"instance_uuid": uuid} if return_objects else {"limits": {}}
-        entries = [{"host": each.host, "nodename": each.nodename, **extra} for each in destinations]
-        for entry, secondary in zip(entries, decision.secondaries_of(position), strict=False):
-            entry["secondary"] = secondary
-        replies.append(
-            (entries if return_alternates else entries[:1]) if return_objects else entries[0]
-        )
-    return replies
+    if not return_objects:
+        return [_choice(each.destination) | {"limits": {}} for each in decision.placements]
+    return [
+        [
+            _choice(destination) | {"instance_uuid": placement.instance_uuid}
+            for destination in placement.choices[: None if return_alternates else 1]
+        ]
+        for placement in decision.placements
+    ]
+
+
+def _choice(destination: Destination) -> dict[str, Any]:
+    mirror = {"secondary": destination.secondary} if destination.secondary else {}
+    return {"host": destination.host, "nodename": destination.nodename, **mirror}
 
 
 def error(decision: Decision) -> SchedulerError:
@@ -39,7 +43,7 @@ def summary(decision: Decision) -> str:
     """Describe the decision's outcome in a sentence or two."""
     diagnosis, count = decision.diagnosis, decision.request.count
     if decision.outcome == "placed":
-        hosts = list(dict.fromkeys(choice.host for _, (choice, *_) in decision.selections()))
+        hosts = list(dict.fromkeys(each.destination.host for each in decision.placements))
         where = ", ".join(hosts) if len(hosts) <= 3 else f"{len(hosts)} hosts"
         verb = "Placed" if decision.request.claims else "Would place"
         return f"{verb} {count} instance{'s' * (count > 1)} on {where}."
@@ -76,13 +80,13 @@ def outcome(decision: Decision) -> dict[str, Any]:
         "message": summary(decision),
         "placements": [
             {
-                "instance_uuid": uuid,
-                "host": choice.host,
-                "nodename": choice.nodename,
-                "alternates": [alternate.host for alternate in alternates],
-                "secondary": next(iter(decision.secondaries_of(position)), None),
+                "instance_uuid": placement.instance_uuid,
+                "host": placement.destination.host,
+                "nodename": placement.destination.nodename,
+                "alternates": [alternate.host for alternate in placement.alternates],
+                "secondary": placement.destination.secondary,
             }
-            for position, (uuid, (choice, *alternates)) in enumerate(decision.selections())
+            for placement in decision.placements
         ],
         "solver": msgspec.to_builtins(decision.solver),
         "causes": decision.diagnosis.causes,

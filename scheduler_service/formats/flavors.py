@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import os_resource_classes
 
 from scheduler_service.formats import schema
 from scheduler_service.model.request import RequestGroup, Requirements
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import PCPU, VCPU, Metadata, Resources, by_class
 
 _GROUP_KEY = re.compile(r"(resources|trait)([\w-]{0,64}):(.*)")
@@ -93,14 +94,16 @@ def _unsupported(needs: Requirements, numbered_groups: int) -> tuple[str, ...]:
     return tuple(name for name, needed in asked.items() if needed)
 
 
-def beyond_placement(unsupported: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the features that stay unsupported with Nova, whose Placement handles groups."""
-    return tuple(name for name in unsupported if name != "request_groups")
+def unsupported_under(settings: Settings, features: Iterable[str]) -> tuple[str, ...]:
+    """Return the features that this backend cannot give. Only Placement can fit request groups."""
+    return tuple(
+        name for name in features if (name, settings.backend) != ("request_groups", "nova")
+    )
 
 
 def refused_in_a_cloud(extra_specs: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the features for which the Nova backend would refuse a flavor with these specs."""
-    return beyond_placement(_unsupported(Requirements(extra_specs=tuple(extra_specs.items())), 0))
+    """Return the features that a flavor asks for and that we cannot give in a Nova cloud."""
+    return _unsupported(Requirements(extra_specs=tuple(extra_specs.items())), 0)
 
 
 def image_properties(table: Mapping[str, Any], place: str) -> Metadata:

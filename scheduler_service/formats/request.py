@@ -12,16 +12,8 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
-from scheduler_service.model.request import (
-    HINTS,
-    Group,
-    Objective,
-    Part,
-    Policy,
-    Request,
-    Requirements,
-    Scope,
-)
+from scheduler_service.model.group import Group, Policy, Scope
+from scheduler_service.model.request import HINTS, Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.filters import query
 from scheduler_service.rules.problem import MAX_DEMANDS
@@ -131,7 +123,7 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
         force_hosts=tuple(given.force_hosts or ()),
         force_nodes=tuple(given.force_nodes or ()),
         hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
-        unsupported=sizing.unsupported,
+        unsupported=flavors.unsupported_under(rulebook.settings, sizing.unsupported),
         request_groups=sizing.groups,
         mirrored=None if given.mirrored is None else bool(given.mirrored),
     )
@@ -239,7 +231,8 @@ def encode(request: Request) -> dict[str, Any]:
     """Return a stored request in the form that a caller would write."""
     parts = [_encode_part(part) for part in request.parts]
     document = parts[0] if len(parts) == 1 else {"parts": parts}
-    return document | ({"objective": request.objective} if request.objective else {})
+    optional = {"rebuild": request.is_rebuild, "objective": request.objective}
+    return document | {key: value for key, value in optional.items() if value}
 
 
 def _encode_part(part: Part) -> dict[str, Any]:
@@ -251,7 +244,6 @@ def _encode_part(part: Part) -> dict[str, Any]:
         "force_hosts": list(part.force_hosts),
         "force_nodes": list(part.force_nodes),
         "destination": msgspec.to_builtins(part.target),
-        "rebuild": part.rebuild,
         "mirrored": part.mirrored,
         "scheduler_hints": {name: list(values) for name, values in part.hints.items()},
     }

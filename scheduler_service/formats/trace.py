@@ -71,11 +71,13 @@ def encode(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
             for first in range(0, len(event.uuids), MAX_INSTANCES):
                 yield {"release": list(event.uuids[first : first + MAX_INSTANCES])}
         elif event.request.claims:
-            plain = structs.replace(event.request, parts=tuple(map(_plain, event.request.parts)))
+            tried = event.request.nova.tried if event.request.nova else ()
+            parts = tuple(_plain(part, tried) for part in event.request.parts)
+            plain = structs.replace(event.request, parts=parts)
             yield {"select": request.encode(plain)}
 
 
-def _plain(part: Part) -> Part:
+def _plain(part: Part, tried: Iterable[str]) -> Part:
     """Return the plain request's part that comes closest to this one, which may be Nova's."""
     target = part.target or Target()
     specs = dict(part.requirements.extra_specs or ())
@@ -92,6 +94,6 @@ def _plain(part: Part) -> Part:
         target=None,
         force_hosts=(target.host,) if target.host else part.force_hosts,
         force_nodes=(target.node,) if target.node else part.force_nodes,
-        ignore_hosts=(*part.ignore_hosts, *map(host_of, part.tried)),
+        ignore_hosts=(*part.ignore_hosts, *map(host_of, tried)),
         hints={name: values for name, values in part.hints.items() if name in HINTS},
     )

@@ -30,7 +30,7 @@ def if_ever(moment: float | None) -> str | None:
 def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     """Return the counts of hosts and claims, and each resource's capacity, use and free room."""
     fleet = state.fleet
-    is_up, enabled = fleet.up(now, settings.service_down_time), fleet["enabled"].where(bool)
+    is_up, enabled = fleet.up(now, settings.service_down_time), fleet.enabled()
     up, disabled = int(np.count_nonzero(is_up)), int(np.count_nonzero(~enabled))
     resources = {}
     for name in fleet.resource_classes():
@@ -72,7 +72,7 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
 def hosts(
     records: Iterable[Host], fleet: Fleet, settings: Settings, now: float
 ) -> list[dict[str, Any]]:
-    up = fleet.up(now, settings.service_down_time)
+    up, enabled = fleet.up(now, settings.service_down_time), fleet.enabled()
     used = {name: fleet.used(name) for name in fleet.resource_classes()}
     views = []
     for host in sorted(records, key=lambda host: host.key):
@@ -81,7 +81,7 @@ def hosts(
             {
                 "host": host.host,
                 "node": host.node,
-                "enabled": host.enabled,
+                "enabled": bool(enabled[row]),
                 "disabled_reason": host.disabled_reason,
                 "up": bool(up[row]),
                 "last_heartbeat": if_ever(fleet.last_seen[row]),

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
-from scheduler_service.model.request import Group, Requirements
+from scheduler_service.model.group import Group, GroupKey
+from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 
-GroupKey = tuple[str | None, str]  # A group belongs to its project.
+UNKNOWN_CALL = "?"  # Placement does not record which call made a claim.
 NEVER = float("inf")  # When a pending claim lapses, if it is not ours to drop.
 
 

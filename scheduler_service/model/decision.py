@@ -1,21 +1,41 @@
 """What was decided, and why."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
 
+from scheduler_service.model.host import node_key
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Request
 from scheduler_service.model.values import fold
 
 
-class Destination(Struct, frozen=True, array_like=True):
+class Destination(Struct, frozen=True, omit_defaults=True):
+    """A node that an instance may be built on, with what the instance would be given there."""
+
     host: str
     nodename: str
     uuid: str
     cell_uuid: str | None
     availability_zone: str
+    secondary: str | None = None  # The host that would mirror the instance.
+    allocation: str | None = None  # The providers that Placement offered, as JSON.
+
+    @property
+    def key(self) -> str:
+        return node_key(self.host, self.nodename)
+
+
+class Placement(Struct, frozen=True):
+    """Where one instance goes, and where it could go instead if the build fails there."""
+
+    instance_uuid: str | None
+    destination: Destination
+    alternates: tuple[Destination, ...] = ()
+
+    @property
+    def choices(self) -> tuple[Destination, ...]:
+        return (self.destination, *self.alternates)
 
 
 class Finalist(Struct, frozen=True):
@@ -51,32 +71,22 @@ class SolverStatus(Struct, frozen=True):
 
 class Decision(Struct, frozen=True, omit_defaults=True):
     request_id: str
-    call: str
+    call: str  # The call's fingerprint, by which a repeat of it is known.
     decided_at: float
     driver: str
     request: Request
     outcome: Literal["placed", "refused", "timeout"]
     diagnosis: Diagnosis
-    destinations: tuple[Destination, ...] = ()
-    # For each instance, its choice and then its alternates, as indexes into ``destinations``.
-    choices: tuple[tuple[int, ...], ...] = ()
+    placements: tuple[Placement, ...] = ()  # They are in the order of the request's instances.
     solver: SolverStatus | None = None
-    # Like ``choices``, if any instance is mirrored: the secondary that goes with each.
-    secondaries: tuple[tuple[int, ...], ...] = ()
-    # Likewise, if Placement chose the providers: each host's allocation request, as JSON.
-    allocations: tuple[tuple[str, ...], ...] = ()
 
-    def selections(self) -> Iterator[tuple[str | None, list[Destination]]]:
-        """For each instance in request order: its uuid, and its choice then its alternates."""
-        uuids = self.request.instance_uuids
-        for position, indexes in enumerate(self.choices):
-            yield uuids[position] if uuids else None, [self.destinations[i] for i in indexes]
+    @property
+    def deciding_cause(self) -> str | None:
+        """The cause that removed a refused request's last hosts. Causes apply in their order."""
+        return (
+            next(reversed(self.diagnosis.causes), "no_hosts") if self.outcome == "refused" else None
+        )
 
     def host_of(self, uuid: str) -> str | None:
-        named = (hosts for its, hosts in self.selections() if its and fold(its) == fold(uuid))
-        return next((choice.host for choice, *_ in named), None)
-
-    def secondaries_of(self, position: int) -> list[str]:
-        """The hosts that go with a mirrored instance's choice and alternates."""
-        indexes = self.secondaries[position] if self.secondaries else ()
-        return [self.destinations[index].host for index in indexes]
+        named = (p for p in self.placements if fold(p.instance_uuid or "") == fold(uuid))
+        return next((placement.destination.host for placement in named), None)

@@ -9,7 +9,6 @@ from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import lifecycle
-from scheduler_service.model.claim import GroupKey
 from scheduler_service.model.host import (
     DISABLED_TRAIT,
     Aggregate,
@@ -90,15 +89,6 @@ def new_aggregate(name: str) -> Aggregate:
 
 def made_up_uuid(name: str) -> str:
     return str(uuids.uuid5(_UUID_NAMESPACE, name))
-
-
-def group_terms(state: State, group: GroupKey, leaving_out: Mapping[str, object]) -> str | None:
-    """The policy and scope that a group's members were placed under, if it has any."""
-    for key in state.member_keys(group):
-        for claim in state.instances[key].claims:
-            if claim.group and claim.group_key == group and key not in leaving_out:
-                return claim.group.terms
-    return None
 
 
 def only_news(state: State, changes: Changes) -> Changes:

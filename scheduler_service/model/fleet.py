@@ -12,8 +12,8 @@ import numpy as np
 from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
 from scheduler_service.model.domains import Domains
+from scheduler_service.model.group import Scope
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Inventories, Inventory
-from scheduler_service.model.request import Scope
 from scheduler_service.model.usage import Standby, Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
@@ -98,6 +98,10 @@ def _classes(inventory: Column[Any]) -> frozenset[str]:
     return frozenset(name for code in in_use for name, _ in inventory.values[code])
 
 
+def _in_service(traits: tuple[str, ...]) -> bool:
+    return DISABLED_TRAIT not in traits
+
+
 def _no_rows() -> Ints:
     return np.empty(0, np.int64)
 
@@ -160,11 +164,25 @@ class Fleet:
         )
 
     def up(self, now: float, service_down_time: float) -> Bools:
+        """Flag the hosts that are not forced down, and whose heartbeat is not overdue."""
         return (self.last_seen >= now - service_down_time) & ~self["forced_down"].where(bool)
 
-    def usable(self, now: float, service_down_time: float) -> Bools:
-        in_service = ~self["traits"].where(tuple.__contains__, DISABLED_TRAIT)
-        return self.up(now, service_down_time) & self["enabled"].where(bool) & in_service
+    def switches(self, within_cell: bool = False) -> dict[str, Bools]:
+        """Flag, for each way of disabling a host, the hosts that it leaves enabled.
+
+        A disabled cell still takes the instances that move ``within_cell``.
+        """
+        switches = {"host": self["enabled"].where(bool), "trait": self["traits"].where(_in_service)}
+        if not within_cell and any(self["cell_disabled"].values):
+            switches["cell"] = ~self["cell_disabled"].where(bool)
+        return switches
+
+    def enabled(self, within_cell: bool = False) -> Bools:
+        return np.logical_and.reduce(list(self.switches(within_cell).values()))
+
+    def usable(self, now: float, service_down_time: float, within_cell: bool = False) -> Bools:
+        """Flag the hosts that may be given instances: those that are enabled and up."""
+        return self.enabled(within_cell) & self.up(now, service_down_time)
 
     @property
     def nodes(self) -> Domains:

@@ -24,11 +24,11 @@ from scheduler_service.model.listing import (
     MAX_RACKS_PER_HOST,
     FleetListing,
     ListedInstance,
-    check_groups,
     claim_on,
     unnamed_node,
     updated_host,
 )
+from scheduler_service.model.membership import check_policies
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 
@@ -74,7 +74,7 @@ def import_fleet(
             if new and (old := state.instances.get(key)):
                 listed.instances[key] = _merged(old, new)
     _check_aggregates(state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields})
-    check_groups(state, listed)
+    check_policies(state, listed)
     return only_news(state, listed)
 
 

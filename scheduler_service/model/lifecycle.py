@@ -11,18 +11,6 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import by_class, fold
 
 
-def standing_claims(state: State, uuids: Sequence[str], call: str) -> list[Claim] | None:
-    """The claims that this very call made earlier, if all of them still stand."""
-    standing = []
-    for uuid in uuids:
-        instance = state.instances.get(fold(uuid))
-        made = [claim for claim in instance.claims if claim.call == call] if instance else []
-        if not made:
-            return None
-        standing.append(made[-1])
-    return standing
-
-
 def claim(state: State, claims: Iterable[tuple[str, Claim]]) -> Changes:
     """Hold room as pending. That replaces a pending claim, and sits beside a confirmed one."""
     changes = Changes()

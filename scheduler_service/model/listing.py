@@ -7,9 +7,8 @@ from typing import Any
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model.claim import Claim, GroupKey
+from scheduler_service.model.claim import Claim
 from scheduler_service.model.edits import (
-    group_terms,
     made_up_uuid,
 )
 from scheduler_service.model.host import (
@@ -17,7 +16,7 @@ from scheduler_service.model.host import (
     Inventories,
     node_key,
 )
-from scheduler_service.model.state import Changes, State
+from scheduler_service.model.state import State
 from scheduler_service.model.values import by_class, fold, shared
 
 MAX_RACKS_PER_HOST = 16
@@ -119,19 +118,3 @@ def claim_on(
                 f"instance {listed.uuid}: its secondary is an unknown host, {name}"
             )
     return structs.replace(listed.claim, node=host.key, expires_at=expiry, secondary=secondary)
-
-
-def check_groups(state: State, changes: Changes) -> None:
-    """All the members of a group must give it the same policy and scope."""
-    agreed: dict[GroupKey, str] = {}
-    for instance in filter(None, changes.instances.values()):
-        for claim in instance.claims:
-            if not (claim.group and (group := claim.group_key)):
-                continue
-            if group not in agreed:
-                agreed[group] = group_terms(state, group, changes.instances) or claim.group.terms
-            if agreed[group] != claim.group.terms:
-                raise InvalidRequest(
-                    f"instance {instance.uuid}: group {claim.group.id} is {agreed[group]}, "
-                    f"not {claim.group.terms}"
-                )

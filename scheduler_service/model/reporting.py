@@ -15,12 +15,12 @@ from scheduler_service.model.host import (
 )
 from scheduler_service.model.listing import (
     HostEntry,
-    check_groups,
     claim_on,
     stored_node,
     unnamed_node,
     updated_host,
 )
+from scheduler_service.model.membership import check_policies
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 
@@ -60,5 +60,5 @@ def report_host(
         changes.instances[key] = lifecycle.seen_running(state.instances.get(key), listed.uuid, seen)
     if complete:
         mark_unreported(state, host.key, changes)
-    check_groups(state, changes)
+    check_policies(state, changes)
     return only_news(state, changes)

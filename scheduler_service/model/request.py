@@ -1,17 +1,14 @@
 """What a caller asks for."""
 
-import re
 from collections import Counter
 from typing import Literal
 
 from msgspec import Struct, structs
 
+from scheduler_service.model import secrets
+from scheduler_service.model.group import Group
 from scheduler_service.model.values import YES, Metadata, Resources, by_class
 
-Scope = Literal["host", "rack", "zone"]
-Policy = Literal[
-    "affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity", "spread", "partition"
-]
 Objective = Literal["weights", "fewest_hosts"]
 
 HINTS = (
@@ -20,41 +17,9 @@ HINTS = (
     *("build_near_host_ip", "cidr", "query"),
 )
 
-_SECRET_KEY = re.compile(
-    r"pass(word|wd|phrase)|secret(?!_security)|token|credential|signature|_key$|command_line", re.I
-)
-
-
-# What a rule matches against hosts is no secret, and a later move must still meet it.
-_REQUIREMENT_KEYS = ("trait", "resources", "capabilities:", "aggregate_instance_extra_specs:")
-
-
-def _without_secrets(pairs: Metadata | None) -> Metadata | None:
-    return pairs and tuple(
-        (key, value)
-        for key, value in pairs
-        if key.startswith(_REQUIREMENT_KEYS) or not _SECRET_KEY.search(key)
-    )
-
-
-class Group(Struct, frozen=True, omit_defaults=True, gc=False):
-    id: str
-    policy: Policy
-    scope: Scope = "host"
-    max_per_domain: int = 1
-    max_skew: int = 1
-    partition: str | None = None  # The one thing in which members may differ.
-
-    @property
-    def terms(self) -> str:
-        """What all the members of a group must agree on."""
-        limits = {"max_per_domain": self.max_per_domain, "max_skew": self.max_skew}
-        raised = "".join(f" with {name} {limit}" for name, limit in limits.items() if limit > 1)
-        return f"{self.policy} by {self.scope}{raised}"
-
 
 class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What an instance needs of any host that it runs on. ``None`` means "not said"."""
+    """What an instance needs of any host that it runs on. A field that was not given is None."""
 
     availability_zone: str | None = None
     flavor_name: str | None = None
@@ -64,12 +29,12 @@ class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
     image_properties: Metadata | None = None
 
     def over(self, earlier: "Requirements") -> "Requirements":
-        """These requirements, with the earlier ones wherever these say nothing."""
+        """Return these requirements, with the earlier ones filling the fields not given."""
         said = {name: value for name, value in structs.asdict(self).items() if value is not None}
         return structs.replace(earlier, **said)
 
     def feature(self, key: str) -> str | None:
-        """An extra spec such as ``hw:pmu``, or failing that the image property ``hw_pmu``."""
+        """Return an extra spec such as ``hw:pmu``, or else the image property ``hw_pmu``."""
         from_image = dict(self.image_properties or ()).get(key.replace(":", "_"))
         return dict(self.extra_specs or ()).get(key, from_image)
 
@@ -77,10 +42,11 @@ class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
         return (self.feature(key) or "").strip().lower() in YES
 
     def storable(self) -> "Requirements":
+        """Return these requirements with any value that may be a secret sealed."""
         return structs.replace(
             self,
-            extra_specs=_without_secrets(self.extra_specs),
-            image_properties=_without_secrets(self.image_properties),
+            extra_specs=secrets.sealed(self.extra_specs),
+            image_properties=secrets.sealed(self.image_properties),
         )
 
 
@@ -90,8 +56,9 @@ class Target(Struct, frozen=True, omit_defaults=True):
     host: str | None = None
     node: str | None = None
     cell: str | None = None
-    may_leave_cell: bool = False  # Then the cell is only preferred.
-    aggregates: tuple[tuple[str, ...], ...] = ()  # By uuid: one of each of these sets.
+    may_leave_cell: bool = False  # If so, the cell is only preferred.
+    # The host must be in one aggregate of each of these sets. They are named by uuid.
+    aggregates: tuple[tuple[str, ...], ...] = ()
     forbidden_aggregates: tuple[str, ...] = ()
 
 
@@ -102,17 +69,17 @@ class RequestGroup(Struct, frozen=True, omit_defaults=True):
     resources: Resources = ()
     required_traits: tuple[str, ...] = ()
     forbidden_traits: tuple[str, ...] = ()
-    aggregates: tuple[tuple[str, ...], ...] = ()  # As in ``Target``.
+    aggregates: tuple[tuple[str, ...], ...] = ()  # These are read as in ``Target``.
     forbidden_aggregates: tuple[str, ...] = ()
     in_tree: str | None = None
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    """Some identical instances."""
+    """The instances of a request that are identical, and what the caller asked for them."""
 
     resources: Resources
     count: int = 1
-    instance_uuids: tuple[str, ...] = ()  # One for each instance, or none at all.
+    instance_uuids: tuple[str, ...] = ()  # There is one for each instance, or none at all.
     project_id: str | None = None
     requirements: Requirements = Requirements()
     group: Group | None = None
@@ -120,35 +87,16 @@ class Part(Struct, frozen=True, omit_defaults=True):
     force_hosts: tuple[str, ...] = ()
     force_nodes: tuple[str, ...] = ()
     hints: dict[str, tuple[str, ...]] = {}
-    unsupported: tuple[str, ...] = ()  # What was asked for and cannot be honoured.
+    unsupported: tuple[str, ...] = ()  # The features that were asked for and cannot be given.
     target: Target | None = None
-    tried: tuple[str, ...] = ()  # The keys of the nodes on which a build has already failed.
-    # What the caller knows of the group, beyond what is stored: members, and their hosts.
-    members: tuple[str, ...] = ()
-    member_hosts: tuple[str, ...] = ()
-    # What each instance takes from its host when the next is weighed, if not ``resources``.
-    weighed_as: Resources | None = None
-    self_contained: bool = False  # A move inherits nothing from the instance's claim.
-    filter_forced: bool = False  # A forced host must pass the optional filters too.
-    rebuild: bool = False
-    mirrored: bool | None = None  # If not said, a move stays as it is.
-    user_id: str | None = None
-    request_groups: tuple[RequestGroup, ...] = ()  # Their resources are among the part's.
-    same_subtree: tuple[tuple[str, ...], ...] = ()  # By suffix.
-    # If Placement has been asked: how many of these instances it can fit, by node key.
-    offered: dict[str, int] | None = None
-
-    @property
-    def skips_filters(self) -> bool:
-        return bool(self.force_hosts or self.force_nodes) and not self.filter_forced
+    mirrored: bool | None = None  # If this is not given, a moving instance stays as it is.
+    request_groups: tuple[RequestGroup, ...] = ()  # ``resources`` includes their amounts.
+    same_subtree: tuple[tuple[str, ...], ...] = ()  # Sets of those groups, named by suffix.
 
     @property
     def cell(self) -> str | None:
-        """The one that the instances must stay in, if any."""
+        """The cell that the instances must stay in, if there is one."""
         return self.target.cell if self.target and not self.target.may_leave_cell else None
-
-    def step(self, resource_class: str) -> int:
-        return dict(self.weighed_as or self.resources).get(resource_class, 0)
 
     @property
     def ungrouped_resources(self) -> Resources:
@@ -158,17 +106,34 @@ class Part(Struct, frozen=True, omit_defaults=True):
         return by_class(+left)
 
     def storable(self) -> "Part":
-        """Without what may be a secret: that includes the value of any hint that is not ours."""
+        """Return the part without secrets. The value of an unknown hint may be one too."""
         hints = {name: values if name in HINTS else () for name, values in self.hints.items()}
         return structs.replace(self, requirements=self.requirements.storable(), hints=hints)
 
 
+class NovaSpec(Struct, frozen=True, omit_defaults=True):
+    """What one of Nova's request specs says beyond its one part.
+
+    A spec is always complete, so an instance that it moves inherits nothing from its old claim.
+    """
+
+    user_id: str | None = None
+    rebuild: bool = False  # A rebuild only checks a new image on the present host.
+    checks_forced_hosts: bool = False  # Otherwise a forced host skips the optional filters.
+    tried: tuple[str, ...] = ()  # The keys of the nodes on which the build has already failed.
+    members: tuple[str, ...] = ()  # The members of the instance's group, as Nova lists them.
+    member_hosts: tuple[str, ...] = ()
+    # When Nova weighs a batch, it subtracts the flavor's sizes rather than what is claimed.
+    flavor_sizes: Resources = ()
+
+
 class Request(Struct, frozen=True, omit_defaults=True):
-    """A batch, placed whole or not at all."""
+    """A batch of instances, which is placed whole or not at all."""
 
     parts: tuple[Part, ...]
     dry_run: bool = False
     objective: Objective | None = None
+    nova: NovaSpec | None = None
 
     @property
     def count(self) -> int:
@@ -179,8 +144,13 @@ class Request(Struct, frozen=True, omit_defaults=True):
         return [uuid for part in self.parts for uuid in part.instance_uuids]
 
     @property
+    def is_rebuild(self) -> bool:
+        return self.nova is not None and self.nova.rebuild
+
+    @property
     def claims(self) -> bool:
-        return not self.dry_run and all(p.instance_uuids and not p.rebuild for p in self.parts)
+        """Whether placing this request holds room for its instances."""
+        return not (self.dry_run or self.is_rebuild) and all(p.instance_uuids for p in self.parts)
 
     def storable(self) -> "Request":
         return structs.replace(self, parts=tuple(part.storable() for part in self.parts))

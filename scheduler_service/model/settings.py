@@ -1,7 +1,7 @@
 """The options that steer scheduling, as plain typed values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -66,3 +66,7 @@ class Settings:
     discover_hosts_in_cells_interval: int
     notification_format: str
     versioned_notifications_topics: Sequence[str]
+
+    def standalone(self) -> "Settings":
+        """Return these settings for a fleet that is in no Nova cloud, such as one from a file."""
+        return replace(self, backend="sql")

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from scheduler_service.model.claim import NEVER, GroupKey, Instance
+from scheduler_service.model.claim import NEVER, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import Fleet, Node
+from scheduler_service.model.group import GroupKey
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
+from scheduler_service.model.group import Group
 from scheduler_service.model.host import Aggregate
-from scheduler_service.model.request import Group
 from scheduler_service.nova import tables as t
 from scheduler_service.nova.tables import ForeignDatabase, among
 from scheduler_service.nova.wire import rows

@@ -1,149 +1,92 @@
-"""The backend that reads a Nova cloud. Only decisions are stored in a database of our own."""
+"""The backend for a Nova cloud: its fleet, claims in its Placement, and decisions of our own."""
 
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 
 from oslo_config import cfg
-from oslo_log import log
 
-from scheduler_service.backends.base import Backend
-from scheduler_service.backends.sql.backend import SqlBackend
-from scheduler_service.drivers.selection import Call
-from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
-from scheduler_service.model.decision import Decision
-from scheduler_service.model.history import Event, Query
+from scheduler_service.backends.base import Attempts, Backend, DecisionLog, FleetSource, News
+from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
-from scheduler_service.model.state import Changes
-from scheduler_service.nova import groups, placing
-from scheduler_service.nova.api_database import ApiDatabase
-from scheduler_service.nova.cells import Cells
+from scheduler_service.nova import attempts
+from scheduler_service.nova.attempts import DryRun, uuids_among
+from scheduler_service.nova.claiming import Claiming
+from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.duties import Duties
-from scheduler_service.nova.placement import PlacementClient
-from scheduler_service.nova.provider_api import ProviderApi
-from scheduler_service.nova.provider_tables import ProviderTables
-from scheduler_service.nova.providers import ProviderSource
-from scheduler_service.nova.view import View
+from scheduler_service.nova.groups import GroupLocks
 
-LOG = log.getLogger(__name__)
-
-_SWEEPING_SHARE = 0.05  # Of the time.
-
-
-@dataclass
-class _Transaction:
-    """What a decision claims stays in memory until Placement's answer replaces it."""
-
-    news: Changes
-    version: int = 0
-
-    def receive(self, message_id: str, now: float) -> bool:
-        return True
-
-    def commit(self, steps: Sequence[Changes], now: float) -> None:
-        return
+_REFRESHING_SHARE = 0.05  # Routine full refreshes may take this share of the time.
 
 
 class NovaBackend(Backend):
-    owner = "with backend = nova, Nova keeps the hosts and Placement the claims"
+    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, own: Backend) -> None:
+        """``own`` is the backend on our own database, of which only the decisions are used."""
+        self.cloud = cloud = Cloud(conf, settings)
+        super().__init__(
+            CloudFleet(cloud, settings),
+            PlacementClaims(cloud, own.decisions),
+            own.decisions,
+            duties=[Duties(cloud, settings).run],
+        )
+        self.resources.callback(own.close)
+        self.resources.callback(cloud.close)
 
-    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, own: SqlBackend) -> None:
-        if settings.servicegroup_driver != "db":
-            raise InvalidConfiguration(
-                "[DEFAULT] servicegroup_driver: backend = nova reads heartbeats only from db"
-            )
-        self._settings, self._own = settings, own
-        api, placement = ApiDatabase(settings.api_database_connection), PlacementClient(conf)
-        cells, url = Cells(api, settings.connection), settings.placement_database_connection
-        source: ProviderSource = ProviderTables(url) if url else ProviderApi(placement)
-        view = View(api, cells, source, settings)
-        self.cloud = placing.Cloud(api, cells, placement, source, view)
-        self._turns = groups.GroupLocks(api)
-        self._next_sweep = 0.0
+
+class CloudFleet(FleetSource):
+    """The cloud has no versions, so its news is whatever the view has found since last asked."""
+
+    def __init__(self, cloud: Cloud, settings: Settings) -> None:
+        self._cloud = cloud
+        # If the heartbeats were read less often than this, hosts would be taken to be down.
+        self._longest_pause = settings.service_down_time / 4
+        self._next_refresh = 0.0
 
     @property
     def location(self) -> str:
-        return self.cloud.api.location
+        return self._cloud.api.location
 
-    def check(self) -> None:
-        """See that every column that will be read is there."""
-        self.cloud.api.check()
-        self.cloud.source.check()
-        self.cloud.cells.quick_refresh()
-        for cell in self.cloud.cells:
-            if isinstance(cell.trouble, InvalidConfiguration):
-                raise cell.trouble
+    def load(self, in_detail: bool) -> News:
+        self._cloud.check()
+        return News(0, self._cloud.view.everything(in_detail))
 
-    def load(self) -> tuple[int, Changes]:
-        self.check()
-        self._own.decisions("")  # A missing schema is to be found now, and not by a boot.
-        return 0, self.cloud.view.everything()
+    def news(self, version: int) -> News:
+        return News(0, self._cloud.view.take_news())
+
+    def refresh(self, completely: bool = False, suspects: Collection[str] = ()) -> None:
+        if suspects:
+            self._cloud.view.invalidate(consumers=uuids_among(suspects))
+        elif completely:
+            self._cloud.view.full_refresh()
+            for warning in self.warnings():
+                raise Unavailable(warning)
+        else:
+            self._refresh_if_due()
+
+    def _refresh_if_due(self) -> None:
+        for cell in self._cloud.cells:
+            cell.revive()
+        if (began := time.monotonic()) >= self._next_refresh:
+            self._cloud.view.full_refresh()
+            pause = (time.monotonic() - began) / _REFRESHING_SHARE
+            self._next_refresh = began + min(pause, self._longest_pause)
+
+    def warnings(self) -> list[str]:
+        return self._cloud.cells.troubles()
+
+
+class PlacementClaims:
+    def __init__(self, cloud: Cloud, decisions: DecisionLog) -> None:
+        self._cloud, self._decisions = cloud, decisions
+        self._group_locks = GroupLocks(cloud.api)
 
     @contextmanager
-    def locked(self, version: int, patience: int) -> Iterator[_Transaction]:
-        yield _Transaction(self.cloud.view.take_news())
-
-    def place(
-        self, call: Call, decide: Callable[[Request], Decision], settings: Settings
-    ) -> Decision:
-        placing.check(call.request)
-        with self._turns.of(call.request.parts if call.request.claims else ()):
-            attempt = placing.Placing(self.cloud, settings, call, decide)
-            decision, is_new = attempt.run(lambda: self._own.decisions(call.request_id))
-        try:
-            if is_new:
-                self._own.record(decision)
-        except SchedulerError as error:  # The claim stands, so the caller must hear of it.
-            LOG.error("The decision cannot be stored for explain: %s", error)
-        return decision
-
-    def tend(self) -> None:
-        for cell in self.cloud.cells:
-            cell.revive()
-        if (began := time.monotonic()) >= self._next_sweep:
-            self.cloud.view.full_refresh()
-            pause = (time.monotonic() - began) / _SWEEPING_SHARE
-            # Heartbeats that were much older would have hosts taken for down.
-            self._next_sweep = began + min(pause, self._settings.service_down_time / 4)
-
-    def read_in_detail(self) -> None:
-        self.cloud.view.read_in_detail()
-
-    def catch_up(self) -> None:
-        self.cloud.view.full_refresh()
-        for trouble in self.troubles():
-            raise Unavailable(trouble)
-
-    def invalidate(self, uuids: Iterable[str]) -> None:
-        self.cloud.view.invalidate(consumers=placing.uuids_among(uuids))
-
-    def duties(self) -> Callable[[threading.Event], None]:
-        return Duties(self.cloud, self._settings).run
-
-    def troubles(self) -> list[str]:
-        return self.cloud.cells.troubles()
-
-    def record_heartbeats(self, seen: dict[str, float]) -> None:
-        """They come as news, from the cells."""
-
-    def heartbeats(self, since: float) -> dict[str, float]:
-        return {}
-
-    def decisions(self, request_id: str) -> list[Decision]:
-        return self._own.decisions(request_id)
-
-    def latest(self, query: Query) -> Iterator[Decision]:
-        return self._own.latest(query)
-
-    def events(self, since: float) -> Iterator[Event]:
-        return self._own.events(since)
-
-    def purge(self, before: float, now: float) -> dict[str, int]:
-        return self._own.purge(before, now)
-
-    def close(self) -> None:
-        for resource in (*self.cloud.cells, self.cloud.source, self.cloud.api, self._own):
-            resource.close()
+    def attempts(self, request: Request, settings: Settings) -> Iterator[Attempts]:
+        attempts.check(request)
+        kind = Claiming if request.claims else DryRun
+        with (
+            self._group_locks.of(request.parts if request.claims else ()),
+            closing(kind(self._cloud, self._decisions, settings, request)) as made,
+        ):
+            yield made

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import structs
 
 from scheduler_service.model.decision import Decision, Destination
-from scheduler_service.model.host import node_key
+from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova import offers
@@ -31,7 +31,7 @@ class AllocationCandidates:
         self, placement: PlacementClient, view: View, settings: Settings, request: Request
     ) -> None:
         self._placement, self._view, self._settings = placement, view, settings
-        self._parts = request.parts
+        self._parts, self._is_rebuild = request.parts, request.is_rebuild
         self._asks_about_all = request.count > _FEW_INSTANCES
         self._offers: dict[int, Offers] = {}  # For the whole fleet.
         self._room: dict[int, dict[str, int]] = {}
@@ -40,28 +40,23 @@ class AllocationCandidates:
         return bool(names) and any(names[name] for name in offers.names_in(part, self._settings))
 
     def _needs_offers(self, part: Part) -> bool:
-        if part.rebuild or part.unsupported:
+        if self._is_rebuild or part.unsupported:
             return False
         return bool(part.request_groups) or self._mentions(part, self._view.cache.off_root)
 
-    def narrowed(self, parts: Iterable[Part]) -> tuple[Part, ...]:
-        return tuple(self._narrowed(number, part) for number, part in enumerate(parts))
-
-    def _narrowed(self, number: int, part: Part) -> Part:
+    def findings(self, number: int) -> Findings:
+        """Return what Placement offers a part on the whole fleet, if that has to be asked."""
+        part = self._parts[number]
         shared = self._view.cache.shared
         if not (
             self._needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
         ):
-            return part
+            return NO_FINDINGS
         if number not in self._offers:
             self._offers[number] = self._ask(part, [None])
             self._room[number] = self._offers[number].room(part.count, Taken())
-        return structs.replace(
-            part,
-            resources=tuple(pair for pair in part.resources if not shared[pair[0]]),
-            weighed_as=part.weighed_as or part.resources,
-            offered=self._room[number],
-        )
+        pooled = frozenset(name for name, _ in part.resources if shared[name])
+        return Findings(offered=self._room[number], pooled_classes=pooled)
 
     def ask_about_all(self) -> bool:
         """From now on. Says whether that is any change."""
@@ -74,9 +69,8 @@ class AllocationCandidates:
 
     def find_freed_room(self) -> None:
         """Any provider that could serve is among the candidates, with its present use."""
-        for part in self._parts:
-            if not part.rebuild:
-                self._ask(part, [None])
+        for part in () if self._is_rebuild else self._parts:
+            self._ask(part, [None])
 
     def _ask(self, part: Part, trees: Iterable[str | None]) -> Offers:
         found = Offers()
@@ -100,28 +94,33 @@ class AllocationCandidates:
         of_instance = [n for n, part in enumerate(self._parts) for _ in range(part.count)]
         on_offer = {n: self._on_offer(n, decision, of_instance) for n in set(of_instance)}
         taken, chosen, done = Taken(), [], Counter[tuple[int, str]]()
-        for number, (index, *_) in zip(of_instance, decision.choices, strict=True):
-            destination = decision.destinations[index]
+        for number, placement in zip(of_instance, decision.placements, strict=True):
+            destination = placement.destination
             if not (offer := self._offer(number, on_offer[number], destination, taken)):
                 self._learn(taken, done)
                 return None
             taken.update(offers.amounts_of(offer))
-            done[number, _key(destination)] += 1
-            chosen.append({index: offer})
-        for number, indexes, found in zip(of_instance, decision.choices, chosen, strict=True):
-            for index in indexes[1:]:
-                if offer := self._offer(
-                    number, on_offer[number], decision.destinations[index], taken
-                ):
-                    found[index] = offer
-        texts = tuple(tuple(map(json.dumps, found.values())) for found in chosen)
-        return structs.replace(decision, choices=tuple(map(tuple, chosen)), allocations=texts)
+            done[number, destination.key] += 1
+            chosen.append(_with_offer(destination, offer))
+        placements = []
+        for number, placement, destination in zip(
+            of_instance, decision.placements, chosen, strict=True
+        ):
+            alternates = tuple(
+                _with_offer(alternate, offer)
+                for alternate in placement.alternates
+                if (offer := self._offer(number, on_offer[number], alternate, taken))
+            )
+            placements.append(
+                structs.replace(placement, destination=destination, alternates=alternates)
+            )
+        return structs.replace(decision, placements=tuple(placements))
 
     def _on_offer(self, number: int, decision: Decision, of_instance: list[int]) -> Offers | None:
         if number in self._offers or not self._needs_offers(self._parts[number]):
             return self._offers.get(number)
-        its = (c for n, c in zip(of_instance, decision.choices, strict=True) if n == number)
-        trees = {decision.destinations[index].uuid for indexes in its for index in indexes}
+        its = (p for n, p in zip(of_instance, decision.placements, strict=True) if n == number)
+        trees = {choice.uuid for placement in its for choice in placement.choices}
         return self._ask(self._parts[number], trees)
 
     def _offer(
@@ -129,7 +128,7 @@ class AllocationCandidates:
     ) -> Offer | None:
         if on_offer is None:
             return allocation_request(self._parts[number], destination.uuid)
-        return on_offer.first(_key(destination), taken)
+        return on_offer.first(destination.key, taken)
 
     def _learn(self, taken: Taken, done: Counter[tuple[int, str]]) -> None:
         """The hosts were counted on one by one, but they share a provider, or the parts do."""
@@ -140,12 +139,15 @@ class AllocationCandidates:
 
     def of_choices(self, decision: Decision) -> Iterator[Offer]:
         """The allocation request of each instance's choice."""
-        if decision.allocations:
-            return (json.loads(texts[0]) for texts in decision.allocations)
         parts = (part for part in self._parts for _ in range(part.count))
-        providers = (decision.destinations[indexes[0]].uuid for indexes in decision.choices)
-        return map(allocation_request, parts, providers)
+        for part, placement in zip(parts, decision.placements, strict=True):
+            chosen = placement.destination
+            yield (
+                json.loads(chosen.allocation)
+                if chosen.allocation
+                else allocation_request(part, chosen.uuid)
+            )
 
 
-def _key(destination: Destination) -> str:
-    return node_key(destination.host, destination.nodename)
+def _with_offer(destination: Destination, offer: Offer) -> Destination:
+    return structs.replace(destination, allocation=json.dumps(offer))

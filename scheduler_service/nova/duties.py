@@ -11,7 +11,7 @@ from oslo_log import log
 from scheduler_service.exceptions import SchedulerError
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova import tables as t
-from scheduler_service.nova.placing import Cloud
+from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.tables import ForeignDatabase
 from scheduler_service.nova.wire import rows
 

@@ -9,15 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+from scheduler_service.model.group import Group
 from scheduler_service.model.host import host_of
-from scheduler_service.model.request import Group, Part
+from scheduler_service.model.request import Part
 from scheduler_service.nova.api_database import ApiDatabase
 
 Places = Mapping[str, Sequence[str]]  # The keys of the nodes that each instance is on or bound for.
-
-
-def is_hard(group: Group | None) -> bool:
-    return group is not None and group.policy in ("affinity", "anti-affinity")
 
 
 class GroupLocks:
@@ -31,7 +28,7 @@ class GroupLocks:
     @contextmanager
     def of(self, parts: Iterable[Part]) -> Iterator[None]:
         with ExitStack() as stack:
-            for group in sorted({p.group.id for p in parts if p.group and is_hard(p.group)}):
+            for group in sorted({p.group.id for p in parts if p.group and p.group.is_hard}):
                 with self._guard:
                     lock = self._locks.setdefault(group, threading.Semaphore())
                 stack.enter_context(lock)
@@ -43,9 +40,11 @@ def is_breach(group: Group, chosen: Mapping[str, str], before: Places, others_no
     """Whether the nodes just claimed break the policy, given where the other members now are."""
     taken = Counter(map(host_of, chosen.values()))
     theirs = Counter(host for nodes in others_now.values() for host in set(map(host_of, nodes)))
-    if group.policy == "anti-affinity":
+    if not group.stays_together:
         at_home = {host_of(n) for uuid, n in chosen.items() if n in before.get(uuid, ())}
-        return any(taken[h] + theirs[h] > group.max_per_domain for h in taken.keys() - at_home)
+        return any(
+            taken[h] + theirs[h] > group.most_members("host") for h in taken.keys() - at_home
+        )
     arrivals = {
         host_of(node)
         for uuid, nodes in others_now.items()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import structs
 
-from scheduler_service.model.claim import NEVER, Claim, Instance
+from scheduler_service.model.claim import NEVER, UNKNOWN_CALL, Claim, Instance
 from scheduler_service.model.host import Host, Inventory
 from scheduler_service.model.values import Resources, by_class, shared
 from scheduler_service.nova.cell import Whereabouts
@@ -65,6 +65,7 @@ def instances(
             like.requirements,
             like.movable,
             expiry,
+            UNKNOWN_CALL if node in held else None,
         )
 
     if not on:

@@ -60,20 +60,16 @@ class View:
             news, self._news = self._news, Changes()
         return news
 
-    def everything(self) -> Changes:
+    def everything(self, in_detail: bool) -> Changes:
         with self._reading:
+            self._is_detailed = in_detail
             self.take_news()
             self.cache.changed_trees.update(self._nodes)
             self.hosts, self._keys, self._aggregates = {}, {}, {}
-        self.full_refresh()  # Taking the news needs only `_handing_over`, so it never waits for a server.
+        # Providers can take minutes to read, so the cells are read again after them.
+        self.full_refresh()
         self.full_refresh()
         return self.take_news()
-
-    def read_in_detail(self) -> None:
-        with self._reading:
-            if not self._is_detailed:
-                self.cache.changed_consumers.update(self.cache.consumers())
-            self._is_detailed = True
 
     def invalidate(self, providers: Iterable[str] = (), consumers: Iterable[str] = ()) -> None:
         """Have these read again at the next glance."""

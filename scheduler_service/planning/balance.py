@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler_service.model.claim import Claim, GroupKey, Instance
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.group import GroupKey
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata
 from scheduler_service.planning.sandbox import Sandbox
@@ -54,7 +55,8 @@ class Balance:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.fleet = fleet = sandbox.state.fleet
-        self.online = fleet.usable(sandbox.now, sandbox.rulebook.settings.service_down_time)
+        down_time = sandbox.rulebook.settings.service_down_time
+        self.online = fleet.usable(sandbox.now, down_time, within_cell=True)
         memory, cpus, disk = (fleet.stock(name) for name in (MEMORY_MB, VCPU, DISK_GB))
         self._capacity = NodeUsage(memory.capacity, cpus.capacity, disk.capacity)
         self._reserved_cpus = cpus.total - cpus.unreserved
@@ -129,6 +131,4 @@ class Balance:
 
 
 def _most_on_a_host(claim: Claim) -> float:
-    group = claim.group
-    shuns = group and (group.policy, group.scope) == ("anti-affinity", "host")
-    return group.max_per_domain if group and shuns else math.inf
+    return claim.group.most_members("host") if claim.group else math.inf

@@ -8,8 +8,8 @@ from typing import Literal
 
 from scheduler_service.drivers.base import Stuck
 from scheduler_service.model.claim import Instance
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.host import host_of
-from scheduler_service.model.values import MEMORY_MB
 from scheduler_service.planning.sandbox import (
     Causes,
     Sandbox,
@@ -19,7 +19,6 @@ from scheduler_service.planning.sandbox import (
     rehouse,
     settled,
 )
-from scheduler_service.rules.constraints import Capacity
 
 
 def failing(sandbox: Sandbox, scope: Literal["host", "rack"]) -> dict[str, dict[str, Causes]]:
@@ -69,13 +68,9 @@ def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
     if not home.secondary:
         return False
     part = sandbox.part_for(victim.uuid, home, force_hosts=(host_of(home.secondary),))
-    problem = sandbox.pose([part])
-    row = problem.fleet.row_of[home.secondary]
-    for rule in problem.demands[0].constraints:
-        if isinstance(rule, Capacity) and rule.cause == MEMORY_MB:
-            rule = dataclasses.replace(rule, room=problem.fleet.free(MEMORY_MB))
-        if not rule.fits(None)[row]:
-            return False
+    problem = sandbox.pose([part], [Findings(is_failover=True)])
+    if not problem.demands[0].sift({})[0][problem.fleet.row_of[home.secondary]]:
+        return False
     sandbox.put({victim.key: settled(victim.uuid, home, node=home.secondary, secondary=None)})
     return True
 

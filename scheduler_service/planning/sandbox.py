@@ -13,7 +13,8 @@ from scheduler_service.drivers import solver
 from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.request import Part, Request, Target
+from scheduler_service.model.findings import Findings
+from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
 from scheduler_service.rules.problem import MAX_DEMANDS, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
@@ -43,8 +44,10 @@ class Sandbox:
         # The solver gives one instance the filter driver's host, and fits more whenever it can.
         self.rulebook = self.rulebook.but(driver="solver", objective="weights", max_attempts=1)
 
-    def pose(self, parts: Iterable[Part]) -> Problem:
-        return pose(self.state, Request(tuple(parts)), self.rulebook, self.now)
+    def pose(
+        self, parts: Iterable[Part], findings: Sequence[Findings] = (), nova: NovaSpec | None = None
+    ) -> Problem:
+        return pose(self.state, Request(tuple(parts), nova=nova), self.rulebook, self.now, findings)
 
     def part_for(self, uuid: str, claim: Claim, **more: Any) -> Part:
         """A request for an instance: on the terms that it was placed under, and in its cell."""
@@ -87,7 +90,7 @@ def units(instances: Iterable[Instance]) -> list[Unit]:
     """The members of an affinity group are one unit. The order given is kept."""
     found: dict[Hashable, list[Instance]] = defaultdict(list)
     for instance in instances:
-        is_tied = policy_of(instance) == "affinity"
+        is_tied = (group := instance.claims[0].group) and group.stays_together
         found[instance.claims[0].group_key if is_tied else instance.key].append(instance)
     return list(found.values())
 

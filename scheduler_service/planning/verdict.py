@@ -29,10 +29,11 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
     state = sandbox.state
     rows = [state.fleet.row_of[node.key] for node in edits.require_host(state, host)]
     part, home = _part(sandbox, decision, uuid), None
+    nova = decision.request.nova if decision else None
     for instance in lifecycle.find(state, part.instance_uuids, missing_ok=True):
         claim = instance.claims[-1]
         home = state.fleet.row_of[claim.node]
-        if not part.self_contained:  # A move has inherited what its request left out.
+        if nova is None:  # A move has inherited what its request left out.
             part = structs.replace(
                 part,
                 project_id=claim.project_id,
@@ -41,7 +42,7 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
                 mirrored=bool(claim.secondary),
             )
         sandbox.put({instance.key: None})
-    [demand] = sandbox.pose([part]).demands
+    [demand] = sandbox.pose([part], nova=nova).demands
     feasible = FeasibleHosts(demand, {})
     ranking, candidates = Ranking(feasible), int(np.count_nonzero(feasible.open))
     totals = ranking.totals

@@ -59,7 +59,7 @@ class Figure(NamedTuple):
 
 
 def _free_disk(context: RuleContext) -> Figure:
-    return Figure(1024 * free(context.batch, DISK_GB), -1024 * context.part.step(DISK_GB))
+    return Figure(1024 * free(context.batch, DISK_GB), -1024 * context.step(DISK_GB))
 
 
 def _used_disk(context: RuleContext) -> Figure:
@@ -68,13 +68,13 @@ def _used_disk(context: RuleContext) -> Figure:
 
 
 FIGURES: dict[str, Callable[[RuleContext], Figure]] = {
-    "free_ram_mb": lambda s: Figure(free(s.batch, MEMORY_MB), -s.part.step(MEMORY_MB)),
+    "free_ram_mb": lambda s: Figure(free(s.batch, MEMORY_MB), -s.step(MEMORY_MB)),
     "free_disk_mb": _free_disk,
     "disk_mb_used": _used_disk,
     "total_usable_ram_mb": lambda s: Figure(s.fleet.stock(MEMORY_MB).total),
     "total_usable_disk_gb": lambda s: Figure(s.fleet.stock(DISK_GB).total),
     "vcpus_total": lambda s: Figure(cpus(s.fleet)),
-    "vcpus_used": lambda s: Figure(cpus_used(s.fleet), s.part.step(VCPU) + s.part.step(PCPU)),
+    "vcpus_used": lambda s: Figure(cpus_used(s.fleet), s.step(VCPU) + s.step(PCPU)),
     "num_instances": lambda s: Figure(s.fleet.instances, 1),
     "num_io_ops": lambda s: Figure(io_load(s.batch), 1),
     "io_workload": lambda s: Figure(io_load(s.batch)),

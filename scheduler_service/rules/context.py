@@ -4,16 +4,20 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from scheduler_service.model.claim import Claim, GroupKey, Instance
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.request import Part
+from scheduler_service.model.group import GroupKey
+from scheduler_service.model.request import NovaSpec, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.usage import Usage
-from scheduler_service.model.values import Ints, fold
+from scheduler_service.model.values import Ints, Resources, fold
 from scheduler_service.rules.constraints import Constraint, room_under
 
 R = TypeVar("R")
+
+_PLAIN = NovaSpec()  # A plain request behaves as one of Nova's that says nothing more.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +32,19 @@ class Member:
 class BatchContext:
     """The state as one batch sees it: without the pending claims that the batch would replace."""
 
-    def __init__(self, state: State, settings: Settings, now: float, parts: Sequence[Part]) -> None:
+    def __init__(
+        self,
+        state: State,
+        settings: Settings,
+        now: float,
+        parts: Sequence[Part],
+        nova: NovaSpec | None,
+    ) -> None:
         self.state = state
         self.settings = settings
         self.now = now
         self.parts = parts
+        self.nova = nova or _PLAIN
         self.instance_keys = dict.fromkeys(
             fold(uuid) for part in parts for uuid in part.instance_uuids
         )
@@ -61,6 +73,10 @@ class BatchContext:
         if instance and key in self.instance_keys:
             return [instance.confirmed] if instance.confirmed else []
         return instance.claims if instance else []
+
+    def skips_filters(self, part: Part) -> bool:
+        """Whether the part forces a host or a node, and so skips the optional filters."""
+        return bool(part.force_hosts or part.force_nodes) and not self.nova.checks_forced_hosts
 
     def only_moves(self) -> bool:
         return all(map(self.claims_of, self.instance_keys))
@@ -94,6 +110,7 @@ class RuleContext:
     part: Part
     # The confirmed claim of a moving instance, which is always alone in its part.
     home: Claim | None = None
+    findings: Findings = NO_FINDINGS
     constraints: list[Constraint] = field(default_factory=list)  # From the filters run so far.
 
     @property
@@ -103,6 +120,16 @@ class RuleContext:
     @property
     def settings(self) -> Settings:
         return self.batch.settings
+
+    @property
+    def resources(self) -> Resources:
+        """What each instance takes from its host, which leaves out what a shared pool gives."""
+        resources, pooled = self.part.resources, self.findings.pooled_classes
+        return tuple(pair for pair in resources if pair[0] not in pooled) if pooled else resources
+
+    def step(self, resource_class: str) -> int:
+        """Return how much each instance is taken to use, when the next one is weighed."""
+        return dict(self.batch.nova.flavor_sizes or self.part.resources).get(resource_class, 0)
 
     @property
     def own_keys(self) -> set[str]:
@@ -118,7 +145,9 @@ class RuleContext:
 
     def members(self) -> list[Member]:
         """The members of this part's group, including any that the batch would move."""
-        return self.batch.once(BatchContext.members, self.group_key, self.part.members)
+        found = self.findings.members
+        listed = self.batch.nova.members if found is None else found
+        return self.batch.once(BatchContext.members, self.group_key, listed)
 
     def room_left(self) -> Ints:
         """How many of this part's instances each host could take, by the rules run so far."""

@@ -1,25 +1,24 @@
 """A request put to the rules: arrays, which a driver can work on without the state."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from msgspec import structs
 from numpy.typing import NDArray
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model.claim import Claim, GroupKey
 from scheduler_service.model.domains import Rows
-from scheduler_service.model.edits import group_terms
+from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.membership import PolicyCheck
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import State
-from scheduler_service.model.values import Bools, Ints, fold
+from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under, sift
 from scheduler_service.rules.context import BatchContext, RuleContext
 from scheduler_service.rules.filters.mirrors import Pairing, PairingLoad
+from scheduler_service.rules.pieces import split
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.scores import Score
 
@@ -127,16 +126,25 @@ class Problem:
         )
 
 
-def pose(state: State, request: Request, rulebook: Rulebook, now: float) -> Problem:
-    pieces = list(_split(state, request))
+def pose(
+    state: State,
+    request: Request,
+    rulebook: Rulebook,
+    now: float,
+    findings: Sequence[Findings] = (),
+) -> Problem:
+    """Put a request to the rules. If there are ``findings``, there are some for each part."""
+    pieces = list(split(state, request))
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")
     settings = rulebook.settings
-    batch = BatchContext(state, settings, now, [part for part, _, _ in pieces])
-    _check_groups(batch)
+    batch = BatchContext(state, settings, now, [piece.part for piece in pieces], request.nova)
+    policies = PolicyCheck(state, batch.instance_keys)
     demands, ignored = [], set()
-    for part, positions, home in pieces:
-        context = RuleContext(batch, part, home)
+    for number, part, positions, home in pieces:
+        if part.group:
+            policies.admit(part.project_id, part.group)
+        context = RuleContext(batch, part, home, findings[number] if findings else NO_FINDINGS)
         demands.append(
             Demand(part, positions, rulebook.constraints(context), rulebook.scores(context))
         )
@@ -145,7 +153,7 @@ def pose(state: State, request: Request, rulebook: Rulebook, now: float) -> Prob
     if request.objective and settings.driver != "solver":
         ignored.add("objective")
     fewest = (request.objective or settings.objective) == "fewest_hosts"
-    fewest &= not any(part.rebuild for part in request.parts)  # It takes no room.
+    fewest &= not request.is_rebuild  # A rebuild takes no room.
     return Problem(batch.fleet, demands, tuple(sorted(ignored)), fewest)
 
 
@@ -158,57 +166,3 @@ def _agree_on_skews(demands: Sequence[Demand]) -> None:
     for shape in (shape for demand in demands for shape in demand.shapes):
         if isinstance(shape, Skew):
             shape.counted[:] = counted[shape.key]
-
-
-def _split(state: State, request: Request) -> Iterator[tuple[Part, Sequence[int], Claim | None]]:
-    """Divide the parts wherever the rules can tell their instances apart.
-
-    A moving instance is alone, as only it may reuse its room. Those that hints name are set aside.
-    """
-    named_by: dict[str, list[int]] = defaultdict(list)
-    lists = {names for part in request.parts for names in part.hints.values()}
-    for number, names in enumerate(lists):
-        for name in names:
-            named_by[fold(name)].append(number)
-    start = 0
-    for part in request.parts:
-        positions = range(start, start + part.count)
-        start += part.count
-        alike: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
-        for position, uuid in zip(positions, part.instance_uuids, strict=False):
-            instance = state.instances.get(fold(uuid))
-            if instance and instance.confirmed:
-                yield _move(part, uuid, instance.confirmed), [position], instance.confirmed
-            else:
-                alike[tuple(named_by.get(fold(uuid), ()))][position] = uuid
-        for new in alike.values():
-            uuids = tuple(new.values())
-            yield structs.replace(part, count=len(new), instance_uuids=uuids), list(new), None
-        if not part.instance_uuids:
-            yield part, positions, None
-
-
-def _move(part: Part, uuid: str, home: Claim) -> Part:
-    """A move keeps what the request does not restate: project, group, mirror, requirements."""
-    mirrored = bool(home.secondary) if part.mirrored is None else part.mirrored
-    part = structs.replace(part, count=1, instance_uuids=(uuid,), mirrored=mirrored)
-    if part.self_contained:
-        return part
-    keeps_group = home.group and not part.group
-    return structs.replace(
-        part,
-        project_id=home.project_id if keeps_group else part.project_id or home.project_id,
-        group=part.group or home.group,
-        requirements=part.requirements.over(home.requirements),
-    )
-
-
-def _check_groups(batch: BatchContext) -> None:
-    agreed: dict[GroupKey, str] = {}
-    for part in batch.parts:
-        if group := part.group:
-            key = (part.project_id, group.id)
-            if key not in agreed:
-                agreed[key] = group_terms(batch.state, key, batch.instance_keys) or group.terms
-            if agreed[key] != group.terms:
-                raise InvalidRequest(f"group {group.id} is {agreed[key]}, not {group.terms}")

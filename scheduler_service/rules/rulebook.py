@@ -58,25 +58,28 @@ class Rulebook:
         return self.settings.multipliers.get(weigher.stem, 1.0)
 
     def _filters_for(self, context: RuleContext) -> list[Filter]:
-        part = context.part
-        optional = () if part.skips_filters else self.filters.values()
+        batch = context.batch
+        optional = () if batch.skips_filters(context.part) else self.filters.values()
         filters = [*catalogue.ALWAYS_FIRST, *optional, *catalogue.ALWAYS_LAST]
         filters.sort(key=lambda rule: rule.late)
-        return [rule for rule in filters if rule.on_rebuild or not part.rebuild]
+        return [rule for rule in filters if rule.on_rebuild or not batch.nova.rebuild]
 
     def _weighers_for(self, context: RuleContext) -> dict[str, Weigher]:
-        return {} if self.settings.driver == "chance" or context.part.rebuild else self.weighers
+        return (
+            {} if self.settings.driver == "chance" or context.batch.nova.rebuild else self.weighers
+        )
 
     def constraints(self, context: RuleContext) -> list[Constraint]:
         for rule in self._filters_for(context):
             context.constraints.extend(list(rule.constrain(context)))
-        if context.part.skips_filters and not all(p.skips_filters for p in context.batch.parts):
+        skips_filters = context.batch.skips_filters
+        if skips_filters(context.part) and not all(map(skips_filters, context.batch.parts)):
             # The parts that are not forced are owed these limits, whoever else uses them up.
             for rule in (rule for rule in self.filters.values() if not rule.late):
                 context.constraints.extend(
                     [c for c in rule.constrain(context) if isinstance(c, Shape)]
                 )
-        if context.batch.once(mirrors.is_needed) and not context.part.rebuild:
+        if context.batch.once(mirrors.is_needed) and not context.batch.nova.rebuild:
             able = self._able(context) if context.part.mirrored else None
             context.constraints.append(mirrors.pairing(context, able))
         return context.constraints

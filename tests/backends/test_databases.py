@@ -59,7 +59,7 @@ def test_only_sqlite_is_set_up_unasked(empty_database):
 def test_a_newer_schema_is_left_alone(database, connect):
     with sql(database) as connection:
         connection.exec_driver_sql(f"UPDATE {schema.VERSION_TABLE} SET version_num = '99'")
-    for action in (connect().sync, connect().load):
+    for action in (connect().sync, Cloud(backend=connect()).place):
         with pytest.raises(InvalidConfiguration, match=r"newer schema \(revision 99\)"):
             action()
 
@@ -144,11 +144,11 @@ def test_text_stays_text(connect):
 def test_a_commit_that_fails_leaves_no_trace(database, connect):
     cloud = Cloud([host("a", 4)], backend=connect())
     with sql(database) as connection:
-        connection.exec_driver_sql("ALTER TABLE scheduler_decisions RENAME TO elsewhere")
+        connection.exec_driver_sql("ALTER TABLE scheduler_history RENAME TO elsewhere")
     with pytest.raises(SchedulerError, match=r"the database .* failed"):
         cloud.place(["lost"])
     with sql(database) as connection:
-        connection.exec_driver_sql("ALTER TABLE elsewhere RENAME TO scheduler_decisions")
+        connection.exec_driver_sql("ALTER TABLE elsewhere RENAME TO scheduler_history")
     assert cloud.place(["kept"]) == ["a"]
     assert cloud.claims() == Cloud(backend=connect()).claims() == [("kept", "a", "pending")]
 

@@ -74,7 +74,9 @@ def test_history_is_found_across_pages_and_by_age(connect, monkeypatch):
         ask(request_id=str(number), resources=ram(99 if number % 2 else 1))
 
     def found(*args, **terms):
-        return "".join(each.request_id for each in connect().latest(Query(*args, **terms)))
+        return "".join(
+            each.request_id for each in connect().decisions.search(Query(*args, **terms))
+        )
 
     assert found() == "9876543210"
     assert found(start + 300, only_unplaced=True) == "9753"

@@ -237,7 +237,7 @@ def test_calls_that_share_a_transaction_are_exported_in_order(connect):
         gate.set()
     order = [
         line.get("release") or ["+", *line["select"]["instance_uuids"]]
-        for line in trace.encode(connect().events(0))
+        for line in trace.encode(connect().decisions.events(0))
     ]
     assert order == [["+", "x"], ["x"], ["+", "y"], ["+", "x"], ["y"]]
 
@@ -250,7 +250,7 @@ def test_novas_requests_are_exported_as_plain_ones(connect, replay):
         cloud.select(["y", "z"], instance_group=nova.group("anti-affinity", ["y", "z"])),
         cloud.select(["w"], scheduler_hints={"own_hint": ["s3cret"]}),
     ]
-    lines = list(trace.encode(connect().events(0)))
+    lines = list(trace.encode(connect().decisions.events(0)))
     assert hosts_of(replay(hosts, lines)) == [[s[0]["service_host"] for s in r] for r in replies]
 
 
@@ -268,7 +268,7 @@ def test_every_kind_of_request_survives_an_export(connect, replay):
         cloud.place(["m"], mirrored=True, scheduler_hints={"different_host": "q"}),
         cloud.place(["p1", "p2"], parts=[{"resources": ram(1)}, {"resources": VM}]),
     ]
-    lines = list(trace.encode(connect().events(cloud.now - 1)))
+    lines = list(trace.encode(connect().decisions.events(cloud.now - 1)))
     report = replay(hosts, lines, filter_scheduler={"enabled_filters": ",".join(rules)})
     assert hosts_of(report) == placed
     assert report["summary"]["resources"]["VCPU"]["used"] == sum(cloud.used("VCPU").values())

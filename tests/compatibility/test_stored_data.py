@@ -1,10 +1,13 @@
 """A database that a release wrote opens whole, and goes on working."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+import sqlalchemy as sa
 
+from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.exceptions import NoValidHost
+from scheduler_service.model.history import Query
 from scheduler_service.rpcapi import SchedulerAPI
 from tests.compatibility import dumps
 from tests.compatibility.recordings import losses, printed, read
@@ -86,3 +89,36 @@ def test_the_daemon_carries_on_where_the_release_stopped(service, release):
             None, {"resources": SMALL, "ignore_hosts": ["c1"]}, ["old"]
         )
         assert [each["host"] for each in hosts] == ["c3"]
+
+
+def test_a_migration_that_is_interrupted_can_be_run_again(release, engine, empty_database):
+    dumps.restore((release / f"{engine}.sql").read_text(encoding="utf-8"), empty_database)
+    changes = ("CREATE", "INSERT", "DROP", "UPDATE")
+    allowed = seen = 0
+
+    def interrupt(connection, cursor, statement, *_):
+        nonlocal seen
+        seen += statement.lstrip().startswith(changes)
+        if seen > allowed:
+            raise InterruptedError
+
+    # Each run is cut short one change later than the last, until one gets to the end.
+    sa.event.listen(sa.Engine, "after_cursor_execute", interrupt)
+    try:
+        with closing(SqlBackend(empty_database)) as backend:
+            while True:
+                with suppress(InterruptedError):
+                    backend.sync()
+                    break
+                allowed, seen = allowed + 1, 0
+            found = [d.request_id for d in backend.decisions.search(Query())]
+    finally:
+        sa.event.remove(sa.Engine, "after_cursor_execute", interrupt)
+    [listed] = [
+        step["answer"]["output"]["decisions"]
+        for step in printed(release, engine)
+        if step.get("command", [])[:2] == ["decision", "list"]
+        and "--refused" not in step["command"]
+    ]
+    assert allowed >= 4
+    assert found == [decision["request_id"] for decision in listed]

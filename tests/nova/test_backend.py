@@ -116,7 +116,7 @@ def test_what_an_operator_changes_binds_the_very_next_boot(either):
     either.add_host("large", gib=64)
     assert scheduler.boot(gib=32) == ["large"]
     either.sql("cell1", "UPDATE compute_nodes SET deleted = id WHERE host = 'large'")
-    scheduler.manager.backend.catch_up()
+    scheduler.manager.backend.fleet.refresh(completely=True)
     assert [host["host"] for host in scheduler.manager.hosts()] == ["a", "b", "c"]
 
 

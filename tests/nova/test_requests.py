@@ -256,9 +256,9 @@ def test_unknown_fields_are_passed_over_and_secrets_are_not_kept(cloud):
 class TestCasts:
     def twice(self, cloud, method, **arguments):
         cloud.call(method, **arguments)
-        version = cloud.manager.backend.version
+        after_one = cloud.export()
         cloud.call(method, **arguments)
-        assert cloud.manager.backend.version == version
+        assert cloud.export() == after_one
 
     def announce(self, cloud, name, **fields):
         instances = obj("InstanceList", "2.6", objects=[obj("Instance", "2.8", **fields)])

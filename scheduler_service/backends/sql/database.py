@@ -125,6 +125,11 @@ def chunks(items: Iterable[R]) -> Iterator[list[R]]:
         yield chunk
 
 
+def write(connection: sa.Connection, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
+    for chunk in chunks(rows):
+        connection.execute(statement, chunk)
+
+
 def _parse(connection: str | None, option: str) -> sa.URL:
     if not connection:
         path = platformdirs.user_data_path("scheduler-service") / "scheduler.sqlite"

@@ -1,84 +1,174 @@
-"""The decisions and the tombstones, which share one order: by version, and then by position."""
+"""Stores decisions, searches them by their indexed columns, and purges the old ones."""
 
 import heapq
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
+from oslo_log import log
 
-from scheduler_service.backends.sql import tables
-from scheduler_service.backends.sql.database import CHUNK
+from scheduler_service.backends.sql import decision_records, tables
+from scheduler_service.backends.sql.database import CHUNK, Database, retried, write
+from scheduler_service.backends.sql.fleet_records import Unreadable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Query, Release
+from scheduler_service.model.values import fold
 
-Read = Callable[[sa.Executable], Sequence[Any]]
+LOG = log.getLogger(__name__)
 
 _DECISIONS_PER_ID = 20
-_CLOCK_SKEW_SECONDS = 60  # Versions are in order, but the daemons' clocks only roughly so.
+_FIRST_PAGE = 25  # Most searches want only the newest few.
+_RECEIPT_SECONDS = 3600  # This is longer than the broker keeps a worker's fanout queue.
 
-_decision = msgspec.json.Decoder(Decision).decode
-_d, _t = tables.decisions.c, tables.tombstones.c
-_NEWEST_FIRST = sa.select(_d.body).order_by(_d.version.desc(), _d.position.desc())
-
-
-def of_request(read: Read, request_id: str) -> list[Decision]:
-    rows = read(_NEWEST_FIRST.where(_d.request_id == request_id).limit(_DECISIONS_PER_ID))
-    return [_decision(body) for [body] in rows]
-
-
-def latest(read: Read, query: Query) -> Iterator[Decision]:
-    """The database passes over most of what does not match, by its text."""
-    statement = _NEWEST_FIRST
-    if query.only_unplaced:
-        statement = statement.where(~_d.body.contains('"outcome":"placed"'))
-    if query.instance and query.instance.isascii():  # SQLite knows the case of no other letters.
-        statement = statement.where(_d.body.icontains(json.dumps(query.instance), autoescape=True))
-    for first in reversed(_pages(read, query.since)):
-        rows = read(statement.where(_d.version.between(first, first + CHUNK - 1)))
-        yield from filter(query.matches, (_decision(body) for [body] in rows))
+ADD = tables.history.insert()
+_h, _t, _first = tables.history.c, tables.tombstones.c, tables.history.alias("first_member")
+_IS_DECISION = _h.kind == "decision"
+_NEWEST_FIRST = (
+    sa.select(_h.version, _h.position, _first.c.body)
+    .where(_first.c.version == _h.version, _first.c.position == _h.position, _first.c.member == 0)
+    .where(_IS_DECISION)
+    .order_by(_h.version.desc(), _h.position.desc())
+)
 
 
-def events(read: Read, since: float) -> Iterator[Event]:
-    def page(table: sa.Table, first: int, what: Any, *conditions: Any) -> Sequence[Any]:
-        order = (table.c.version, table.c.position)
-        wanted = table.c.version.between(first, first + CHUNK - 1) & (table.c.created_at >= since)
-        return read(sa.select(*order, *what).where(wanted, *conditions).order_by(*order))
+def rows_of(decision: Decision, stamp: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Return a decision's rows: one for each instance, or for each project if it names none."""
+    request, cause = decision.request, decision.deciding_cause
+    shared = {
+        **stamp,
+        "kind": "decision",
+        "request_id": decision.request_id,
+        "operation": "rebuild" if request.is_rebuild else "select",
+        "dry_run": request.dry_run or not request.parts[0].instance_uuids,
+        "outcome": decision.outcome,
+        "cause": cause and cause[:255],
+    }
+    members = dict.fromkeys(
+        (part.project_id, uuid and fold(uuid))
+        for part in request.parts
+        for uuid in part.instance_uuids or [None]
+    )
+    for member, (project_id, instance) in enumerate(members):
+        body = None if member else decision_records.encode(decision)
+        yield shared | {
+            "member": member,
+            "project_id": project_id,
+            "instance": instance,
+            "body": body,
+        }
 
-    for first in _pages(read, since):
-        decided = page(tables.decisions, first, (sa.literal(1), _d.body))
-        gone = page(tables.tombstones, first, (sa.literal(0), _t.name), _t.kind == "instances")
-        rows = heapq.merge(map(tuple, gone), map(tuple, decided))
-        for (_, is_decision), run in itertools.groupby(rows, lambda row: (row[0], row[2])):
-            texts = (row[-1] for row in run)
-            yield from map(_decision, texts) if is_decision else [Release(tuple(texts))]
 
+class SqlHistory:
+    """Every statement here is short, so that none holds up placement."""
 
-def _pages(read: Read, since: float) -> range:
-    """The first version of each page. Short statements hold up neither placement nor a purge."""
-    [[last]] = read(sa.select(tables.fleet.c.version))
-    both = (tables.decisions, tables.tombstones)
-    oldest = [version for t in both for [version] in read(sa.select(sa.func.min(t.c.version)))]
-    too_old = sa.select(_d.version).where(_d.created_at < since - _CLOCK_SKEW_SECONDS)
-    passed = read(too_old.order_by(_d.version.desc()).limit(1)) if since else ()
-    first = passed[0][0] if passed else min(filter(None, oldest), default=last + 1)
-    return range(first, last + 1, CHUNK)
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-
-def purge(connection: sa.Connection, table: sa.Table, before: float) -> int:
-    """Delete in short transactions, oldest first, so that placement carries on."""
-    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
-    purged = 0
-    while expired := [version for version, at in connection.execute(oldest) if at < before]:
-        if table is tables.tombstones:
-            behind = tables.fleet.c.purged_through < expired[-1]
-            connection.execute(
-                tables.fleet.update().where(behind).values(purged_through=expired[-1])
-            )
+    @retried
+    def record(self, decision: Decision) -> None:
+        with self._database.connect() as connection:
+            version = self._database.raise_version(connection)
+            stamp = {"version": version, "position": 0, "created_at": decision.decided_at}
+            write(connection, ADD, rows_of(decision, stamp))
             connection.commit()
-        due = (table.c.version <= expired[-1]) & (table.c.created_at < before)
-        purged += connection.execute(table.delete().where(due)).rowcount
+
+    def of_request(self, request_id: str) -> list[Decision]:
+        statement = _NEWEST_FIRST.where(_h.request_id == request_id, _h.member == 0)
+        return list(_decoded(row.body for row in self._read(statement.limit(_DECISIONS_PER_ID))))
+
+    def search(self, query: Query) -> Iterator[Decision]:
+        statement = _NEWEST_FIRST.where(
+            _h.member == 0 if query.instance is None else _h.instance == fold(query.instance)
+        )
+        if query.only_unplaced:
+            statement = statement.where(_h.outcome.in_(["refused", "timeout"]))
+        if query.since:
+            first = self._first_version(tables.history, query.since)
+            statement = statement.where(_h.version >= first, _h.created_at >= query.since)
+        page, size = statement, min(_FIRST_PAGE, CHUNK)
+        while rows := self._read(page.limit(size)):
+            yield from _decoded(row.body for row in rows)
+            version, position, _ = rows[-1]
+            is_earlier = (_h.version < version) | (_h.position < position)
+            page, size = statement.where(_h.version <= version, is_earlier), min(2 * size, CHUNK)
+
+    def events(self, since: float) -> Iterator[Event]:
+        def page(table: sa.Table, first: int, what: Any, *conditions: Any) -> Sequence[Any]:
+            order = (table.c.version, table.c.position)
+            wanted = (
+                table.c.version.between(first, first + CHUNK - 1),
+                table.c.created_at >= since,
+            )
+            return self._read(sa.select(*order, *what).where(*wanted, *conditions).order_by(*order))
+
+        start = min(self._first_version(log, since) for log in (tables.history, tables.tombstones))
+        for first in range(start, self._next_version(), CHUNK):
+            decided = page(
+                tables.history, first, (sa.literal(1), _h.body), _IS_DECISION, _h.member == 0
+            )
+            gone = page(tables.tombstones, first, (sa.literal(0), _t.name), _t.kind == "instances")
+            rows = heapq.merge(map(tuple, gone), map(tuple, decided))
+            for (_, is_decision), run in itertools.groupby(rows, lambda row: (row[0], row[2])):
+                texts = (row[-1] for row in run)
+                yield from _decoded(texts) if is_decision else [Release(tuple(texts))]
+
+    @retried
+    def purge(self, before: float, now: float) -> dict[str, int]:
+        with self._database.connect() as connection:
+            is_old = tables.receipts.c.created_at < now - _RECEIPT_SECONDS
+            connection.execute(tables.receipts.delete().where(is_old))
+            connection.commit()
+            return {
+                "decisions": _purge_history(connection, before),
+                "tombstones": _purge_tombstones(connection, before),
+            }
+
+    def _first_version(self, table: sa.Table, since: float) -> int:
+        earliest = sa.select(sa.func.min(table.c.version)).where(table.c.created_at >= since)
+        return self._read(earliest)[0][0] or self._next_version()
+
+    def _next_version(self) -> int:
+        return self._read(sa.select(tables.fleet.c.version))[0][0] + 1
+
+    @retried
+    def _read(self, query: sa.Executable) -> Sequence[Any]:
+        with self._database.connect() as connection:
+            return connection.execute(query).all()
+
+
+def _decoded(bodies: Iterable[str]) -> Iterator[Decision]:
+    for body in bodies:
+        try:
+            yield decision_records.decode(body)
+        except Unreadable as error:
+            LOG.warning("Passing over a stored decision that this release cannot read: %s", error)
+
+
+def _expired_pages(connection: sa.Connection, table: sa.Table, before: float) -> Iterator[Any]:
+    """Yield the last version of each page of old rows, oldest first. Each is then deleted."""
+    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
+    while expired := [version for version, at in connection.execute(oldest) if at < before]:
+        yield expired[-1]
         connection.commit()
+
+
+def _purge_history(connection: sa.Connection, before: float) -> int:
+    purged = 0
+    for last in _expired_pages(connection, tables.history, before):
+        due = tables.history.delete().where(_h.version <= last, _h.created_at < before)
+        purged += connection.execute(due.where(_IS_DECISION, _h.member == 0)).rowcount
+        connection.execute(due)
+    return purged
+
+
+def _purge_tombstones(connection: sa.Connection, before: float) -> int:
+    purged = 0
+    for last in _expired_pages(connection, tables.tombstones, before):
+        # This mark tells a process that has not yet seen them that it must load everything again.
+        is_behind = tables.fleet.c.purged_through < last
+        connection.execute(tables.fleet.update().where(is_behind).values(purged_through=last))
+        connection.commit()
+        due = tables.tombstones.delete().where(_t.version <= last, _t.created_at < before)
+        purged += connection.execute(due).rowcount
     return purged

@@ -1,4 +1,4 @@
-"""Our tables. A record is JSON, with the version that last wrote it: no rule is written in SQL."""
+"""Our tables. A record is JSON text, stamped with the version of the fleet that last wrote it."""
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
@@ -6,32 +6,34 @@ from sqlalchemy.dialects import mysql
 metadata = sa.MetaData()
 
 _BODY = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
+_NAME = sa.String(255)
+_FOLDED_NAME = sa.String(510)  # In lower case, one character can become two.
 
 
 def _table(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
     return sa.Table(f"scheduler_{name}", metadata, *columns)
 
 
-def _records(name: str) -> sa.Table:
+def _records(name: str, *key: sa.schema.SchemaItem) -> sa.Table:
     return _table(
         name,
-        sa.Column("name", sa.String(768), primary_key=True),
+        *key,
         sa.Column("version", sa.BigInteger, nullable=False, index=True),
         sa.Column("body", _BODY, nullable=False),
     )
 
 
-def _history(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+def _log(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
+    """The logs share one order: by the commit's version, and then by position in the commit."""
     return _table(
         name,
         sa.Column("version", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
-        sa.Column("created_at", sa.Double, nullable=False),
         *columns,
     )
 
 
-# Its single row is the lock.
+# This table has a single row. Updating it takes the fleet's lock.
 fleet = _table(
     "fleet",
     sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
@@ -39,25 +41,51 @@ fleet = _table(
     sa.Column("purged_through", sa.BigInteger, nullable=False),
 )
 
-# Keyed by the fields of ``Changes``.
-records = {kind: _records(kind) for kind in ("hosts", "aggregates", "instances")}
+# These are named after the fields of ``Changes``.
+records = {
+    kind: _records(kind, sa.Column("name", sa.String(768), primary_key=True))
+    for kind in ("hosts", "aggregates", "instances")
+}
 
-tombstones = _history(
+# Every other kind of record shares this table, so a new kind needs no new revision of the schema.
+other_records = _records(
+    "other_records",
+    sa.Column("kind", sa.String(16), primary_key=True),
+    sa.Column("name", _FOLDED_NAME, primary_key=True),
+)
+
+# A tombstone tells other processes that a record has been removed.
+tombstones = _log(
     "tombstones",
+    sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("kind", sa.String(16), nullable=False),
     sa.Column("name", sa.String(768), nullable=False),
 )
 
-decisions = _history(
-    "decisions",
-    sa.Column("request_id", sa.String(255), nullable=False, index=True),
-    sa.Column("body", _BODY, nullable=False),
+_SEARCHED = ("operation", "outcome", "cause", "project_id", "instance", "instance_name")
+
+# An entry has a row for each instance that it concerns. Only its first, member 0, has the body.
+history = _log(
+    "history",
+    sa.Column("member", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("created_at", sa.Double, nullable=False, index=True),
+    sa.Column("kind", sa.String(16), nullable=False),
+    sa.Column("request_id", _NAME, index=True),
+    sa.Column("operation", sa.String(32)),
+    sa.Column("dry_run", sa.Boolean, nullable=False),
+    sa.Column("outcome", sa.String(32)),
+    sa.Column("cause", _NAME),
+    sa.Column("project_id", _NAME),
+    sa.Column("instance", _FOLDED_NAME),
+    sa.Column("instance_name", _FOLDED_NAME),
+    sa.Column("body", _BODY),
+    *(sa.Index(f"ix_scheduler_history_{name}", name, "version") for name in _SEARCHED),
 )
 
-# The messages that have taken effect, of those that reach more than one worker.
+# A receipt shows that a message which reaches several workers has already taken effect.
 receipts = _table(
     "receipts",
-    sa.Column("name", sa.String(255), primary_key=True),
+    sa.Column("name", _NAME, primary_key=True),
     sa.Column("created_at", sa.Double, nullable=False, index=True),
 )
 

@@ -43,7 +43,7 @@ def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
     with closing(backends.own_database(settings)) as database:
         return {
             "files": list(conf.config_file),
-            "database": database.location,
+            "database": database.fleet.location,
             "driver": settings.driver,
             "filters": list(rulebook.filters),
             "weighers": rulebook.multipliers,
@@ -79,9 +79,9 @@ def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[
     from scheduler_service.nova.backend import NovaBackend
 
     with closing(NovaBackend(conf, settings, backends.own_database(settings))) as backend:
-        backend.check()
+        backend.cloud.check()
         backend.cloud.placement.check()
-        for trouble in backend.troubles():
+        for trouble in backend.fleet.warnings():
             raise Unavailable(trouble)
         return [
             {"name": name, "id": flavor_id, "causes": [f"unsupported:{each}" for each in causes]}

@@ -23,7 +23,9 @@ def explain(session: Session, arguments: Namespace) -> Result:
 
 
 def decision_list(session: Session, arguments: Namespace) -> Result:
-    found = session.database.latest(Query(arguments.since, only_unplaced=arguments.refused))
+    found = session.database.decisions.search(
+        Query(arguments.since, only_unplaced=arguments.refused)
+    )
     entries = list(map(decisions.entry, itertools.islice(found, arguments.limit)))
     report = {"decisions": entries, "cut_short": next(found, None) is not None}
     return Result(report, lambda: display.listing(report))

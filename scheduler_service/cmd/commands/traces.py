@@ -17,7 +17,7 @@ from scheduler_service.formats import files, fleet_file, trace
 
 
 def trace_export(session: Session, arguments: Namespace) -> Result:
-    lines = trace.encode(session.database.events(arguments.since))
+    lines = trace.encode(session.database.decisions.events(arguments.since))
     return Result(lines, lambda: map(json.dumps, lines))
 
 

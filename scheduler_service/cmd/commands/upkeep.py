@@ -14,7 +14,7 @@ def status(session: Session, arguments: Namespace) -> Result:
 
 
 def db_sync(session: Session, arguments: Namespace) -> Result:
-    revision, location = session.database.sync(), session.database.location
+    revision, location = session.database.sync(), session.database.fleet.location
     return done(f"{location} is at revision {revision}.", database=location, revision=revision)
 
 

@@ -1,7 +1,6 @@
 """``Selection`` objects, and the refusal that Nova's client knows."""
 
 import functools
-import itertools
 import json
 from typing import Any
 
@@ -31,12 +30,9 @@ def refusal(decision: Decision) -> NoValidHost:
 
 def selections(decision: Decision, return_alternates: bool) -> list[Any]:
     [part] = decision.request.parts
-    selection = functools.cache(functools.partial(_selection, part))
-    claims = decision.allocations or itertools.repeat(itertools.repeat(None))
-    return [
-        list(map(selection, destinations[: None if return_alternates else 1], offered))
-        for (_, destinations), offered in zip(decision.selections(), claims, strict=False)
-    ]
+    selection = functools.cache(functools.partial(_selection, part, decision.request.is_rebuild))
+    most = None if return_alternates else 1
+    return [list(map(selection, each.choices[:most])) for each in decision.placements]
 
 
 def allocation_request(part: Part, provider: str) -> dict[str, Any]:
@@ -49,10 +45,10 @@ def allocation_request(part: Part, provider: str) -> dict[str, Any]:
     }
 
 
-def _selection(part: Part, destination: Destination, claim: str | None) -> dict[str, Any]:
-    """``claim`` is what the conductor sends to Placement, should it take this as an alternate."""
-    claim = claim or json.dumps(
-        None if part.rebuild else allocation_request(part, destination.uuid)
+def _selection(part: Part, is_rebuild: bool, destination: Destination) -> dict[str, Any]:
+    # The conductor sends this to Placement if it falls back on the host as an alternate.
+    claim = destination.allocation or json.dumps(
+        None if is_rebuild else allocation_request(part, destination.uuid)
     )
     limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
     data = {
@@ -62,7 +58,7 @@ def _selection(part: Part, destination: Destination, claim: str | None) -> dict[
         "cell_uuid": destination.cell_uuid or DEFAULT_CELL,
         "limits": primitive("SchedulerLimits", "1.0", limits),
         "allocation_request": claim,
-        "allocation_request_version": None if part.rebuild else PLACEMENT_VERSION,
+        "allocation_request_version": None if is_rebuild else PLACEMENT_VERSION,
         "availability_zone": destination.availability_zone,
     }
     return primitive("Selection", "1.1", data)

@@ -8,10 +8,9 @@ from urllib.parse import urlsplit
 from oslo_utils import netutils
 
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest
-from scheduler_service.formats import flavors
 from scheduler_service.model.claim import Claim
+from scheduler_service.model.group import Group
 from scheduler_service.model.host import FREE_DISK_STAT, Host
-from scheduler_service.model.request import Group
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import shared
 from scheduler_service.nova.wire import spec
@@ -89,7 +88,7 @@ def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
         [part] = spec.decode(_json(stored_spec, dict), ["any"], settings).parts
     except InvalidRequest:
         return Claim("", movable=False)
-    is_plain = not flavors.beyond_placement(part.unsupported)
+    is_plain = not part.unsupported
     return Claim(
         "", (), part.project_id, None, part.requirements.storable(), is_running and is_plain
     )

@@ -11,8 +11,16 @@ from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.flavors import Sizing
 from scheduler_service.formats.request import check_count
 from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
+from scheduler_service.model.group import Group
 from scheduler_service.model.host import node_key
-from scheduler_service.model.request import Group, Part, Request, RequestGroup, Requirements, Target
+from scheduler_service.model.request import (
+    NovaSpec,
+    Part,
+    Request,
+    RequestGroup,
+    Requirements,
+    Target,
+)
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata, by_class
 from scheduler_service.nova.wire import objects
@@ -106,10 +114,11 @@ def decode(
         raise InvalidRequest(f"{_PLACE}.flavor: it asks for no resources")
     # Between a batch's instances Nova counts the flavor itself, whatever it claims.
     disk = (flavor.root_gb or 0) + (flavor.ephemeral_gb or 0)
-    weighed_as = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
+    flavor_sizes = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
     attached = _request_groups(spec.requested_resources or ())
     total = sum((Counter(dict(g.resources)) for g in attached), Counter(dict(sizing.resources)))
     resources = by_class(total)
+    group, members, member_hosts = _group(spec.instance_group)
     part = Part(
         resources=resources,
         count=count,
@@ -123,17 +132,20 @@ def decode(
         hints=hints,
         unsupported=() if rebuild else _unsupported(spec, sizing, extras, settings),
         target=_target(spec.requested_destination),
-        tried=_tried(spec.retry),
-        weighed_as=None if weighed_as == resources else weighed_as,
-        self_contained=True,
-        filter_forced=bool(check_type),
-        rebuild=rebuild,
-        user_id=spec.user_id or convert(user or None, Name | None, "context.user_id"),
+        group=group,
         request_groups=sizing.groups + attached,
         same_subtree=tuple(map(tuple, extras.same_subtree)),
-        **_group(spec.instance_group),
     )
-    return Request((part,), dry_run)
+    nova = NovaSpec(
+        user_id=spec.user_id or convert(user or None, Name | None, "context.user_id"),
+        rebuild=rebuild,
+        checks_forced_hosts=bool(check_type),
+        tried=_tried(spec.retry),
+        members=members,
+        member_hosts=member_hosts,
+        flavor_sizes=() if flavor_sizes == resources else flavor_sizes,
+    )
+    return Request((part,), dry_run, nova=nova)
 
 
 def amounts(flavor: objects.Flavor, volume_backed: bool) -> dict[str, int]:
@@ -172,25 +184,21 @@ def _hints(table: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     return hints
 
 
-def _group(document: Any) -> dict[str, Any]:
+def _group(document: Any) -> tuple[Group | None, tuple[str, ...], tuple[str, ...]]:
+    """Return the group, and the members and hosts that the spec lists for it."""
     place = f"{_PLACE}.instance_group"
     given = optional(document, objects.InstanceGroup, place)
     policy: Any = given and (given.policy or next(iter(given.policies or ()), None))
     if not (given and policy):
-        return {}
+        return None, (), ()
     if policy not in _POLICIES:
         raise InvalidRequest(f"{place}: unknown policy {policy}")
     most = (given.rules or {}).get("max_server_per_host", 1) if policy == "anti-affinity" else 1
     members = tuple(given.members or ())
     # A group that comes with no uuid can only be known by its members.
     name = given.uuid or f"group of {min(members, default='none')}"[:255]
-    return {
-        "group": Group(
-            name, policy, "host", convert(most, Positive, f"{place}.max_server_per_host")
-        ),
-        "members": members,
-        "member_hosts": tuple(given.hosts or ()),
-    }
+    group = Group(name, policy, "host", convert(most, Positive, f"{place}.max_server_per_host"))
+    return group, members, tuple(given.hosts or ())
 
 
 def _target(document: Any) -> Target | None:
@@ -252,7 +260,8 @@ def _unsupported(
         "routed_networks": settings.query_placement_for_routed_network_aggregates
         and _wants_networks(spec.requested_networks),
     }
-    return tuple(name for name, needed in asked.items() if needed or name in sizing.unsupported)
+    names = (name for name, needed in asked.items() if needed or name in sizing.unsupported)
+    return flavors.unsupported_under(settings, names)
 
 
 def _wants_devices(document: Any) -> bool:

@@ -12,26 +12,26 @@ from scheduler_service.rules.context import BatchContext, RuleContext
 
 
 def capacity(context: RuleContext) -> Iterator[Constraint]:
-    for name, amount in context.part.resources:
+    for name, amount in context.resources:
         yield Capacity(
             cause=name,
             key=name,
             domains=context.fleet.nodes,
             complaint=Reason("short"),
-            room=context.batch.once(_room, name),
+            room=context.batch.once(_room, name, context.findings.is_failover),
             amount=amount,
             held=_held(context, name),
         )
         yield allotment(context, name, amount)
-    if (offered := context.part.offered) is not None:
+    if (offered := context.findings.offered) is not None:
         fleet = context.fleet
         room = fleet.spread({key: offered[key] for key in offered.keys() & fleet.row_of.keys()})
         complaint = Reason("no_providers")
         yield Limit("providers", id(offered), fleet.nodes, complaint, room)
 
 
-def _room(batch: BatchContext, name: str) -> Ints:
-    return batch.fleet.room(name)
+def _room(batch: BatchContext, name: str, is_failover: bool) -> Ints:
+    return batch.fleet.free(name) if is_failover else batch.fleet.room(name)
 
 
 def _held(context: RuleContext, name: str) -> dict[int, int]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scheduler_service.model.domains import Domains
+from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.request import Group
 from scheduler_service.model.values import Ints
 from scheduler_service.rules.constraints import Apart, Constraint, Headcount, Mask, Skew, Together
 from scheduler_service.rules.context import BatchContext, Member, RuleContext
@@ -35,7 +35,7 @@ def _reason(kind: str, group: Group) -> Reason:
 
 
 def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
-    room = group.max_per_domain - headcount(domains, context.members())
+    room = int(group.most_members(group.scope)) - headcount(domains, context.members())
     complaint = _reason("group_full", group)
     own = context.own_keys if context.home else ()
     home_rows = [member.rows[0] for member in context.members() if member.key in own]
@@ -53,9 +53,9 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
     only_moves = context.batch.once(BatchContext.only_moves)
     members = context.settled_members() if only_moves else context.members()
     complaint = _reason("away_from_group", group)
-    if context.part.member_hosts and not context.members():
+    if context.batch.nova.member_hosts and not context.members():
         # No member is known here, so the caller's word on where they are is all there is.
-        rows = np.flatnonzero(hosts_named(context.fleet, context.part.member_hosts))
+        rows = np.flatnonzero(hosts_named(context.fleet, context.batch.nova.member_hosts))
         yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
     if members and domains.count([member.rows[0] for member in members]).max() < len(members):
         # The group is split already. As in Nova, a newcomer may join any piece of it.
@@ -70,7 +70,7 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
 def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     """A domain counts if it has a host that could run the instance, even a full or ignored one."""
     masks = [rule for rule in context.constraints if isinstance(rule, Mask) and not rule.steers]
-    masks += [allotment(context, name, amount) for name, amount in context.part.resources]
+    masks += [allotment(context, name, amount) for name, amount in context.resources]
     suitable = np.flatnonzero(np.logical_and.reduce([mask.allowed for mask in masks]))
     yield Skew(
         cause=group.policy,

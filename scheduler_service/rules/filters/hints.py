@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.group import Scope
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.request import Part, Scope
+from scheduler_service.model.request import Part
 from scheduler_service.model.values import fold
 from scheduler_service.rules.constraints import Apart, Constraint, Limit, Mask, Together
 from scheduler_service.rules.context import BatchContext, RuleContext

@@ -11,6 +11,11 @@ from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import BatchContext, RuleContext
 
 _steer = partial(Mask, steers=True)
+_DISABLED = {
+    "host": Reason("disabled"),
+    "trait": Reason("traits", {"missing": [], "forbidden": [DISABLED_TRAIT]}),
+    "cell": Reason("cell_disabled"),
+}
 
 
 def unsupported(context: RuleContext) -> Iterator[Constraint]:
@@ -74,7 +79,7 @@ def _joins(
 
 
 def untried(context: RuleContext) -> Iterator[Constraint]:
-    if tried := context.part.tried:
+    if tried := context.batch.nova.tried + context.findings.rejecting_nodes:
         row_of = context.fleet.row_of
         failed = context.fleet.mask(row_of[key] for key in tried if key in row_of)
         yield _steer("retry", ~failed, Reason("tried"))
@@ -89,19 +94,9 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
 
 
 def usable(context: RuleContext) -> Iterator[Constraint]:
-    yield Mask("disabled", context.fleet["enabled"].where(bool), Reason("disabled"))
-    yield Mask(
-        "disabled",
-        context.fleet["traits"].where(_in_service),
-        Reason("traits", {"missing": [], "forbidden": [DISABLED_TRAIT]}),
-    )
-    if any(context.fleet["cell_disabled"].values) and not context.part.cell:
-        yield Mask("disabled", ~context.fleet["cell_disabled"].where(bool), Reason("cell_disabled"))
+    for switch, enabled in context.fleet.switches(within_cell=bool(context.part.cell)).items():
+        yield Mask("disabled", enabled, _DISABLED[switch])
     yield Mask("down", context.batch.once(_up), Reason("down"))
-
-
-def _in_service(traits: tuple[str, ...]) -> bool:
-    return DISABLED_TRAIT not in traits
 
 
 def _up(batch: BatchContext) -> Bools:

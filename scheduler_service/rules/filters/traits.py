@@ -41,7 +41,7 @@ def traits(context: RuleContext) -> Iterator[Constraint]:
     required, forbidden = demanded(needs)
     required |= host_features(needs, context.settings)
     # Placement's offers allow for traits, and it knows which provider must have each.
-    if (required or forbidden) and context.part.offered is None:
+    if (required or forbidden) and context.findings.offered is None:
         yield Mask(
             "traits",
             column.where(_has_right_traits, required, forbidden),

@@ -15,12 +15,12 @@ def free(resource_class: str, context: RuleContext) -> Measure:
     """Free memory or disk. As in Nova, the allocation ratio plays no part."""
     whole = context.fleet.stock(resource_class).unreserved
     left = context.batch.once(attributes.free, resource_class)
-    return _spare(context, left, whole, context.part.step(resource_class))
+    return _spare(context, left, whole, context.step(resource_class))
 
 
 def free_cpus(context: RuleContext) -> Measure:
     whole, left = context.batch.once(_cpus)
-    return _spare(context, left, whole, context.part.step(VCPU) + context.part.step(PCPU))
+    return _spare(context, left, whole, context.step(VCPU) + context.step(PCPU))
 
 
 def _cpus(batch: BatchContext) -> tuple[Floats, Floats]:

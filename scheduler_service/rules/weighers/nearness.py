@@ -1,6 +1,6 @@
 """Weighers that draw an instance to related ones, or push it away."""
 
-from scheduler_service.model.request import Policy
+from scheduler_service.model.group import Policy
 from scheduler_service.model.values import fold
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters.groups import headcount

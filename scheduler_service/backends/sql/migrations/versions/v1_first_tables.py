@@ -2,32 +2,15 @@
 
 import sqlalchemy as sa
 from alembic import op
-from sqlalchemy.dialects import mysql
+
+from scheduler_service.backends.sql.migrations.tools import BODY, create
 
 revision = "1"
 down_revision = None
 
-_BODY = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
-
-
-def _create(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
-    # MySQL cannot roll DDL back, so a run that was cut short must be safe to repeat.
-    table = sa.Table(
-        f"scheduler_{name}",
-        sa.MetaData(),
-        *columns,
-        mysql_engine="InnoDB",
-        mysql_charset="utf8mb4",
-        mysql_collate="utf8mb4_bin",
-    )
-    table.create(op.get_bind(), checkfirst=True)
-    for index in table.indexes:
-        index.create(op.get_bind(), checkfirst=True)
-    return table
-
 
 def _create_history(name: str, *columns: sa.schema.SchemaItem) -> None:
-    _create(
+    create(
         name,
         sa.Column("version", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
@@ -38,11 +21,11 @@ def _create_history(name: str, *columns: sa.schema.SchemaItem) -> None:
 
 def upgrade() -> None:
     for kind in ("hosts", "aggregates", "instances"):
-        _create(
+        create(
             kind,
             sa.Column("name", sa.String(768), primary_key=True),
             sa.Column("version", sa.BigInteger, nullable=False, index=True),
-            sa.Column("body", _BODY, nullable=False),
+            sa.Column("body", BODY, nullable=False),
         )
     _create_history(
         "tombstones",
@@ -52,19 +35,19 @@ def upgrade() -> None:
     _create_history(
         "decisions",
         sa.Column("request_id", sa.String(255), nullable=False, index=True),
-        sa.Column("body", _BODY, nullable=False),
+        sa.Column("body", BODY, nullable=False),
     )
-    _create(
+    create(
         "receipts",
         sa.Column("name", sa.String(255), primary_key=True),
         sa.Column("created_at", sa.Double, nullable=False, index=True),
     )
-    _create(
+    create(
         "heartbeats",
         sa.Column("name", sa.String(768), primary_key=True),
         sa.Column("seen_at", sa.Double, nullable=False, index=True),
     )
-    fleet = _create(
+    fleet = create(
         "fleet",
         sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("version", sa.BigInteger, nullable=False),

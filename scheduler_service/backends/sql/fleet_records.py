@@ -1,0 +1,165 @@
+"""Hosts, aggregates and instances as they are stored. Their fields have the model's names."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.model.claim import NEVER, Claim, Instance
+from scheduler_service.model.group import Group
+from scheduler_service.model.host import Aggregate, Host
+
+FORMAT = 1
+
+Amounts = tuple[tuple[str, int], ...]
+Pairs = tuple[tuple[str, str], ...]
+Names = tuple[str, ...]
+
+
+class StoredInventory(Stored, frozen=True):
+    total: int
+    max_unit: int
+    reserved: int = 0
+    allocation_ratio: float = 1.0
+    min_unit: int = 1
+    step_size: int = 1
+
+
+class StoredHost(Stored, frozen=True):
+    host: str
+    node: str
+    uuid: str
+    inventory: tuple[tuple[str, StoredInventory], ...] = ()
+    cell_uuid: str | None = None
+    availability_zone: str | None = None
+    racks: Names = ()
+    traits: Names = ()
+    enabled: bool = True
+    forced_down: bool = False
+    io_workload: int = 0
+    failed_builds: int = 0
+    failed_at: float = 0.0
+    stats: Pairs = ()
+    hypervisor_type: str | None = None
+    hypervisor_version: int | None = None
+    host_ip: str | None = None
+    supported_instances: tuple[tuple[str, str, str], ...] = ()
+    cpu_info: str = "{}"
+    metrics: tuple[tuple[str, float], ...] = ()
+    pci_devices_free: int = 0
+    disabled_reason: str | None = None
+    cell_disabled: bool = False
+    format: int = 1
+
+
+class StoredAggregate(Stored, frozen=True):
+    name: str
+    uuid: str
+    hosts: Names = ()
+    metadata: Pairs = ()
+    format: int = 1
+
+
+class StoredGroup(Stored, frozen=True):
+    id: str
+    policy: str
+    scope: str = "host"
+    max_per_domain: int = 1
+    max_skew: int = 1
+    partition: str | None = None
+
+
+class StoredRequirements(Stored, frozen=True):
+    availability_zone: str | None = None
+    flavor_name: str | None = None
+    required_traits: Names | None = None
+    forbidden_traits: Names | None = None
+    extra_specs: Pairs | None = None
+    image_properties: Pairs | None = None
+
+
+class StoredClaim(Stored, frozen=True):
+    node: str
+    resources: Amounts = ()
+    project_id: str | None = None
+    group: StoredGroup | None = None
+    requirements: StoredRequirements = StoredRequirements()
+    movable: bool = True
+    expires_at: float | None = None
+    call: str | None = None
+    unreported: bool = False
+    secondary: str | None = None
+
+
+class StoredInstance(Stored, frozen=True):
+    uuid: str
+    confirmed: StoredClaim | None = None
+    pending: StoredClaim | None = None
+    format: int = 1
+
+
+class Unreadable(Exception):
+    """So little of a record is understood that it is not safe to schedule beside it."""
+
+
+class Reading(NamedTuple):
+    record: Any
+    is_whole: bool  # If not, a newer release wrote something here that this one would erase.
+
+
+class Codec:
+    """Turns one kind of the model's records into stored text, and back."""
+
+    def __init__(self, model: type, stored: type[Stored]) -> None:
+        self.model, self.stored = model, stored
+        self._decode = msgspec.json.Decoder(stored).decode
+
+    def encode(self, record: Any) -> str:
+        stored = msgspec.convert(record, self.stored, from_attributes=True)
+        return msgspec.json.encode(stored).decode()
+
+    def decode(self, body: str) -> Reading:
+        try:
+            stored: Any = self._decode(body)
+            if stored.format <= FORMAT:
+                return Reading(msgspec.convert(stored, self.model, from_attributes=True), True)
+        except msgspec.DecodeError:
+            pass
+        try:
+            stored = msgspec.convert(
+                known_part(msgspec.json.decode(body), self.stored), self.stored
+            )
+            if stored.format > FORMAT:
+                raise Unreadable(f"it has format {stored.format}, and this release reads {FORMAT}")
+            return Reading(self._in_part(stored), False)
+        except msgspec.DecodeError as error:
+            raise Unreadable(str(error)) from None
+
+    def _in_part(self, stored: Any) -> Any:
+        return msgspec.convert(stored, self.model, from_attributes=True)
+
+
+class _InstanceCodec(Codec):
+    def _in_part(self, stored: StoredInstance) -> Instance:
+        return Instance(stored.uuid, _left_alone(stored.confirmed), _left_alone(stored.pending))
+
+
+def _left_alone(stored: StoredClaim | None) -> Claim | None:
+    """Return a claim that holds its room, but that this process will neither move nor let lapse."""
+    if stored is None:
+        return None
+    claim = msgspec.convert(structs.replace(stored, group=None), Claim, from_attributes=True)
+    return structs.replace(
+        claim,
+        group=Group(*structs.astuple(stored.group)) if stored.group else None,
+        movable=False,
+        expires_at=None if stored.expires_at is None else NEVER,
+    )
+
+
+CODECS = {
+    "hosts": Codec(Host, StoredHost),
+    "aggregates": Codec(Aggregate, StoredAggregate),
+    "instances": _InstanceCodec(Instance, StoredInstance),
+}

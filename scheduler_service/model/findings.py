@@ -1,0 +1,22 @@
+"""What the scheduler finds out about a part of a request, beyond what the caller said."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Findings(NamedTuple):
+    """A backend or a planner passes these to the rules. They are never stored."""
+
+    # The present members of the part's group. They replace any that the caller listed.
+    members: tuple[str, ...] | None = None
+    # The keys of the nodes that seem to have room, but keep rejecting the claim.
+    rejecting_nodes: tuple[str, ...] = ()
+    # If Placement has been asked, how many of the instances it can fit, by node key.
+    offered: Mapping[str, int] | None = None
+    # The resource classes that come from a pool which hosts share, such as a storage array.
+    pooled_classes: frozenset[str] = frozenset()
+    # An instance that is failing over may use the memory that its secondary has kept free.
+    is_failover: bool = False
+
+
+NO_FINDINGS = Findings()
