@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
-from scheduler_service.rules.constraints import Shape
 from scheduler_service.rules.problem import Demand, Problem, Tally
+from scheduler_service.rules.shapes import Load, Shape
 
 Finalists = dict[int, dict[str, float]]  # By row, best first: what each weigher gave.
 
@@ -146,7 +145,7 @@ def with_alternates(
     return choices
 
 
-def _stand_ins(shape: Shape, load: NDArray[Any], row: int) -> Bools:
+def _stand_ins(shape: Shape, load: Load, row: int) -> Bools:
     """The hosts that one instance could have instead of ``row``, with the rest left as they are."""
     others = shape.without(load, row)
     if shape.holds(others):

@@ -6,7 +6,6 @@ from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model.decision import Diagnosis, Finalist, NearestMiss
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
-from scheduler_service.rules.constraints import Capacity
 from scheduler_service.rules.problem import Demand, Problem, Tally
 
 
@@ -42,13 +41,8 @@ def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
     unbeaten = np.ones(len(state.fleet), np.bool_)
     progress, distance = np.zeros((2, len(state.fleet)))
     for constraint in stuck.demand.constraints:
-        rejected = ~constraint.fits(tally.get(constraint.key))
-        if isinstance(constraint, Capacity):
-            distance += rejected * (
-                1 - constraint.left(tally.get(constraint.key)) / constraint.amount
-            )
-        else:
-            distance += rejected
+        rejected = ~constraint.fits(load := tally.get(constraint.key))
+        distance += rejected * constraint.distance(load)
         if constraint.cause not in resources:
             unbeaten &= ~rejected
             progress += unbeaten
@@ -59,12 +53,11 @@ def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
 def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:
     """All that keeps one host from taking the next instance."""
     lacks: dict[str, Reason] = {}
-    shortfall = {}
+    shortfall: dict[str, int] = {}
     for constraint in demand.constraints:
         if not constraint.fits(load := tally.get(constraint.key))[row]:
             cause = next(cause for cause, fits in constraint.verdicts(load) if not fits[row])
             lacks.setdefault(cause, constraint.lack(load, row))
-            if isinstance(constraint, Capacity):
-                shortfall[constraint.cause] = constraint.shortfall(load, row)
+            shortfall |= constraint.shortfall(load, row)
     host = state.hosts[state.fleet.keys[row]]
     return NearestMiss(host.host, host.node, lacks, shortfall)

@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 
-from scheduler_service.rules.constraints import Capacity, Headcount, Limit
 from scheduler_service.rules.problem import Demand, Tally
 
 
@@ -20,18 +19,15 @@ class FeasibleHosts:
         self.tally = tally  # As it was before this demand.
         self.rows: list[int] = []
         self._taken: Counter[int] = Counter()
-        self._limits = [s for s in demand.shapes if isinstance(s, Limit) and s.is_local]
+        self._local = [shape for shape in demand.shapes if shape.is_local]
         self._wide = {shape: tally.get(shape.key) for shape in demand.shapes if not shape.is_local}
         self.open, self.causes = demand.sift(tally)
 
-        local = demand.locally()
+        local = demand.locally() if self._wide else demand
         self._open_locally = local.sift(tally)[0] if self._wide else self.open
         loads = dict(tally)
-        for limit in self._limits if tally else ():
-            if isinstance(limit, Capacity):
-                loads.pop(limit.key, None)
-            elif isinstance(limit, Headcount) and last_row is not None:
-                loads[limit.key] = limit.without(tally[limit.key], last_row)
+        for shape in self._local if tally else ():
+            loads[shape.key] = shape.weighed_load(tally.get(shape.key), last_row)
         self.weighed = self._weighed_locally = (
             local.sift(loads)[0] if tally else self._open_locally.copy()
         )
@@ -52,12 +48,10 @@ class FeasibleHosts:
         if len(self.rows) == self.demand.count:
             return
         self._taken[row] += 1
-        for limit in self._limits:
-            load = self.tally.get(limit.key)
-            left = limit.room[row] - (0 if load is None else load[row])
-            if left < (self._taken[row] + 1) * limit.amount:
+        for shape in self._local:
+            if not shape.fits_after(self.tally.get(shape.key), row, self._taken[row]):
                 self._open_locally[row] = False
-                if not isinstance(limit, Capacity):
+                if not shape.is_weighed_when_full:
                     self._weighed_locally[row] = False
         self._wide = {shape: shape.charged(load, [row]) for shape, load in self._wide.items()}
         self._apply_wide_rules()

@@ -7,8 +7,8 @@ import numpy as np
 
 from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.rules.constraints import Load
 from scheduler_service.rules.scores import Score, at
+from scheduler_service.rules.shapes import Load
 
 _FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
 

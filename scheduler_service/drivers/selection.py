@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import msgspec
 from numpy.random import Generator
@@ -19,6 +19,7 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 from scheduler_service.rules.problem import Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
+from scheduler_service.rules.shapes import SECONDARY
 
 _DRIVERS: dict[str, Driver] = {
     "chance": chance.place,
@@ -89,19 +90,10 @@ def from_claims(
 
 def _secondaries(problem: Problem, placed: Placed) -> list[list[int]]:
     """Return, for each instance, the secondary of its choice and then those of its alternates."""
-    if not problem.demands[0].pairing:
-        return []
-    ledger = problem.ledger(placed.rows(problem))
-    chosen = iter(ledger.secondaries)
-    secondaries: list[list[int]] = [[] for _ in range(problem.count)]
-    for demand in problem.demands:
-        assert demand.pairing
-        # A lone instance's alternates replace it, so they are paired as if it were not placed.
-        best = cache(partial(demand.pairing.best_secondary, ledger if problem.count > 1 else None))
-        for position in demand.positions:
-            rows = [next(chosen), *map(best, placed.choices[position][1:])]
-            secondaries[position] = [row for row in rows if row is not None]
-    return secondaries
+    return [
+        [row for each in assignments if (row := each.get(SECONDARY)) is not None]
+        for assignments in problem.assignments(placed.choices)
+    ]
 
 
 def _placements(

@@ -84,10 +84,19 @@ class Balance:
     def is_surplus(self, claim: Claim) -> bool:
         return self._members[claim.group_key, claim.node] > _most_on_a_host(claim)
 
-    def has_room(self, rows: Any, load: NodeUsage, reserve: Any, is_primary: bool) -> Any:
-        capacity = self._capacity
-        fits = (load.memory + reserve <= capacity.memory[rows]) & (load.disk <= capacity.disk[rows])
-        return fits & (load.cpus <= capacity.cpus[rows]) if is_primary else fits
+    def has_room(self, rows: Any, load: NodeUsage, reserve: Any) -> Any:
+        """Screen out the nodes that plainly cannot go to this load and this reserve of memory.
+
+        What a move adds must fit in ``Fleet.room``. A node that is overfull in a resource may still
+        take a move that adds none of it. The ordinary rules judge the moves that pass.
+        """
+        now, room = self.load, self._room
+        memory = load.memory + reserve - (now.memory[rows] + self.fleet.reserve[rows])
+        return (
+            (memory <= room.memory[rows])
+            & (load.cpus - now.cpus[rows] <= room.cpus[rows])
+            & (load.disk - now.disk[rows] <= room.disk[rows])
+        )
 
     def components(self, rows: Any, load: NodeUsage, reserve: Any) -> Components:
         per, offline = self._per, ~self.online[rows]
@@ -124,6 +133,9 @@ class Balance:
         used = (fleet.used(name) for name in (MEMORY_MB, VCPU, DISK_GB))
         self.load = NodeUsage._make(
             [*used, fleet.instances, fleet.instances + self._secondaries, self._disks]
+        )
+        self._room = NodeUsage(
+            *(np.maximum(fleet.room(name), 0) for name in (MEMORY_MB, VCPU, DISK_GB))
         )
         components = self.components(slice(None), self.load, fleet.reserve)
         counts = {"exclusion": self.surplus, "location": self.shared_racks}

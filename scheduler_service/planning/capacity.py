@@ -14,8 +14,8 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.values import Ints
 from scheduler_service.planning.sandbox import Causes, Sandbox
-from scheduler_service.rules.constraints import Limit, Shape, Skew, Together
 from scheduler_service.rules.problem import Demand
+from scheduler_service.rules.shapes import Shape
 
 _PLENTY = 2**31  # No host has this much of anything to give.
 
@@ -47,13 +47,8 @@ def count(sandbox: Sandbox, request: Request, without: Sequence[str]) -> Headroo
 def _after(demand: Demand, counts: Ints) -> Headroom:
     """With so many instances on each host. There can be too many to list one by one."""
     rows, total = np.flatnonzero(counts), int(counts.sum())
-    tally = {}
-    for shape in demand.shapes:
-        each = shape.domains.count(rows, counts[rows]).astype(np.int64)
-        if isinstance(shape, Together):
-            each = total - each
-        tally[shape.key] = each * shape.amount if isinstance(shape, Limit) else each
-    return Headroom(total, demand.sift(tally if total else {})[1])
+    tally = {shape.key: shape.bulk_load(rows, counts[rows]) for shape in demand.shapes if total}
+    return Headroom(total, demand.sift(tally)[1])
 
 
 def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
@@ -63,16 +58,14 @@ def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
     if (table != table[0]).any():
         return None
     seats = shape.domains.count(rows, demand.room[rows]).astype(np.int64)
-    if isinstance(shape, Limit):
-        return shape.room // shape.amount
-    if isinstance(shape, Skew):
-        return (shape.members + seats)[shape.counted].min() + shape.max_skew - shape.members
-    if isinstance(shape, Together):
-        chosen = int(seats.argmax())
-        if sandbox.configured_driver != "solver":  # The first instance settles it.
-            chosen = shape.domains.of(next(_picks(sandbox, FeasibleHosts(demand, {}))))[0]
-        return seats * (np.arange(len(seats)) == chosen)
-    return None
+
+    def choose() -> int:
+        if sandbox.configured_driver == "solver":
+            return int(seats.argmax())
+        # The other drivers settle on the domain of the first instance.
+        return shape.domains.of(next(_picks(sandbox, FeasibleHosts(demand, {}))))[0]
+
+    return shape.saturation(seats, choose)
 
 
 def _within(room: Ints, shape: Shape, quotas: Ints) -> Ints:

@@ -16,7 +16,7 @@ from scheduler_service.planning.sandbox import (
     rehouse,
     units,
 )
-from scheduler_service.rules.constraints import sift
+from scheduler_service.rules.shapes import SECONDARY, sift
 
 
 def evacuate(sandbox: Sandbox, hosts: Sequence[str], options: PlanOptions) -> Plan:
@@ -82,15 +82,16 @@ class _Evacuation:
             result = self._sandbox.decide(problem)
             if isinstance(result, Stuck):
                 return causes_of(result)
-            rows = result.rows(problem)
-            secondaries = problem.ledger(rows).secondaries if problem.demands[0].pairing else ()
+            assignments = problem.assignments([rows[:1] for rows in result.choices]) or [
+                [{}]
+            ] * len(keys)
             step = {
                 key: tuple(
                     self._fleet.keys[row]
-                    for row in (*taken, *secondaries[n : n + 1])
+                    for row in (rows[0], assigned.get(SECONDARY))
                     if row is not None
                 )
-                for n, (key, taken) in enumerate(zip(keys, rows, strict=True))
+                for key, rows, [assigned] in zip(keys, result.choices, assignments, strict=True)
             }
         self._builder.take(step)
         return None
@@ -100,7 +101,7 @@ class _Evacuation:
         [demand] = self._builder.pose([key]).demands
         assert demand.pairing
         row = self._fleet.row_of[primary]
-        secondary = demand.pairing.best_secondary(None, row)
+        secondary = demand.pairing.assign(None, row)
         if secondary is None:
             return sift(demand.pairing.secondaries(None, row))[1]
         self._builder.take({key: (primary, self._fleet.keys[secondary])})

@@ -97,7 +97,7 @@ class MoveScores:
             if serves != place:
                 reserve = np.maximum(reserve, self._standby(place, serves) + self._own.memory)
             if not serves == place == "primary":
-                has_room = balance.has_room(rows, load, reserve, is_primary=serves == place)
+                has_room = balance.has_room(rows, load, reserve)
                 has_room &= balance.online[rows] | (serves != place != "other")
         return balance.score.shift(rows, balance.components(rows, load, reserve)), has_room
 

@@ -17,6 +17,7 @@ from scheduler_service.model.state import Changes
 from scheduler_service.planning.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
+from scheduler_service.rules.shapes import SECONDARY
 
 Role = Literal["primary", "secondary"]
 Ends = tuple[str, ...]  # The keys of a primary and of any secondary.
@@ -103,7 +104,7 @@ class PlanBuilder:
             if not all(node in row_of for node in ends):
                 return False
             if ends[0] != home.node:
-                primaries[demand.unpaired()] = [row_of[ends[0]]]
+                primaries[demand.without(SECONDARY)] = [row_of[ends[0]]]
             if demand.pairing:
                 ledger = demand.pairing.given(ledger, *(row_of[node] for node in ends))
         moving = Problem(problem.fleet, list(primaries), (), False)

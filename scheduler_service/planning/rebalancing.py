@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler_service.model.claim import Instance
-from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.model.values import Floats, Ints
 from scheduler_service.planning.balance import Balance, NodeUsage, load_of
 from scheduler_service.planning.move_scores import Kind, MoveScores
 from scheduler_service.planning.moves import Ends, Plan, PlanBuilder, PlanOptions
 from scheduler_service.planning.sandbox import Causes, Sandbox, settled
-from scheduler_service.rules.constraints import Mask, Skew, sift
-from scheduler_service.rules.problem import Demand
+from scheduler_service.rules.shapes import sift
 
 _MOST_CELLS = 50_000  # Beyond this, the instances that weigh most on the score are tried first.
 _LEAST_GAIN = 1e-7
@@ -166,11 +165,10 @@ class _Rebalancing:
     def _strike_out(self, options: list[_Options], mover: int, lasting_only: bool) -> None:
         """Drop the hosts that the rules bar. Some bars may lift when the moves in hand are done."""
         [demand] = self._builder.pose([self._instances[mover].key]).demands
-        rules = [
-            r for r in demand.unpaired().constraints if isinstance(r, Mask) or not lasting_only
-        ]
+        rules = [r for r in demand.relaxed().constraints if not (lasting_only and r.shapes)]
         primaries = sift((rule.cause, rule.fits(None)) for rule in rules)[0]
-        primaries &= _keeps_spread(demand, self._ends[mover, 0])
+        for shape in demand.shapes:
+            primaries &= shape.may_leave(self._ends[mover, 0])
         able = demand.pairing and demand.pairing.able
         for movers, (primary, secondary), scores in options:
             for index in np.flatnonzero(movers == mover):
@@ -207,15 +205,3 @@ class _Rebalancing:
             return {}
         self._builder.take({key: ends})
         return None
-
-
-def _keeps_spread(demand: Demand, home: int) -> Bools | bool:
-    """The rule judges only where a member goes. Leaving must not widen the skew past it either."""
-    for shape in demand.shapes:
-        if isinstance(shape, Skew):
-            emptiest = shape.members[shape.counted].min(initial=shape.members.max())
-            own = shape.domains.count([home])
-            drained = (own > 0) & shape.counted & (shape.members == emptiest)
-            if drained.any() and shape.members.max() > emptiest + shape.max_skew:
-                return shape.domains.total(own) == own.sum()
-    return True

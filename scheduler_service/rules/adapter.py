@@ -14,9 +14,9 @@ from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
 from scheduler_service.model.host import metadata_values
 from scheduler_service.model.reason import Reason
 from scheduler_service.rules.catalogue import Filter, Weigher
-from scheduler_service.rules.constraints import Constraint, Limit
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.scores import Measure
+from scheduler_service.rules.shapes import Constraint, Share, share
 
 
 @dataclass(frozen=True)
@@ -74,30 +74,36 @@ def _loaded(name: str, load: Loader) -> Plugin:
 
 
 def _constrain(name: str, plugin: Plugin, context: RuleContext) -> Iterator[Constraint]:
-    request, plenty = _request_view(context), context.part.count + 1
-    room = np.full(len(context.fleet), plenty)
-    for row in np.flatnonzero(context.room_left()).tolist():
+    request, candidates = _request_view(context), context.room_left() > 0
+    allowance = np.full(len(context.fleet), np.inf)
+    for row in np.flatnonzero(candidates).tolist():
         answer = _ask(name, plugin, _host_view(context, row, 0), request)
         if isinstance(answer, bool | np.bool_):
-            room[row] = plenty if answer else 0
+            allowance[row] = np.inf if answer else 0
         elif isinstance(answer, numbers.Integral):
-            room[row] = max(0, min(int(answer), plenty))
+            allowance[row] = max(0, min(int(answer), share.MOST))
         else:
             raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
-    yield Limit(name, object(), context.fleet.nodes, Reason("plugin", {"name": name}), room)
+    complaint = Reason("plugin", {"name": name})
+    yield Share(name, ("plug-in", name), context.fleet.nodes, complaint, allowance, candidates)
 
 
 def _measure(name: str, plugin: Plugin, context: RuleContext) -> Measure:
-    """In a batch it is asked again with one instance added, and taken to go on in a line."""
+    """Ask a weigher about each host that the filters leave.
+
+    In a batch it is asked again with one instance added. Each further instance is taken to change
+    its answer by as much as the first did.
+    """
+    is_batch = context.part.count > 1 or len(context.batch.parts) > 1
     request = _request_view(context)
     raw = np.zeros((2, len(context.fleet)))
     for row in np.flatnonzero(context.room_left()).tolist():
-        for added in range(min(context.part.count, 2)):
+        for added in range(1 + is_batch):
             answer = _ask(name, plugin, _host_view(context, row, added), request)
             if not (isinstance(answer, numbers.Real) and math.fabs(answer) < 1e300):
                 raise RuleFailed(f"the weigher {name} must answer a finite number")
             raw[added:, row] = answer
-    return Measure(raw[0], context.fleet.nodes, raw[1] - raw[0], subject=object())
+    return Measure(raw[0], context.fleet.nodes, raw[1] - raw[0])
 
 
 def _ask(name: str, plugin: Plugin, host: HostView, request: RequestView) -> Any:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from scheduler_service.model.values import DISK_GB, MEMORY_MB
-from scheduler_service.rules.constraints import Constraint
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import (
     aggregates,
@@ -21,6 +20,7 @@ from scheduler_service.rules.filters import (
     traits,
 )
 from scheduler_service.rules.scores import Measure
+from scheduler_service.rules.shapes import Constraint
 from scheduler_service.rules.weighers import load, nearness, properties
 
 

@@ -13,7 +13,7 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Ints, Resources, fold
-from scheduler_service.rules.constraints import Constraint, room_under
+from scheduler_service.rules.shapes import Constraint, room_under
 
 R = TypeVar("R")
 

@@ -1,11 +1,10 @@
 """A request put to the rules: arrays, which a driver can work on without the state."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
-from numpy.typing import NDArray
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, cast
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.domains import Rows
@@ -15,17 +14,28 @@ from scheduler_service.model.membership import PolicyCheck
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Bools, Ints
-from scheduler_service.rules.constraints import Constraint, Shape, Skew, room_under, sift
 from scheduler_service.rules.context import BatchContext, RuleContext
-from scheduler_service.rules.filters.mirrors import Pairing, PairingLoad
 from scheduler_service.rules.pieces import split
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.scores import Score
+from scheduler_service.rules.shapes import (
+    SECONDARY,
+    Constraint,
+    Load,
+    ModelledShape,
+    Pairing,
+    Shape,
+    room_under,
+    sift,
+)
+from scheduler_service.rules.shapes.solving import Use
 
 MAX_DEMANDS = 1000
 
 # The load of each constraint and score, by key: what the batch has placed so far.
-Tally = Mapping[Hashable, NDArray[Any]]
+Tally = Mapping[Hashable, Load]
+# What an instance is given beside its host, by each shape's ``assigns``. ``None`` means nothing.
+Assignment = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +53,12 @@ class Demand:
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        return [constraint for constraint in self.constraints if isinstance(constraint, Shape)]
+        return [shape for constraint in self.constraints for shape in constraint.shapes]
+
+    @property
+    def models(self) -> list[ModelledShape]:
+        """The shapes of a demand that has been relaxed, all of which the solver can model."""
+        return cast("list[ModelledShape]", self.shapes)
 
     @cached_property
     def room(self) -> Ints:
@@ -51,19 +66,32 @@ class Demand:
         return room_under(self.constraints, self.count)
 
     @property
-    def pairing(self) -> Pairing | None:
-        """Every demand has one if the batch makes or moves a mirrored instance."""
-        last = self.constraints[-1]
-        return last if isinstance(last, Pairing) else None
+    def use(self) -> Use:
+        return Use(self.count, self.room)
 
-    def unpaired(self) -> "Demand":
-        rules = [rule for rule in self.constraints if rule is not self.pairing]
-        return Demand(self.part, self.positions, rules, self.scores)
+    @property
+    def pairing(self) -> Pairing | None:
+        """The shape that assigns secondaries, for plans that choose a secondary themselves.
+
+        Every demand has one if the batch makes or moves a mirrored instance.
+        """
+        return cast("Pairing | None", next((s for s in self.shapes if s.key == SECONDARY), None))
+
+    def under(self, constraints: Sequence[Constraint]) -> "Demand":
+        return Demand(self.part, self.positions, constraints, self.scores)
+
+    def without(self, key: Hashable) -> "Demand":
+        """Return this demand without one shape, which the caller then checks in its own way."""
+        return self.under([rule for rule in self.constraints if rule.key != key])
 
     def locally(self) -> "Demand":
-        """This demand without the rules by which what goes on one host matters to another."""
-        local = [rule for rule in self.constraints if not isinstance(rule, Shape) or rule.is_local]
-        return Demand(self.part, self.positions, local, self.scores)
+        """Return this demand with only the rules that judge each host by itself."""
+        return self.under([rule for rule in self.constraints if rule.is_local])
+
+    def relaxed(self) -> "Demand":
+        """Return this demand as the solver can model it. That is itself if the model is exact."""
+        rules = [each for rule in self.constraints for each in rule.relaxed(self.count)]
+        return self if rules == list(self.constraints) else self.under(rules)
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
         """The hosts that can take one more instance, and how many each cause removed."""
@@ -102,28 +130,43 @@ class Problem:
             tally = demand.charged(tally, taken)
         return tally
 
-    def ledger(self, rows: Sequence[Rows]) -> PairingLoad:
-        """Of a batch that has a pairing: which secondaries go with these rows."""
-        ledger = None
-        for demand, taken in zip(self.demands, rows, strict=True):
-            assert demand.pairing
-            ledger = demand.pairing.charged(ledger, taken)
-        assert ledger
-        return ledger
+    def relaxed(self) -> "Problem":
+        """Return this problem as the solver can model it. That is itself if the model is exact."""
+        demands = [demand.relaxed() for demand in self.demands]
+        return self if demands == list(self.demands) else replace(self, demands=demands)
 
     def allows(self, rows: Sequence[Rows]) -> bool:
-        """Whether a whole batch keeps every rule, in integers."""
+        """Return whether a batch that gives each demand these rows is whole and is allowed."""
         tally = self.tally(rows)
         return all(
             len(taken) == demand.count
-            and all(
-                rule.holds(tally[rule.key])
-                if isinstance(rule, Shape)
-                else rule.allowed[taken].all()
-                for rule in demand.constraints
-            )
-            for demand, taken in zip(self.demands, map(list, rows), strict=True)
+            and all(rule.allows(tally.get(rule.key), taken) for rule in demand.constraints)
+            for demand, taken in zip(self.demands, rows, strict=True)
         )
+
+    def assignments(self, choices: Sequence[Sequence[int]]) -> list[list[Assignment]]:
+        """Return what the shapes assign on each of the rows in ``choices``, in the same layout.
+
+        ``choices`` has, for each instance in request order, its chosen row and then its alternates.
+        The list is empty if no shape assigns anything, which is the usual case.
+        """
+        assigning = [(s, s.assigns, d) for d in self.demands for s in d.shapes if s.assigns]
+        if not assigning:
+            return []
+        found: list[list[Assignment]] = [[{} for _ in rows] for rows in choices]
+        tally: dict[Hashable, Load] = {}
+        for shape, name, demand in assigning:
+            for position in demand.positions:
+                load, row = tally.get(shape.key), choices[position][0]
+                found[position][0][name] = assigned = shape.assign(load, row)
+                tally[shape.key] = shape.charged_with(load, row, assigned)
+        for shape, name, demand in assigning:
+            # A lone instance's alternates stand in for it. Any other's must fit beside the batch.
+            assign = cache(partial(shape.assign, tally[shape.key] if self.count > 1 else None))
+            for position in demand.positions:
+                for row, assignment in zip(choices[position][1:], found[position][1:], strict=True):
+                    assignment[name] = assign(row)
+        return found
 
 
 def pose(
@@ -149,7 +192,8 @@ def pose(
             Demand(part, positions, rulebook.constraints(context), rulebook.scores(context))
         )
         ignored.update(rulebook.ignored_hints(context))
-    _agree_on_skews(demands)
+    if len(demands) > 1:
+        _agree(demands)
     if request.objective and settings.driver != "solver":
         ignored.add("objective")
     fewest = (request.objective or settings.objective) == "fewest_hosts"
@@ -157,12 +201,10 @@ def pose(
     return Problem(batch.fleet, demands, tuple(sorted(ignored)), fewest)
 
 
-def _agree_on_skews(demands: Sequence[Demand]) -> None:
-    """A domain counts for a whole group if it counts for any of its parts."""
-    counted: dict[Hashable, Bools] = {}
+def _agree(demands: Sequence[Demand]) -> None:
+    """Let the shapes that share a key settle what they must have in common."""
+    sharing: dict[Hashable, list[Shape]] = defaultdict(list)
     for shape in (shape for demand in demands for shape in demand.shapes):
-        if isinstance(shape, Skew):
-            counted[shape.key] = counted.get(shape.key, shape.counted) | shape.counted
-    for shape in (shape for demand in demands for shape in demand.shapes):
-        if isinstance(shape, Skew):
-            shape.counted[:] = counted[shape.key]
+        sharing[shape.key].append(shape)
+    for peers in sharing.values():
+        peers[0].agree(peers)

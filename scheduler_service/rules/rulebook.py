@@ -9,10 +9,11 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
-from scheduler_service.rules.constraints import Constraint, Shape
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import capacity, mirrors
 from scheduler_service.rules.scores import Score
+from scheduler_service.rules.shapes import Constraint
+from scheduler_service.rules.shapes.pairing import Verdicts
 
 
 class Rulebook:
@@ -77,14 +78,14 @@ class Rulebook:
             # The parts that are not forced are owed these limits, whoever else uses them up.
             for rule in (rule for rule in self.filters.values() if not rule.late):
                 context.constraints.extend(
-                    [c for c in rule.constrain(context) if isinstance(c, Shape)]
+                    [shape for each in rule.constrain(context) for shape in each.shapes]
                 )
         if context.batch.once(mirrors.is_needed) and not context.batch.nova.rebuild:
             able = self._able(context) if context.part.mirrored else None
             context.constraints.append(mirrors.pairing(context, able))
         return context.constraints
 
-    def _able(self, context: RuleContext) -> mirrors.Verdicts:
+    def _able(self, context: RuleContext) -> Verdicts:
         """The hosts that could run an instance, whatever room they have and whoever is there."""
         part = context.part
         loose = Part(

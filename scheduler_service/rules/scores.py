@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from scheduler_service.model.domains import Domains, Rows
 from scheduler_service.model.values import Floats
-from scheduler_service.rules.constraints import Load
+from scheduler_service.rules.shapes import Load
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,6 +174,16 @@ def test_rebalancing_mends_a_broken_group_and_does_not_skew_a_spread(on):
     assert on(hosts, "rebalance")[1]["moves"] == []
 
 
+def test_rebalancing_moves_a_diskless_instance_to_a_host_that_is_over_on_disk(on):
+    inventory = {"VCPU": 64, "MEMORY_MB": 65536, "DISK_GB": 10}
+    bulky = guest("bulky", movable=False, resources={"DISK_GB": 11})
+    hosts = [
+        host("a", inventory=inventory, instances=[guest(f"vm{n}", 8) for n in range(5)]),
+        host("b", inventory=inventory, instances=[bulky]),
+    ]
+    assert {move["to"] for move in on(hosts, "rebalance")[1]["moves"]} == {"b"}
+
+
 def test_capacity_counts_beyond_any_batch_and_names_what_runs_out(on, file_of):
     hosts = [host("a", 2000), host("b", 8), host("c", enabled=False)]
     assert on(hosts, "capacity", file_of({"resources": ram(4)})) == (

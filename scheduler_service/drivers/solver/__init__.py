@@ -24,38 +24,28 @@ _EXHAUSTED = Reason("exhausted")
 def place(
     problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None = None
 ) -> Placed | Stuck | Search:
+    """Solve the relaxed problem, which has only shapes that the solver can model exactly.
+
+    If the answer breaks one of the real rules, repair it. If that fails, place the instances one at
+    a time. A proof that the relaxed problem has no answer holds for the real one too.
+    """
     settings = dataclasses.replace(settings, host_subset_size=1)
-    if not problem.demands[0].pairing or (problem.count == 1 and not problem.fewest_hosts):
-        return _place(problem, settings, rng, proposal)
-    # Only the primaries are optimised. Where they cannot be paired, it is one at a time.
-    alone = dataclasses.replace(problem, demands=[d.unpaired() for d in problem.demands])
-    result = _place(alone, settings, rng, proposal)
-    if isinstance(result, Stuck):
-        return _in_turn(problem, settings, rng, result.proof, result.timed_out)
-    if not isinstance(result, Placed):
-        return result
-    if problem.allows(rows := result.rows(problem)):
-        return _placed(problem, settings, rng, rows, result.solver)
-    return _in_turn(problem, settings, rng)
-
-
-def _place(
-    problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None
-) -> Placed | Stuck | Search:
     in_turn = partial(_in_turn, problem, settings, rng)
+    if problem.count == 1 and not problem.fewest_hosts:
+        return in_turn()
+    relaxed = problem.relaxed()
     if proposal and proposal.nodes:
         rows = _rows(problem, proposal.nodes)
         if problem.allows(rows):
             return _placed(problem, settings, rng, rows, proposal.solver)
-        if proposal.out_of_time and (repaired := repair.repaired(problem, settings, rng, rows)):
-            return _placed(problem, settings, rng, repaired, _status_of(problem, repaired))
-    if proposal and proposal.out_of_time:
-        return in_turn(timed_out=True)
-    if proposal and not proposal.nodes:
-        return in_turn(proof=_EXHAUSTED)
-    if problem.count == 1 and not problem.fewest_hosts:
-        return in_turn()
-    if proof := bounds.disproof(problem):
+        # If the fleet changed during the search and there is time, it is better to search again.
+        if proposal.out_of_time or (relaxed is not problem and relaxed.allows(rows)):
+            return _repaired(problem, settings, rng, rows) or in_turn(
+                timed_out=proposal.out_of_time and not relaxed.allows(rows)
+            )
+    elif proposal:
+        return in_turn(timed_out=True) if proposal.out_of_time else in_turn(proof=_EXHAUSTED)
+    if proof := bounds.disproof(relaxed):
         return in_turn(proof=proof if problem.count > 1 else None)
 
     if problem.fewest_hosts or len(problem.demands) > 1:
@@ -63,17 +53,28 @@ def _place(
             return first_try  # A mixed batch is promised to fit, not to score best.
         [rng] = rng.spawn(1)  # The search runs beside other calls.
         return partial(
-            _search, problem, settings, rng, partial(mixed.solve, problem, settings, rng)
+            _search, relaxed, settings, rng, partial(mixed.solve, relaxed, settings, rng)
         )
-    batch = identical.IdenticalBatch(problem)
+    batch = identical.IdenticalBatch(relaxed)
     if not batch.is_quick:
-        return partial(_search, problem, settings, rng.spawn(1)[0], batch.solve)
+        return partial(_search, relaxed, settings, rng.spawn(1)[0], batch.solve)
     answer = batch.solve(Deadline())
     if answer is None:
         return in_turn(proof=_EXHAUSTED)
-    if not problem.allows(answer.rows):
+    if problem.allows(answer.rows):
+        return _placed(problem, settings, rng, answer.rows, answer.status)
+    if not relaxed.allows(answer.rows):
         raise RuntimeError("the solver's answer breaks a rule")
-    return _placed(problem, settings, rng, answer.rows, answer.status)
+    return _repaired(problem, settings, rng, answer.rows) or in_turn()
+
+
+def _repaired(
+    problem: Problem, settings: Settings, rng: Generator, rows: BatchRows
+) -> Placed | None:
+    repaired = repair.repaired(problem, settings, rng, rows)
+    if repaired is None:
+        return None
+    return _placed(problem, settings, rng, repaired, _status_of(problem, repaired))
 
 
 def _in_turn(

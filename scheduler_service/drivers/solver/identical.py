@@ -15,10 +15,8 @@ from scheduler_service.drivers.solver.answer import OPTIMAL, Answer, BatchRows, 
 from scheduler_service.drivers.solver.objective import Objective, rank_within
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.rules.constraints import Apart, AtMost, Limit, Skew, Together
 from scheduler_service.rules.problem import Problem
-
-_QUICK_SKEW = 8  # Each step of skew takes another sort.
+from scheduler_service.rules.shapes.solving import Window
 
 
 class IdenticalBatch:
@@ -28,14 +26,15 @@ class IdenticalBatch:
         self._count = demand.count
         self._objective = objective = Objective(demand)
         self._diminishes = objective.diminishes()
-        # Identical instances are never in different partitions.
-        self._shapes = [s for s in demand.shapes if not (s.is_local or isinstance(s, Apart))]
-        partitions = {shape.domains for shape in self._shapes} | {d for d, _ in objective.pairs}
+        self._use = demand.use
+        splits = {shape: split for shape in demand.models if (split := shape.split(demand.count))}
+        self._shapes, self._splits = list(splits), list(splits.values())
+        partitions = {split.domains for split in self._splits} | {d for d, _ in objective.pairs}
         self._kinds = pruning.kinds_of(objective.rows, partitions)
         # A row of each kind, through which to ask which domains that kind lies in.
         self._samples = objective.rows[np.unique(self._kinds, return_index=True)[1]]
         tables = [domains.table(self._samples) for domains in partitions]
-        intricate = [shape for shape in self._shapes if isinstance(shape, Together | Skew)]
+        intricate = [s for s in self._splits if s.one_of is not None or s.windows]
         self._is_direct = (
             len(tables) <= 1 and len(intricate) <= 1 and all((t == t[0]).all() for t in tables)
         )
@@ -45,11 +44,8 @@ class IdenticalBatch:
     def is_quick(self) -> bool:
         """Whether solving is a matter of sorting, and can be done under the lock."""
         gathers = any((pair > 0).any() for _, pair in self._objective.pairs)
-        rationed = any(isinstance(shape, AtMost) and shape.spare > 0 for shape in self._shapes)
-        lax = any(
-            isinstance(shape, Skew) and shape.max_skew > _QUICK_SKEW for shape in self._shapes
-        )
-        return self._is_direct and self._diminishes and not (gathers or rationed or lax)
+        sorts = all(split.is_quick for split in self._splits)
+        return self._is_direct and self._diminishes and sorts and not gathers
 
     def solve(self, deadline: Deadline, rival: BatchRows | None = None) -> Answer | None:
         quota = self._quotas()
@@ -69,30 +65,10 @@ class IdenticalBatch:
 
     def _quotas(self) -> Ints:
         """The most instances that each kind of host can be given."""
-        quota = np.full(len(self._samples), self._count)
-        rows, room = self._objective.rows, self._objective.room
+        quota = np.full(len(self._use.room), self._count)
         for shape in self._shapes:
-            domains = shape.domains
-            if isinstance(shape, Limit):
-                most = domains.least(shape.room) // shape.amount
-            elif isinstance(shape, Together):
-                most = self._count * domains.any(
-                    shape.choices & (domains.count(rows, room) >= self._count)
-                )
-            elif isinstance(shape, Skew):
-                most = self._highest_floor(shape) + shape.max_skew - domains.most(shape.members)
-            else:
-                continue
-            quota = np.minimum(quota, most[self._samples])
-        return np.maximum(quota, 0)
-
-    def _highest_floor(self, skew: Skew) -> int:
-        """A bound on how full the emptiest domain can end up."""
-        members = skew.members[skew.counted]
-        width = len(skew.domains.table(self._samples))
-        return int(
-            min(members.min() + self._count, (members.sum() + width * self._count) // len(members))
-        )
+            quota = np.minimum(quota, shape.quota(self._use))
+        return np.maximum(quota[self._samples], 0)
 
     def _directly(self, hosts: Ints, worth: Floats, quota: Ints, deadline: Deadline) -> Ints | None:
         """A host, as an index into the objective's rows, for each instance."""
@@ -135,11 +111,11 @@ class IdenticalBatch:
             gains = gains + pair[self._domain_of_kind[kinds]] * rank
         sizes = np.bincount(kinds, minlength=len(self._samples))
         rationed, ration = np.zeros(len(sizes), np.bool_), 0
-        for shape in self._shapes:
-            if isinstance(shape, AtMost) and 0 < shape.spare < min(self._count, len(sizes)):
-                rationed, ration = ~shape.in_use[self._domain_of_kind], shape.spare
+        for split in self._splits:
+            if split.rationed is not None and split.ration < min(self._count, len(sizes)):
+                rationed, ration = split.rationed[self._domain_of_kind], split.ration
 
-        if len(sizes) == 1 or any(isinstance(shape, Together) for shape in self._shapes):
+        if len(sizes) == 1 or any(split.one_of is not None for split in self._splits):
             totals = np.bincount(kinds, gains * (rank < self._count), len(sizes))
             winner = np.where(sizes >= self._count, totals, -np.inf).argmax()
             only = self._count * (np.arange(len(sizes)) == winner)
@@ -155,22 +131,12 @@ class IdenticalBatch:
                 best, best_worth = counts, total
         return best
 
-    def _windows(self, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """The least and the most for each domain: under skew, for each level of the emptiest."""
-        skew = next((shape for shape in self._shapes if isinstance(shape, Skew)), None)
-        if skew is None:
-            yield np.zeros_like(sizes), sizes
-            return
-        members, stuck = skew.members[self._domain_of_kind], skew.counted.copy()
-        stuck[self._domain_of_kind] = False  # What is left has no host to add to.
-        highest = skew.members[stuck].min(initial=self._highest_floor(skew))
-        for floor in range(skew.members[skew.counted].min(), highest + 1):
-            low = np.maximum(floor - members, 0)
-            high = np.clip(floor + skew.max_skew - members, 0, sizes)
-            if (low <= high).all() and low.sum() <= self._count <= high.sum():
-                yield low, high
-            if (high == sizes).all():
-                return  # A higher floor could only ask more.
+    def _windows(self, sizes: Ints) -> Iterator[Window]:
+        """Yield each allowed range of counts, as the least and the most for each domain."""
+        for split in self._splits:
+            if split.windows:
+                return split.windows(self._domain_of_kind, sizes)
+        return iter([(np.zeros_like(sizes), sizes)])
 
     def _best_first(self, hosts: Ints) -> list[int]:
         hosts = np.sort(hosts)

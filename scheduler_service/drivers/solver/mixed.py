@@ -21,8 +21,8 @@ from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.decision import SolverStatus
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
-from scheduler_service.rules.constraints import Mask, Together
 from scheduler_service.rules.problem import Problem
+from scheduler_service.rules.shapes import Mask
 
 _SMALL_MODEL = 1500  # Variables. A larger MIP rarely betters local search in the time there is.
 _MOST_VARIABLES = 200_000
@@ -76,15 +76,16 @@ def _status(cost: float, least: float) -> SolverStatus:
 def _pieces(problem: Problem, whole: Pool) -> Iterator[Pool]:
     """A batch that must be in one domain is many small problems, not one large one."""
     keys = [{shape.key for shape in demand.shapes} for demand in problem.demands]
-    for shape in problem.demands[0].shapes:
-        if isinstance(shape, Together) and all(shape.key in each for each in keys):
+    for shape in problem.demands[0].models:
+        split = shape.split(problem.demands[0].count)
+        if split and split.one_of is not None and all(shape.key in each for each in keys):
             spanning = [
                 [s for s in d.shapes if not s.is_local and s.key != shape.key]
                 for d in problem.demands
             ]
             whole = dataclasses.replace(whole, bound_by_domains=np.array(list(map(bool, spanning))))
             table = shape.domains.table(whole.rows)
-            for domain in np.intersect1d(table, np.flatnonzero(shape.choices)):
+            for domain in np.intersect1d(table, np.flatnonzero(split.one_of)):
                 yield whole.only((table == domain).any(axis=0))
             return
     yield whole

@@ -11,8 +11,8 @@ from scheduler_service.drivers.solver import pruning
 from scheduler_service.drivers.solver.objective import Objective
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.rules.constraints import Limit
-from scheduler_service.rules.problem import Problem
+from scheduler_service.rules.problem import Demand, Problem
+from scheduler_service.rules.shapes.solving import Dimension
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ class Pool:
         return self.only(keep)
 
 
+def _dimensions(demand: Demand) -> list[Dimension]:
+    return [dimension for shape in demand.models for dimension in shape.dimensions()]
+
+
 def of(problem: Problem, deadline: Deadline) -> Pool:
     fleet, demands = problem.fleet, problem.demands
     wide = [[shape.domains for shape in d.shapes if not shape.is_local] for d in demands]
@@ -70,7 +74,7 @@ def of(problem: Problem, deadline: Deadline) -> Pool:
     quota = np.full(kinds.max() + 1, problem.count)
     costly = problem.costly
     kept, appeal, seats = fleet.mask([]), np.zeros(len(fleet)), np.zeros(len(fleet))
-    dimensions: dict[Hashable, Limit] = {}
+    dimensions: dict[Hashable, Dimension] = {}
     for demand in demands:
         deadline.check()
         objective = Objective(demand)
@@ -80,19 +84,18 @@ def of(problem: Problem, deadline: Deadline) -> Pool:
         kept[rows[~in_use]] = True
         appeal[rows] += worth
         seats += demand.room
-        dimensions |= {s.key: s for s in demand.shapes if isinstance(s, Limit) and s.is_local}
+        dimensions |= {each.key: each for each in _dimensions(demand)}
 
     sizes, held = np.zeros((len(dimensions), len(demands))), np.zeros(len(dimensions))
     index = {key: number for number, key in enumerate(dimensions)}
     for number, demand in enumerate(demands):
-        for limit in demand.shapes:
-            if isinstance(limit, Limit) and limit.is_local:
-                sizes[index[limit.key], number] = limit.amount
-                held[index[limit.key]] += limit.amount - limit.least_cost
+        for dimension in _dimensions(demand):
+            sizes[index[dimension.key], number] = dimension.amount
+            held[index[dimension.key]] += dimension.held
 
     rows, counts = np.flatnonzero(kept), np.array([demand.count for demand in demands])
     needs = sizes @ counts
-    free = np.array([limit.room[rows] for limit in dimensions.values()], np.float64)
+    free = np.array([each.room[rows] for each in dimensions.values()], np.float64)
     free = free.clip(0, needs[:, None])
     roominess = (free / needs[:, None]).sum(axis=0)
     # Hosts that cost nothing come first, as the weighers like them. Then the roomiest of the rest.

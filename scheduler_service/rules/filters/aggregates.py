@@ -6,9 +6,9 @@ from scheduler_service.model.host import Aggregate, metadata_values
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Metadata
 from scheduler_service.rules import operators
-from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import images, traits
+from scheduler_service.rules.shapes import Constraint, Mask
 
 Aggregates = tuple[Aggregate, ...]
 

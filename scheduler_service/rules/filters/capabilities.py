@@ -6,8 +6,8 @@ from typing import Any
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools
 from scheduler_service.rules import attributes, operators
-from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.shapes import Constraint, Mask
 
 
 def capabilities(context: RuleContext) -> Iterator[Constraint]:

@@ -7,8 +7,8 @@ from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import stock_of
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
-from scheduler_service.rules.constraints import Capacity, Constraint, Limit, Mask
 from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.shapes import Capacity, Constraint, Limit, Mask
 
 
 def capacity(context: RuleContext) -> Iterator[Constraint]:

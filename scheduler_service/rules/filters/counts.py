@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Ints
 from scheduler_service.rules import attributes, overrides
-from scheduler_service.rules.constraints import Constraint, Limit
 from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.shapes import Constraint, Limit
 
 
 def _maximum(context: RuleContext, option: str, by_aggregate: bool) -> int | Ints:

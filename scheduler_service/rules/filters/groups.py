@@ -8,10 +8,10 @@ from scheduler_service.model.domains import Domains
 from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Ints
-from scheduler_service.rules.constraints import Apart, Constraint, Headcount, Mask, Skew, Together
 from scheduler_service.rules.context import BatchContext, Member, RuleContext
 from scheduler_service.rules.filters.capacity import allotment
 from scheduler_service.rules.filters.hosts import hosts_named
+from scheduler_service.rules.shapes import Apart, Constraint, Headcount, Mask, Skew, Together
 
 
 def policy(context: RuleContext) -> Iterator[Constraint]:
@@ -69,9 +69,9 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
 
 def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     """A domain counts if it has a host that could run the instance, even a full or ignored one."""
-    masks = [rule for rule in context.constraints if isinstance(rule, Mask) and not rule.steers]
-    masks += [allotment(context, name, amount) for name, amount in context.resources]
-    suitable = np.flatnonzero(np.logical_and.reduce([mask.allowed for mask in masks]))
+    allotments = [allotment(context, name, amount) for name, amount in context.resources]
+    flags = [rule.suitability() for rule in (*context.constraints, *allotments)]
+    suitable = np.flatnonzero(np.logical_and.reduce([each for each in flags if each is not None]))
     yield Skew(
         cause=group.policy,
         key=context.group_key,

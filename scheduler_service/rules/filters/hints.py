@@ -10,8 +10,8 @@ from scheduler_service.model.group import Scope
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Part
 from scheduler_service.model.values import fold
-from scheduler_service.rules.constraints import Apart, Constraint, Limit, Mask, Together
 from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.shapes import Apart, Constraint, Limit, Mask, Together
 
 _WORDS = 4
 

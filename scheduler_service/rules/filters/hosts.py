@@ -7,8 +7,8 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, fold
-from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.shapes import Constraint, Mask
 
 _steer = partial(Mask, steers=True)
 _DISABLED = {

@@ -8,9 +8,9 @@ from oslo_utils import versionutils
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Metadata
-from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters.hosts import hosts_named
+from scheduler_service.rules.shapes import Constraint, Mask
 
 _CAUSE = "image_properties"
 _CANONICAL = {

@@ -13,8 +13,8 @@ from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules import attributes
 from scheduler_service.rules.attributes import Figure
-from scheduler_service.rules.constraints import Constraint, Limit, Mask
 from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.shapes import Constraint, Limit, Mask
 
 MAX_CHARACTERS = 4096
 MAX_DEPTH = 16

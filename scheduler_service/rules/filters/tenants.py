@@ -6,8 +6,8 @@ import numpy as np
 
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools
-from scheduler_service.rules.constraints import AtMost, Constraint
 from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.shapes import AtMost, Constraint
 
 
 def rack_limit(context: RuleContext) -> Iterator[Constraint]:

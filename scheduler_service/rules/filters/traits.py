@@ -9,8 +9,8 @@ import os_traits
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.settings import Settings
-from scheduler_service.rules.constraints import Constraint, Mask
 from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.shapes import Constraint, Mask
 
 _TRAIT_KEY = re.compile(r"trait[\w-]{0,64}:(.*)")
 _STANDARD = frozenset(os_traits.get_traits())
