@@ -14,11 +14,13 @@ from scheduler_service.model.values import Bools
 from scheduler_service.rules.problem import Demand, Problem, Tally
 from scheduler_service.rules.shapes import Load, Shape
 
-Finalists = dict[int, dict[str, float]]  # By row, best first: what each weigher gave.
+Finalists = dict[int, dict[str, float]]  # Each weigher's score, for the best few rows in order.
 
 
 @dataclass(frozen=True)
 class Placed:
+    """A driver's answer when every instance of the batch has a host."""
+
     # For each instance in request order: the rows of its choice, then of its alternates.
     choices: Sequence[Sequence[int]]
     causes: dict[str, int]
@@ -26,13 +28,16 @@ class Placed:
     solver: SolverStatus | None = None
 
     def rows(self, problem: Problem) -> list[list[int]]:
-        """For each demand, the rows that were chosen."""
+        """Return the chosen rows, grouped by demand."""
         return [[self.choices[position][0] for position in d.positions] for d in problem.demands]
 
 
 @dataclass(frozen=True)
 class Stuck:
-    """No host can take the next instance of ``demand``, after ``placed`` others made ``tally``."""
+    """A driver's answer when no host can take the next instance of ``demand``.
+
+    ``placed`` instances had found a host by then, and ``tally`` holds their loads.
+    """
 
     demand: Demand
     tally: Tally
@@ -43,14 +48,14 @@ class Stuck:
 
 @dataclass(frozen=True)
 class Proposal:
-    """What a search found on an earlier snapshot."""
+    """What a search found. The fleet may have changed since, so it must be checked again."""
 
     nodes: Sequence[str] = ()  # A node's key for each instance, in request order; or none.
     solver: SolverStatus | None = None
     out_of_time: bool = False
 
 
-# Slow work, to be run outside the lock. Its argument tells the seconds that are left.
+# Slow work, to be run outside the lock. It is passed a function that returns the seconds left.
 Search = Callable[[Callable[[], float]], Proposal]
 
 
@@ -65,13 +70,13 @@ class Driver(Protocol):
 
 
 class Picker(Protocol):
-    """Chooses among a feasible's open hosts."""
+    """Chooses among the open hosts of a ``FeasibleHosts``. Each driver has its own way."""
 
     def pick(self) -> int | None:
-        """The host for the next instance, or ``None`` if none is open."""
+        """Return the row for the next instance, or ``None`` if no host is open."""
 
     def follow(self, row: int) -> None:
-        """Catch up with the feasible, which has just taken ``row``."""
+        """Take note that an instance has just been placed on ``row``."""
 
     def runners_up(self, number: int, among: Bools) -> list[int]: ...
 
@@ -82,7 +87,7 @@ PickerFactory = Callable[[FeasibleHosts], Picker]
 
 
 def fill(feasible: FeasibleHosts, picker: Picker) -> Iterator[int]:
-    """Take hosts until the demand is met or none is open. Each is yielded before it is taken."""
+    """Take hosts until the demand is met or none is open. Yield each row before it is taken."""
     for _ in range(feasible.demand.count):
         if feasible.rows:
             picker.follow(feasible.rows[-1])
@@ -95,6 +100,7 @@ def fill(feasible: FeasibleHosts, picker: Picker) -> Iterator[int]:
 def place_in_turn(
     problem: Problem, settings: Settings, picker_for: PickerFactory
 ) -> Placed | Stuck:
+    """Place the instances one at a time, in order, and never go back on a choice."""
     tally: Tally = {}
     rows: list[list[int]] = []
     first_view = None
@@ -126,7 +132,7 @@ def with_alternates(
     settings: Settings,
     picker_for: PickerFactory,
 ) -> list[list[int]]:
-    """Follow each choice with the next best hosts of its cell that the batch did not take."""
+    """Return each choice, followed by the best hosts of its cell that the batch did not take."""
     untaken = ~problem.fleet.mask(row for taken in rows for row in taken)
     cells = problem.fleet["cell"].codes
     choices: list[list[int]] = [[] for _ in range(problem.count)]
@@ -135,20 +141,20 @@ def with_alternates(
         wide = [shape for shape in demand.shapes if not shape.is_local]
         spare: dict[Hashable, list[int]] = {}
         for position, row in zip(demand.positions, taken, strict=True):
-            whereabouts = (cells[row], *(tuple(shape.domains.of(row)) for shape in wide))
-            if whereabouts not in spare:
+            location = (cells[row], *(tuple(shape.domains.of(row)) for shape in wide))
+            if location not in spare:
                 among = untaken & (cells == cells[row])
                 for shape in wide:
                     among &= _stand_ins(shape, tally[shape.key], row)
-                spare[whereabouts] = picker.runners_up(settings.max_attempts - 1, among)
-            choices[position] = [row, *spare[whereabouts]]
+                spare[location] = picker.runners_up(settings.max_attempts - 1, among)
+            choices[position] = [row, *spare[location]]
     return choices
 
 
 def _stand_ins(shape: Shape, load: Load, row: int) -> Bools:
-    """The hosts that one instance could have instead of ``row``, with the rest left as they are."""
+    """Flag the hosts that one instance could have in place of ``row``, if no other moved."""
     others = shape.without(load, row)
     if shape.holds(others):
         return shape.fits(others)
-    its_domains = shape.domains.count([row])  # The rest rely on its being there.
+    its_domains = shape.domains.count([row])  # The batch is valid only with an instance in these.
     return shape.fits(others) & (shape.domains.total(its_domains) == its_domains.sum())

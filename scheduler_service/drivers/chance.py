@@ -13,6 +13,8 @@ from scheduler_service.rules.problem import Problem
 
 
 class _Draw:
+    """Picks at random, and picks no host again until every open host has had a turn."""
+
     def __init__(self, rng: Generator, undrawn: Bools, feasible: FeasibleHosts) -> None:
         self._rng = rng
         self._undrawn = undrawn  # Shared by all the demands of the batch.
@@ -30,7 +32,7 @@ class _Draw:
         return row
 
     def follow(self, row: int) -> None:
-        """Nothing is kept but the feasible's own flags."""
+        """Do nothing, because a draw depends only on which hosts are open."""
 
     def runners_up(self, number: int, among: Bools) -> list[int]:
         hat = np.flatnonzero(self._feasible.open & among)

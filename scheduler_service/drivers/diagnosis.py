@@ -36,7 +36,7 @@ def of_refusal(state: State, problem: Problem, stuck: Stuck) -> Diagnosis:
 
 
 def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
-    """The host that got furthest through the rules and, of those, lacks the least."""
+    """Return the host that passed the most rules in order. Among equals, it lacks the least."""
     tally, resources = stuck.tally, dict(stuck.demand.part.resources)
     unbeaten = np.ones(len(state.fleet), np.bool_)
     progress, distance = np.zeros((2, len(state.fleet)))
@@ -51,7 +51,7 @@ def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
 
 
 def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:
-    """All that keeps one host from taking the next instance."""
+    """Return everything that keeps one host from taking the next instance."""
     lacks: dict[str, Reason] = {}
     shortfall: dict[str, int] = {}
     for constraint in demand.constraints:

@@ -8,15 +8,17 @@ from scheduler_service.rules.problem import Demand, Tally
 
 
 class FeasibleHosts:
-    """``open`` flags the hosts that can take one more.
+    """The hosts that can take a demand's next instance, kept up to date as hosts are taken.
 
-    ``weighed`` flags those over which scores are normalised: the open ones and, as in Nova,
-    those that only this batch's own use of resources has closed.
+    ``open`` flags the hosts that can take one more. ``weighed`` flags the hosts over which scores
+    are normalised: the open ones and, as in Nova, those that are closed only because this batch has
+    used up their resources. A *local* shape judges each host by itself, and a *wide* one spans
+    several hosts.
     """
 
     def __init__(self, demand: Demand, tally: Tally, last_row: int | None = None) -> None:
         self.demand = demand
-        self.tally = tally  # As it was before this demand.
+        self.tally = tally  # The loads before any instance of this demand was placed.
         self.rows: list[int] = []
         self._taken: Counter[int] = Counter()
         self._local = [shape for shape in demand.shapes if shape.is_local]
@@ -35,15 +37,16 @@ class FeasibleHosts:
 
     @property
     def is_local(self) -> bool:
-        """Whether taking a host affects no other."""
+        """Whether taking a host affects no other host."""
         return not self._wide
 
     def tally_now(self) -> Tally:
-        """The loads after the rows taken so far, of a demand that is not yet met."""
+        """Return the loads after the rows taken so far. The demand must not be fully placed yet."""
         tally = self.demand.locally().charged(self.tally, self.rows)
         return {**tally, **{s.key: load for s, load in self._wide.items() if load is not None}}
 
     def take(self, row: int) -> None:
+        """Place the next instance on ``row``."""
         self.rows.append(row)
         if len(self.rows) == self.demand.count:
             return
@@ -57,7 +60,10 @@ class FeasibleHosts:
         self._apply_wide_rules()
 
     def _apply_wide_rules(self) -> None:
-        """These can open a host again, as when the other racks of a spread group catch up."""
+        """Ask the wide shapes afresh, because they can open a host again.
+
+        For example, a rack reopens when the other racks of a spread group catch up with it.
+        """
         if self._wide:
             fits = np.logical_and.reduce([shape.fits(load) for shape, load in self._wide.items()])
             self.open, self.weighed = self._open_locally & fits, self._weighed_locally & fits

@@ -16,6 +16,8 @@ _FINALISTS = 5
 
 
 class BestFirst:
+    """Picks the best-scoring host, or draws among the best ``host_subset_size`` hosts."""
+
     def __init__(self, settings: Settings, rng: Generator, feasible: FeasibleHosts) -> None:
         self._settings = settings
         self._rng = rng

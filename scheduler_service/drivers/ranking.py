@@ -14,7 +14,11 @@ _FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
 
 
 class _WeigherColumn:
-    """One weigher's share of each host's score."""
+    """One weigher's share of each host's score.
+
+    Raw values are scaled to lie from 0 to 1 between the *bounds*, which are the lowest and the
+    highest raw value among the hosts that are weighed.
+    """
 
     def __init__(self, score: Score, load: Load) -> None:
         self.score = score
@@ -25,7 +29,7 @@ class _WeigherColumn:
         self.bound_rows: tuple[int, ...] = ()  # The bounds hold until one of these rows changes.
 
     def fit(self, extreme: Callable[[Floats, Any], int], again: bool = False) -> bool:
-        """Find the bounds, and rescore every host if they moved. Say whether they did."""
+        """Find the bounds, and rescore every host if they moved. Return whether it rescored."""
         top = extreme(self.raw, np.argmax)
         if self.score.measure.floor is None:
             bottom = extreme(self.raw, np.argmin)
@@ -47,7 +51,7 @@ class _WeigherColumn:
         return True
 
     def step(self, row: int) -> bool:
-        """Count one more instance on a host. Say whether it may have moved the bounds."""
+        """Count one more instance on a host. Return whether that may have moved the bounds."""
         step = at(self.score.measure.step, row)
         if not step:
             return False
@@ -72,11 +76,11 @@ class Ranking:
         self._add_up()
 
     def _extreme(self, values: Floats, find: Any) -> int:
-        """The row of the highest or the lowest value among the hosts that are weighed."""
+        """Return the row of the highest or the lowest value among the hosts that are weighed."""
         if self._feasible.demand.count == 1 and self._feasible.weighed[row := int(find(values))]:
             return row
         if self._candidates is None:
-            # Last first: ties go to the first host, so the last one holds a bound the longest.
+            # Search backwards. Tied hosts are taken in order, so the last stays a bound longest.
             self._candidates = np.flatnonzero(self._feasible.weighed)[::-1].copy()
         return int(self._candidates[find(values.take(self._candidates))])
 
@@ -87,7 +91,7 @@ class Ranking:
                 self.totals += column.weights
 
     def follow(self, row: int) -> None:
-        """Catch up with the feasible, which has just taken ``row``."""
+        """Update the scores after an instance has been placed on ``row``."""
         feasible = self._feasible
         narrowed = not (feasible.is_local and feasible.weighed[row])
         if narrowed:
@@ -117,7 +121,7 @@ class Ranking:
             self.totals[row] = total
 
     def best(self, number: int, among: Bools | None = None) -> list[int]:
-        """The best open hosts, in order. Rows are in name order, and ties go to the first."""
+        """Return the best open hosts, in order. Ties go to the host whose name comes first."""
         totals = self.totals if among is None else np.where(among, self.totals, -np.inf)
         if number > _FEW:
             order = np.argsort(-totals, kind="stable")[:number]

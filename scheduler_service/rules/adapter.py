@@ -21,6 +21,8 @@ from scheduler_service.rules.shapes import Constraint, Share, share
 
 @dataclass(frozen=True)
 class RequestView:
+    """What a plug-in is told about the request."""
+
     resources: Mapping[str, int]
     num_instances: int
     project_id: str | None
@@ -33,6 +35,8 @@ class RequestView:
 
 @dataclass(frozen=True)
 class HostView:
+    """What a plug-in is told about a host."""
+
     host: str
     node: str
     availability_zone: str
@@ -52,7 +56,7 @@ Loader = Callable[[], Plugin]
 
 @dataclass(frozen=True)
 class Plugins:
-    """What is installed, by name. Only those that the configuration names are loaded."""
+    """The installed plug-ins, by name. Only those that the configuration names are loaded."""
 
     filters: Mapping[str, Loader] = field(default_factory=dict)
     weighers: Mapping[str, Loader] = field(default_factory=dict)

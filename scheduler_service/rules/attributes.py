@@ -18,7 +18,7 @@ _UNREPORTED = 2**62
 
 
 def free(batch: BatchContext, name: str) -> Ints:
-    """What is neither reserved nor used, with no allocation ratio."""
+    """Return what is neither reserved nor used, without applying the allocation ratio."""
     fleet = batch.fleet
     left = fleet.stock(name).unreserved - fleet.used(name)
     reported = fleet["stats"].derive(_reported_disk) if name == DISK_GB else None
@@ -101,14 +101,14 @@ COLUMNS = {
 
 
 def resolve(path: tuple[str, ...]) -> tuple[str, ...]:
-    """A path without the detours by which Nova also reaches a figure or a host's name."""
+    """Return the plain form of a path. Nova has several paths to a figure or a host's name."""
     if len(path) == 2 and path[0] == "stats" and path[1] in FIGURES:
         return path[1:]
     return ("host",) if path == ("service", "host") else path
 
 
 def walk(value: Any, column: str, keys: tuple[str, ...]) -> Any:
-    """What lies at ``keys`` within a column's value, or ``None``. JSON text is opened."""
+    """Return what lies at ``keys`` within a column's value, or ``None``. JSON text is parsed."""
     if column == "stats":
         value = dict(value)
     elif column == "supported_instances":

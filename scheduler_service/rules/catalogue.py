@@ -26,16 +26,20 @@ from scheduler_service.rules.weighers import load, nearness, properties
 
 @dataclass(frozen=True)
 class Filter:
+    """A rule that says where instances may go."""
+
     constrain: Callable[[RuleContext], Iterable[Constraint]]
     hints: tuple[str, ...] = ()  # The hints that it reads.
     on_rebuild: bool = False
-    late: bool = False  # Costly, so it is run after the others, on the hosts that they leave.
+    late: bool = False  # A costly filter runs after the others, on the hosts that they leave.
 
 
 @dataclass(frozen=True)
 class Weigher:
+    """A rule that scores the hosts that the filters allow."""
+
     measure: Callable[[RuleContext], Measure | None]  # ``None`` when it has nothing to say.
-    stem: str  # Of the name of its multiplier, as an option and as aggregate metadata.
+    stem: str  # Names its multiplier: "ram" gives ram_weight_multiplier.
     sign: int = 1
     hints: tuple[str, ...] = ()
 

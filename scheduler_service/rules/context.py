@@ -22,7 +22,7 @@ _PLAIN = NovaSpec()  # A plain request behaves as one of Nova's that says nothin
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A group's member, with the rows that it is on: two while it moves, the old one first."""
+    """A group's member and the row that it is on. While it moves it has two, the old one first."""
 
     key: str
     rows: tuple[int, ...]
@@ -30,7 +30,10 @@ class Member:
 
 
 class BatchContext:
-    """The state as one batch sees it: without the pending claims that the batch would replace."""
+    """The state as one batch sees it. A *batch* is all the instances of one request.
+
+    Pending claims of the batch's own instances are left out, because the batch would replace them.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class BatchContext:
         return self.state.fleet.with_usage(usage)
 
     def once(self, question: Callable[..., R], *args: Hashable) -> R:
-        """``question(self, *args)``, worked out once for all the parts of the batch."""
+        """Return ``question(self, *args)``, which is worked out once for the whole batch."""
         key = (question, args)
         if key not in self._answers:
             self._answers[key] = question(self, *args)
@@ -82,16 +85,16 @@ class BatchContext:
         return all(map(self.claims_of, self.instance_keys))
 
     def label(self, name: Hashable) -> int:
-        """A positive number for each distinct name."""
+        """Return a positive number that is different for each distinct name."""
         return self._labels.setdefault(name, len(self._labels) + 1)
 
     def locate(self, uuids: Iterable[str]) -> list[int]:
-        """The rows that these instances are on. Unknown instances are on none."""
+        """Return the rows that these instances are on. Unknown instances are on none."""
         row_of = self.fleet.row_of
         return [row_of[claim.node] for uuid in uuids for claim in self.claims_of(fold(uuid))]
 
     def members(self, group: GroupKey, also: tuple[str, ...]) -> list[Member]:
-        """A group's stored members, and those that the caller lists wherever they are known."""
+        """Return a group's stored members, and any known instances that ``also`` lists."""
         row_of = self.fleet.row_of
         listed = dict.fromkeys(map(fold, also))
         members = []
@@ -106,6 +109,8 @@ class BatchContext:
 
 @dataclass(frozen=True)
 class RuleContext:
+    """What a filter or a weigher is given: one part of a request, and the batch around it."""
+
     batch: BatchContext
     part: Part
     # The confirmed claim of a moving instance, which is always alone in its part.
@@ -144,15 +149,15 @@ class RuleContext:
         return (self.part.project_id, self.part.group.id) if self.part.group else None
 
     def members(self) -> list[Member]:
-        """The members of this part's group, including any that the batch would move."""
+        """Return the members of this part's group, including any that the batch would move."""
         found = self.findings.members
         listed = self.batch.nova.members if found is None else found
         return self.batch.once(BatchContext.members, self.group_key, listed)
 
     def room_left(self) -> Ints:
-        """How many of this part's instances each host could take, by the rules run so far."""
+        """Return how many of this part's instances each host could take, by the rules so far."""
         return room_under(self.constraints, self.part.count)
 
     def settled_members(self) -> list[Member]:
-        """The members that stay where they are, whatever becomes of the batch."""
+        """Return the members that stay where they are, whatever becomes of the batch."""
         return [member for member in self.members() if member.key not in self.batch.instance_keys]

@@ -42,11 +42,11 @@ _ALIASES = {
     "MetricsCost": "MetricsWeigher",
 }
 
-# A cost is to be kept low, whereas this one's weigher prefers a high value.
+# These costs prefer a low value and their weighers a high one, so the sign is reversed.
 _OPPOSITE_COSTS = ("IoOpsCost",)
 
 _NO_NETWORKS = "the scheduler knows nothing of networks or volumes"
-# By the start of the name: rules that are left out on purpose, and what to do instead.
+# Rules that are left out on purpose, by the start of their names, with what to do instead.
 _LEFT_OUT = {
     **dict.fromkeys(
         ["AggregateRam", "AggregateCore", "AggregateVcpu", "AggregateDisk"],
@@ -60,7 +60,7 @@ _LEFT_OUT = {
 
 
 def filters(settings: Settings, plugins: Collection[str]) -> list[str]:
-    """The optional filters that are on, in order."""
+    """Return the names of the optional filters that are on, in order."""
     known = [*catalogue.FILTERS, *_ALWAYS_ON, *plugins]
     _resolve(
         "[filter_scheduler] available_filters", settings.available_filters, [*known, "all_filters"]
@@ -89,7 +89,7 @@ def weighers(settings: Settings, plugins: Collection[str]) -> list[str]:
 
 
 def cost_weights(settings: Settings, enabled: Collection[str]) -> dict[str, float]:
-    """The multipliers that are replaced, by weigher."""
+    """Return the multipliers that ``scheduler_solver_cost_weights`` sets, by weigher."""
     place, weights = "[solver_scheduler] scheduler_solver_cost_weights", {}
     for entry, weight in settings.scheduler_solver_cost_weights:
         [name] = _resolve(place, [entry], [*catalogue.WEIGHERS, *enabled])
@@ -100,7 +100,7 @@ def cost_weights(settings: Settings, enabled: Collection[str]) -> dict[str, floa
 
 
 def unknown(settings: Settings, plugins: Collection[str]) -> dict[str, str]:
-    """What is wrong with each entry that names no rule, where the others stop at the first."""
+    """Return a message for every configured entry that names no rule."""
     known = [*catalogue.FILTERS, *_ALWAYS_ON, *catalogue.WEIGHERS, *plugins]
     complaints = {}
     for option in LISTS:
@@ -122,7 +122,7 @@ def in_name_only(settings: Settings) -> dict[str, str]:
 
 
 def _resolve(place: str, entries: Iterable[str], known: Collection[str]) -> list[str]:
-    """A rule may be given by a dotted path, as in Nova. Its last part is the name."""
+    """Return the rules that entries name. As in Nova, an entry may be a dotted path to a name."""
     spellings = {alias: name for alias, name in _ALIASES.items() if name in known}
     spellings |= {name: name for name in known}
     resolved = []

@@ -13,7 +13,7 @@ from scheduler_service.model.values import Bools
 _Comparison = Callable[[Any, Any], Any]
 
 _NUMERIC: dict[str, _Comparison] = {
-    "=": operator.ge,  # Sic: for Nova, "= 4" means four or more.
+    "=": operator.ge,  # In Nova, "= 4" means four or more.
     "==": operator.eq,
     "!=": operator.ne,
     ">=": operator.ge,

@@ -12,7 +12,7 @@ _LARGEST = 1e12
 
 
 def _least(aggregates: tuple[Aggregate, ...], key: str, default: float) -> float:
-    """The lowest of a host's values. As in Nova, one that is not a number discards them all."""
+    """Return a host's lowest value. As in Nova, one that is not a number discards them all."""
     texts = [value for a in aggregates for name, value in a.metadata if name == key]
     try:
         values = [type(default)(text) for text in texts]
@@ -28,7 +28,7 @@ def maximum(fleet: Fleet, key: str, default: int) -> Ints:
 
 
 def multiplier(fleet: Fleet, stem: str, default: float) -> float | Floats | None:
-    """One number if every host has the same, and ``None`` if that is zero."""
+    """Return each host's multiplier: one number if all have the default, or ``None`` for zero."""
     return fleet["aggregates"].derive(_multiplier, f"{stem}_weight_multiplier", float(default))
 
 

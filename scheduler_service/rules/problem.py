@@ -1,4 +1,4 @@
-"""A request put to the rules: arrays, which a driver can work on without the state."""
+"""A request after the rules have been applied to it: arrays that a driver can work on."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -40,10 +40,10 @@ Assignment = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """Instances that every rule treats alike."""
+    """Some instances of a request that every rule treats alike, with those rules' answers."""
 
     part: Part
-    positions: Sequence[int]  # Where they stand in the request.
+    positions: Sequence[int]  # The index of each instance in the request.
     constraints: Sequence[Constraint]
     scores: Sequence[Score]
 
@@ -94,11 +94,11 @@ class Demand:
         return self if rules == list(self.constraints) else self.under(rules)
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
-        """The hosts that can take one more instance, and how many each cause removed."""
+        """Flag the hosts that can take one more instance, and count the rest by cause."""
         return sift(v for rule in self.constraints for v in rule.verdicts(tally.get(rule.key)))
 
     def charged(self, tally: Tally, rows: Rows) -> Tally:
-        """The tally after one instance has gone to each of ``rows``."""
+        """Return the tally after one instance has gone to each of ``rows``."""
         after = dict(tally)
         for shape in self.shapes:
             after[shape.key] = shape.charged(tally.get(shape.key), rows)
@@ -109,6 +109,8 @@ class Demand:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """All that a driver needs to place a *batch*, which is the instances of one request."""
+
     fleet: Fleet
     demands: Sequence[Demand]
     ignored_hints: tuple[str, ...]
@@ -120,11 +122,11 @@ class Problem:
 
     @cached_property
     def costly(self) -> Bools:
-        """The empty hosts, if the objective counts those."""
+        """Flags the empty hosts if the objective is to use the fewest hosts, and else none."""
         return (self.fleet.instances == 0) & self.fewest_hosts
 
     def tally(self, rows: Sequence[Rows]) -> Tally:
-        """The loads of a batch that gives each demand these rows."""
+        """Return the loads of a batch that gives each demand these rows."""
         tally: Tally = {}
         for demand, taken in zip(self.demands, rows, strict=True):
             tally = demand.charged(tally, taken)
@@ -176,7 +178,7 @@ def pose(
     now: float,
     findings: Sequence[Findings] = (),
 ) -> Problem:
-    """Put a request to the rules. If there are ``findings``, there are some for each part."""
+    """Apply the rules to a request."""
     pieces = list(split(state, request))
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")

@@ -17,6 +17,8 @@ from scheduler_service.rules.shapes.pairing import Verdicts
 
 
 class Rulebook:
+    """The filters and weighers in use, in order, with the settings that they read."""
+
     def __init__(self, settings: Settings, plugins: Plugins) -> None:
         self.filters: dict[str, Filter] = {}
         self.weighers: dict[str, Weigher] = {}
@@ -46,7 +48,7 @@ class Rulebook:
         return by_project or bool(self.multipliers.get("ImagePropertiesWeigher"))
 
     def but(self, **changes: Any) -> "Rulebook":
-        """The same rules, under other settings."""
+        """Return the same rules with some settings changed."""
         twin = copy.copy(self)
         twin.settings = dataclasses.replace(self.settings, **changes)
         return twin
@@ -75,7 +77,7 @@ class Rulebook:
             context.constraints.extend(list(rule.constrain(context)))
         skips_filters = context.batch.skips_filters
         if skips_filters(context.part) and not all(map(skips_filters, context.batch.parts)):
-            # The parts that are not forced are owed these limits, whoever else uses them up.
+            # Forced instances must count towards the limits that bind the other parts.
             for rule in (rule for rule in self.filters.values() if not rule.late):
                 context.constraints.extend(
                     [shape for each in rule.constrain(context) for shape in each.shapes]
@@ -86,7 +88,7 @@ class Rulebook:
         return context.constraints
 
     def _able(self, context: RuleContext) -> Verdicts:
-        """The hosts that could run an instance, whatever room they have and whoever is there."""
+        """Find the hosts that could run an instance, if they had room and no other instances."""
         part = context.part
         loose = Part(
             (),

@@ -18,7 +18,7 @@ class Measure:
 
     base: NDArray[Any]
     domains: Domains
-    step: float | Floats = 0.0  # Or one for each domain.
+    step: float | Floats = 0.0  # One number, or one for each domain.
     floor: float | None = None  # Nova's ``minval``: lower values count as this, which scores 0.
     subject: Hashable = None  # Tells apart one weigher's measures of, say, two groups.
 
@@ -37,7 +37,7 @@ class Score:
 
     name: str
     measure: Measure
-    multiplier: float | Floats  # Or one for each host.
+    multiplier: float | Floats  # One number, or one for each host.
 
     @property
     def key(self) -> Hashable:
@@ -45,5 +45,5 @@ class Score:
 
 
 def at(values: float | Floats, rows: Any) -> Any:
-    """Pick from something that is either one number for all, or one for each."""
+    """Return the values of these rows. A single number stands for every row."""
     return values[rows] if isinstance(values, np.ndarray) else values

@@ -17,7 +17,7 @@ from scheduler_service.model.reason import Reason
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.problem import Problem
 
-_SEARCHING_SHARE = 0.95  # The rest is for claiming and replying.
+_SEARCHING_SHARE = 0.95  # The rest of the time limit is for claiming and replying.
 _EXHAUSTED = Reason("exhausted")
 
 
@@ -84,9 +84,9 @@ def _in_turn(
     proof: Reason | None = None,
     timed_out: bool = False,
 ) -> Placed | Stuck:
-    """The filter driver: exact for one instance, and the last resort for more.
+    """Use the filter driver, which is exact for one instance and the last resort for more.
 
-    Where it gets stuck is also what explains a refusal, host by host.
+    If it gets stuck, the point where it did so explains the refusal host by host.
     """
     result = filter.place(problem, settings, rng)
     if isinstance(result, Stuck):
@@ -95,7 +95,7 @@ def _in_turn(
 
 
 def _status_of(problem: Problem, rows: BatchRows) -> SolverStatus:
-    """For an answer that was not searched for."""
+    """Return the status of an answer that no search produced."""
     if problem.fewest_hosts:
         return mixed.status_of(problem, rows)
     return OPTIMAL if problem.count == 1 else objective.status_of(problem, rows)
@@ -108,11 +108,14 @@ def _search(
     solve: Callable[[Deadline, BatchRows | None], Answer | None],
     seconds_left: Callable[[], float],
 ) -> Proposal:
-    """The filter driver goes first, so that there is an answer to beat and to fall back on."""
+    """Run ``solve`` within the time limit.
+
+    The filter driver goes first, so that there is an answer to beat and to fall back on.
+    """
     at_first = seconds_left()
     plain = filter.place(problem, settings, rng)
     rival = plain.rows(problem) if isinstance(plain, Placed) else None
-    # Ranking alternates, mending an answer or explaining a refusal takes up to as long again.
+    # Ranking alternates, repairing an answer or explaining a refusal can take as long again.
     kept_back = at_first - seconds_left()
     deadline = Deadline(lambda: seconds_left() - kept_back).share(_SEARCHING_SHARE)
     try:
@@ -128,12 +131,12 @@ def _search(
     for demand, taken in zip(problem.demands, answer.rows, strict=True):
         for position, row in zip(demand.positions, taken, strict=True):
             nodes[position] = problem.fleet.keys[row]
-    # Another search would spend ``kept_back`` twice over before it had begun.
+    # A second search would need twice ``kept_back`` for its own first try and its reply.
     return Proposal(nodes, answer.status, deadline.seconds_left() < 2 * kept_back)
 
 
 def _rows(problem: Problem, nodes: Sequence[str]) -> BatchRows:
-    """For each demand, the rows of those of its nodes that are still in the fleet."""
+    """Return, for each demand, the rows of those of its nodes that are still in the fleet."""
     row_of = problem.fleet.row_of
     return [[row_of[nodes[p]] for p in d.positions if nodes[p] in row_of] for d in problem.demands]
 

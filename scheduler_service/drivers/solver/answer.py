@@ -16,5 +16,9 @@ class Answer(NamedTuple):
 
 
 def feasible(value: float, bound: float) -> SolverStatus:
-    """The gap is the distance to a bound on the optimum, as a share of the larger of the two."""
+    """Return the status of an answer that is not proved best.
+
+    Its gap is the distance from its value to a bound on the optimum, as a share of the larger of
+    the two.
+    """
     return SolverStatus("feasible", float(abs(bound - value) / (max(abs(bound), abs(value)) or 1)))

@@ -1,7 +1,8 @@
-"""Identical instances under the weights objective, exactly.
+"""Finds the best hosts for a batch of identical instances, under the weights objective.
 
-If the rules divide the hosts in only one way, with no overlap, each domain has a table of its best
-worth for each count, and what is left is to share the batch among the domains. Else it takes a MIP.
+Suppose that the rules divide the hosts into domains in only one way, with no overlap. Then each
+domain has a table of its best worth for each count, and it only remains to share the batch among
+the domains. That is the *direct* method. Any other case takes a mixed-integer program (MIP).
 """
 
 import itertools
@@ -20,6 +21,8 @@ from scheduler_service.rules.shapes.solving import Window
 
 
 class IdenticalBatch:
+    """A relaxed problem with one demand. ``pruning.py`` defines *kinds* of host, and *slots*."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         [demand] = problem.demands
@@ -64,14 +67,14 @@ class IdenticalBatch:
         return self._by_mip(slots, worth, deadline, rival)
 
     def _quotas(self) -> Ints:
-        """The most instances that each kind of host can be given."""
+        """Return the most instances that each kind of host can be given."""
         quota = np.full(len(self._use.room), self._count)
         for shape in self._shapes:
             quota = np.minimum(quota, shape.quota(self._use))
         return np.maximum(quota[self._samples], 0)
 
     def _directly(self, hosts: Ints, worth: Floats, quota: Ints, deadline: Deadline) -> Ints | None:
-        """A host, as an index into the objective's rows, for each instance."""
+        """Return a host for each instance, as an index into the objective's rows."""
         keys = (-worth,) if self._diminishes else ()
         order = np.lexsort((*keys, self._kinds[hosts]))
         hosts, worth, kinds = hosts[order], worth[order], self._kinds[hosts[order]]
@@ -82,7 +85,7 @@ class IdenticalBatch:
         offers: list[dict[int, Floats]] = [{} for _ in quota]
         rank = rank_within(hosts)
         starts = np.flatnonzero(rank == 0)
-        tables = np.insert(_running_totals(worth, rank), starts, 0)  # End to end.
+        tables = np.insert(_running_totals(worth, rank), starts, 0)  # Every host's table, joined.
         edges = itertools.pairwise([*(starts + np.arange(len(starts))).tolist(), len(tables)])
         for host, kind, (start, end) in zip(
             hosts[starts].tolist(), kinds[starts].tolist(), edges, strict=True
@@ -105,7 +108,7 @@ class IdenticalBatch:
         return np.concatenate(chosen)
 
     def _share(self, kinds: Ints, gains: Floats, deadline: Deadline) -> Ints | None:
-        """How many each domain gets, given the gain from its first instance, its second…"""
+        """Return how many instances each domain gets, given the gain from each one in turn."""
         rank = rank_within(kinds)
         for _, pair in self._objective.pairs:
             gains = gains + pair[self._domain_of_kind[kinds]] * rank
@@ -162,7 +165,7 @@ class IdenticalBatch:
 
 
 def _running_totals(gains: Floats, rank: Ints) -> Floats:
-    """Starting afresh wherever ``rank`` is 0."""
+    """Return the cumulative sums of ``gains``, starting afresh wherever ``rank`` is 0."""
     totals = np.cumsum(gains)
     return totals - (totals - gains)[np.arange(len(gains)) - rank]
 
@@ -178,7 +181,7 @@ def _fill(
     ration: int,
     deadline: Deadline,
 ) -> Ints | None:
-    """The best counts from ``low`` to ``high`` that add up to ``count``."""
+    """Return the best counts, each from ``low`` to ``high``, that add up to ``count``."""
     if high.sum() < count:
         return None
     if not rationed.any() and (np.diff(gains)[rank[1:] > 0] <= 0).all():
@@ -186,7 +189,7 @@ def _fill(
         best = optional[np.argsort(-gains[optional], kind="stable")[: count - low.sum()]]
         return low + np.bincount(kinds[best], minlength=len(low))
 
-    # As with hosts: for each count, only the best few of the domains that are alike can matter.
+    # Prune domains as hosts are pruned: for each count, only the best few can matter.
     totals = _running_totals(gains, rank)
     free = np.flatnonzero((low[kinds] == 0) & (rank < high[kinds]))
     classes = 2 * rank[free] + rationed[kinds[free]]

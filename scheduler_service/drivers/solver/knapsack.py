@@ -8,7 +8,7 @@ from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.values import Floats
 
 _FIRST_CORE = 32
-_MOST_CELLS = 20_000_000  # Of the tables that are kept for tracing the answer back.
+_MOST_CELLS = 20_000_000  # The limit on the tables that are kept to trace the answer back.
 
 
 class TooLarge(Exception):
@@ -16,7 +16,10 @@ class TooLarge(Exception):
 
 
 def best_worths(tables: Sequence[Floats], most: int, deadline: Deadline) -> Floats:
-    """The best worth of 0, 1, 2… instances. ``tables[i][k]`` is the worth of ``k`` on ``i``."""
+    """Return the best worth of each number of instances, from 0 to ``most``.
+
+    ``tables[i][k]`` is the worth of putting ``k`` instances on the host or domain ``i``.
+    """
     most = min(most, sum(len(table) - 1 for table in tables))
     for stage in _stages(tables, most, [False] * len(tables), 0, deadline):
         best = stage[0]
@@ -30,10 +33,11 @@ def share(
     rationed: Sequence[bool] = (),
     ration: int = 0,
 ) -> list[int] | None:
-    """The best counts that add up to ``total``, using at most ``ration`` of the ``rationed``.
+    """Return the best counts that add up to ``total``, using at most ``ration`` rationed tables.
 
-    Put a price on instances such that the tables, each taking what suits it best, nearly add up.
-    Only a table that would lose little by taking another count can differ in the optimum.
+    To save time, put a price on instances such that the counts nearly add up when each table takes
+    its most profitable count. Only a table that would lose little by taking another count can
+    differ in the optimum, so only that *core* of tables is solved exactly.
     """
     if any(rationed) or len(tables) <= _FIRST_CORE:
         return _exactly(tables, total, deadline, rationed or [False] * len(tables), ration)
@@ -62,7 +66,7 @@ def share(
 
 
 def _price(padded: Floats, total: int) -> float:
-    """By bisection, the lowest price at which the tables take no more than ``total`` in all."""
+    """Find by bisection the lowest price at which the tables take at most ``total`` in all."""
     finite = padded[np.isfinite(padded)]
     high = float(finite.max() - finite.min()) + 1
     low, counts = -high, np.arange(padded.shape[1])
@@ -95,7 +99,7 @@ def _exactly(
 def _stages(
     tables: Sequence[Floats], total: int, rationed: Sequence[bool], ration: int, deadline: Deadline
 ) -> Iterator[Floats]:
-    """After each table: the best worth, by how much of the ration is allowed and by count."""
+    """Yield, after each table, the best worth for each size of ration and each count."""
     best = np.full((ration + 1, total + 1), -np.inf)
     best[:, 0] = 0
     yield best

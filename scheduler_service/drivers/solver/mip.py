@@ -1,4 +1,4 @@
-"""The general case, as a mixed-integer program: a count for each demand and host."""
+"""The general case, as a mixed-integer program with a count for each demand and host."""
 
 import itertools
 import math
@@ -23,11 +23,11 @@ from scheduler_service.rules.shapes.solving import Counts, by_domain
 class Solution(NamedTuple):
     rows: list[list[int]]
     is_optimal: bool
-    bound: float  # On the objective.
+    bound: float  # No solution has a higher objective than this.
 
 
 class _HiGHS(pulp.HiGHS):  # type: ignore[misc]
-    """PuLP starts the clock before it has handed the model over. This starts it after."""
+    """Sets the time limit after the model is loaded. PuLP would not count the loading."""
 
     def __init__(self, deadline: Deadline) -> None:
         # Feasibility jump costs a small model more than all the rest of its solve.
@@ -37,7 +37,7 @@ class _HiGHS(pulp.HiGHS):  # type: ignore[misc]
 
     def callSolver(self, lp: Any) -> None:
         left = self._deadline.seconds_left()
-        left -= (self._left_before_loading - left) / 2  # For reading the answer back.
+        left -= (self._left_before_loading - left) / 2  # Keep time to read the answer back.
         if left <= 0:
             raise TimeoutError
         lp.solverModel.setOptionValue("time_limit", float(left))
@@ -91,7 +91,7 @@ class Model:
     def maximise(
         self, marginals: Sequence[Floats], pairs: Sequence[tuple[Domains, Floats]]
     ) -> None:
-        """The weights objective, of a lone demand."""
+        """Set the weights objective. The problem must have only one demand."""
         [counts] = self._counts
         for count, each in zip(counts.values(), marginals, strict=True):
             self._add_worth(count, each)
@@ -101,7 +101,7 @@ class Model:
                 self._add_worth(pulp.lpSum(variables), pair[domain] * np.arange(most))
 
     def _add_worth(self, count: Any, marginals: Floats) -> None:
-        """Make ``count`` worth the sum of that many marginals."""
+        """Make ``count`` worth the sum of the first ``count`` of the ``marginals``."""
         changes = np.diff(marginals)
         if not changes.any():
             self._worth.append(float(marginals[0]) * count)
@@ -117,7 +117,7 @@ class Model:
             self._worth += [w * size for w, size in zip(totals, sizes, strict=True)]
 
     def open_fewest(self, fewer_than: float) -> None:
-        """The objective is minus the number of empty hosts used."""
+        """Set the objective to use the fewest empty hosts, and fewer than ``fewer_than``."""
         for row, variables in by_domain(self._problem.fleet.nodes, self._counts).items():
             if self._problem.costly[row]:
                 self._opened[row] = self.switch(variables)
@@ -141,7 +141,7 @@ class Model:
             uses[0][0].formulate(self, uses)
 
     def solve(self) -> Solution | None:
-        """``None`` if the model is proved to have no solution."""
+        """Return the best solution found, or ``None`` if it is proved that there is none."""
         self._add_rules()
         self._lp += pulp.lpSum(self._worth)
         # Handing the model over cannot be interrupted, and takes about as long as building it.

@@ -24,7 +24,7 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import Mask
 
-_SMALL_MODEL = 1500  # Variables. A larger MIP rarely betters local search in the time there is.
+_SMALL_MODEL = 1500  # A MIP with more variables rarely beats local search in the time allowed.
 _MOST_VARIABLES = 200_000
 
 
@@ -35,6 +35,11 @@ def solve(
     deadline: Deadline,
     rival: BatchRows | None,
 ) -> Answer | None:
+    """Return the best answer found in time, or ``None`` if it is proved that none exists.
+
+    ``rival`` is an answer to beat. The *cost* of an answer is the number of empty hosts that it
+    uses, under the objective ``fewest_hosts``, and is otherwise 0.
+    """
     whole = pool.of(problem, deadline)
     search = _Search(problem, settings, rng)
     if rival:
@@ -61,7 +66,7 @@ def solve(
 
 
 def status_of(problem: Problem, rows: BatchRows) -> SolverStatus:
-    """For an answer that was not searched for."""
+    """Return the status of an answer that no search produced."""
     return _status(_cost(problem, rows), 0)
 
 
@@ -74,7 +79,7 @@ def _status(cost: float, least: float) -> SolverStatus:
 
 
 def _pieces(problem: Problem, whole: Pool) -> Iterator[Pool]:
-    """A batch that must be in one domain is many small problems, not one large one."""
+    """Divide the pool by domain if the whole batch must lie in one. Small pools solve faster."""
     keys = [{shape.key for shape in demand.shapes} for demand in problem.demands]
     for shape in problem.demands[0].models:
         split = shape.split(problem.demands[0].count)
@@ -120,7 +125,11 @@ class _Search:
         return bound
 
     def _packer(self, piece: Pool, deadline: Deadline) -> Packer | None:
-        """The filter driver first finds places for the instances under rules that span hosts."""
+        """Return a packer for this pool, or ``None`` if no starting point is found.
+
+        A packer knows only local rules, so the filter driver first places the instances that are
+        under rules that span hosts.
+        """
         in_pool = Mask(
             "pool", self._problem.fleet.mask(piece.rows.tolist()), Reason("outside_pool")
         )
@@ -156,8 +165,8 @@ class _Search:
         """Look for a better answer, and return a bound on its cost."""
         from scheduler_service.drivers.solver.mip import Model  # PuLP is slow to import.
 
-        is_sideshow = self.rows is not None and not piece.bound_by_domains.any()
-        most = _SMALL_MODEL if is_sideshow else _MOST_VARIABLES
+        is_optional = self.rows is not None and not piece.bound_by_domains.any()
+        most = _SMALL_MODEL if is_optional else _MOST_VARIABLES
         if self.rows and len(piece.counts) * (self.cost - 1) > most:
             return 0  # It would be too large even after pruning.
         piece = piece.undominated(int(min(self.cost - 1, self._problem.count)), deadline)
@@ -166,7 +175,7 @@ class _Search:
         if np.count_nonzero(piece.room) > most:
             return 0
         offers = [(piece.rows[room > 0], room[room > 0]) for room in piece.room]
-        share = 0.25 if is_sideshow else 0.7 if has_rival else 1
+        share = 0.25 if is_optional else 0.7 if has_rival else 1
         model = Model(self._problem, offers, deadline.share(share))
         model.open_fewest(self.cost)
         solution = model.solve()

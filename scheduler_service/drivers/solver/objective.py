@@ -14,9 +14,11 @@ from scheduler_service.rules.scores import Score, at
 
 
 class Objective:
-    """The worth of placing a demand's instances on ``rows``, which have ``room`` for so many.
+    """The *worth* of placing a demand's instances, which is the sum of their scores.
 
-    It has a part for each host, and a part for each pair of instances that share a wider domain.
+    ``rows`` lists the hosts that can take any, and ``room`` says how many each can take. Worth has
+    a term for each instance on its host, and a term for each pair of instances that share a wider
+    domain, such as a rack.
     """
 
     def __init__(self, demand: Demand) -> None:
@@ -49,7 +51,7 @@ class Objective:
             self.pairs.append((domains, measure.step * scales / np.maximum(domains.count(rows), 1)))
 
     def marginal(self, hosts: Ints, already: int | Ints) -> Floats:
-        """The worth of one more instance on these hosts, given as indexes into ``rows``."""
+        """Return the worth of one more instance on these hosts, given as indexes into ``rows``."""
         worth = np.zeros(len(hosts))
         for base, step, low, scale in self._weighers:
             raw = base[hosts] + at(step, hosts) * already
@@ -65,7 +67,7 @@ class Objective:
         return float(total)
 
     def ceiling(self) -> float:
-        """A bound on the best worth: every instance as good as each weigher's best."""
+        """Return a bound on the best worth, as if each instance had the best score possible."""
         best = np.zeros(len(self.rows))
         for base, step, low, scale in self._weighers:
             first, last = (
@@ -78,11 +80,17 @@ class Objective:
         return float(self._count * best.max() + pairs * self._count * (self._count - 1) / 2)
 
     def diminishes(self) -> bool:
-        """Whether no host gains worth as it fills, so that the best slots make the best batch."""
+        """Return whether each further instance on a host is worth no more than the one before.
+
+        Then the best batch is simply the best *slots*, a slot being one instance's place on a host.
+        """
         return self._never_rises(1)
 
     def grows(self) -> bool:
-        """Whether no host loses worth as it fills, so that at most one need be left part full."""
+        """Return whether each further instance on a host is worth no less than the one before.
+
+        Then some best batch leaves at most one host part full.
+        """
         return self._never_rises(-1)
 
     def _never_rises(self, sign: int) -> bool:
@@ -96,13 +104,13 @@ class Objective:
 
 
 def rank_within(groups: Ints) -> Ints:
-    """For values that come in runs, how many of its own run come before each."""
+    """Number the items of each run of equal values from 0: ``[5, 5, 7]`` gives ``[0, 1, 0]``."""
     starts = np.flatnonzero(np.diff(groups, prepend=-1))
     return np.arange(len(groups)) - np.repeat(starts, np.diff(starts, append=len(groups)))
 
 
 def status_of(problem: Problem, rows: Sequence[Sequence[int]]) -> SolverStatus:
-    """For an answer that was not optimised. Each demand is valued as if it were alone."""
+    """Return the status of an answer that was not optimised, valuing each demand by itself."""
     objectives = [Objective(demand) for demand in problem.demands]
     worth = sum(each.worth(taken) for each, taken in zip(objectives, rows, strict=True))
     return feasible(worth, sum(each.ceiling() for each in objectives))

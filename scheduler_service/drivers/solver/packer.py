@@ -1,7 +1,8 @@
 """Packs unlike instances by weighted local search.
 
-Hosts may be overfilled on the way. Each step mends a faulty host with the best move or swap of one
-of its instances. If none helps, the weights of its faults double, until one does.
+A host may have *faults* on the way: it may be overfull, or hold a *stray*, which is an instance
+that is not allowed there. Each step repairs a faulty host with the best move or swap of one of its
+instances. If none helps, the weights of that host's faults double, until one does.
 """
 
 import numpy as np
@@ -18,8 +19,9 @@ _MOST_MOVERS = 24
 class Packer:
     """Finds a packing, and then packings that use ever fewer costly hosts.
 
-    It knows only the rules that are local to a host. An instance under any other keeps to the kind
-    of host that ``anchors`` gives it. The rest have -1 there.
+    It knows only the rules that are local to a host. For an instance that is under any other rule,
+    ``anchors`` gives a valid host, and the instance stays on hosts of the same kind. For every
+    other instance, ``anchors`` has -1.
     """
 
     def __init__(self, pool: Pool, rng: Generator, anchors: Ints, deadline: Deadline) -> None:
@@ -53,7 +55,7 @@ class Packer:
                 fits[demand] = left[demand] > 0
             if not left.any():
                 break
-        for demand in np.flatnonzero(left):  # They overfill some hosts, for the search to mend.
+        for demand in np.flatnonzero(left):  # They overfill some hosts, for the search to fix.
             placed[demand] += self._rng.choice(
                 np.flatnonzero(pool.room[demand]), left[demand]
             ).tolist()
@@ -98,7 +100,7 @@ class Packer:
                 return
 
     def _strays(self, instances: Ints, hosts: Ints) -> Bools:
-        """Whether each instance is not allowed on the matching host."""
+        """Flag each instance that is not allowed on the matching host."""
         kind = self._kind[instances]
         return self._barred[self._demand[instances], hosts] | (
             (kind >= 0) & (kind != self._pool.kinds[hosts])

@@ -17,18 +17,22 @@ from scheduler_service.rules.shapes.solving import Dimension
 
 @dataclass(frozen=True)
 class Pool:
-    """Each limit that is local to a host is one dimension. Hosts are in the order to use them."""
+    """The hosts that a batch may be packed on, in the order in which to use them.
+
+    Each limit that is local to a host, such as its memory, is one *dimension*. A host is *costly*
+    if it is empty and the objective is to use the fewest hosts.
+    """
 
     counts: Ints  # By demand.
     sizes: Floats  # By dimension and demand.
     held: Floats  # By dimension: what moving instances hold already, and so may not need.
     bound_by_domains: Bools  # By demand: whether it is under a rule that spans hosts.
-    # The rest are by host, in their last index.
+    # The last index of each array below is the host.
     rows: Ints
     kinds: Ints
-    costly: Bools  # Empty, when the objective counts those.
+    costly: Bools
     free: Floats  # By dimension.
-    room: NDArray[np.int32]  # By demand, were it alone.
+    room: NDArray[np.int32]  # By demand: how many of its instances fit, if no others come.
 
     def only(self, hosts: Bools | Ints) -> "Pool":
         names = ("rows", "kinds", "costly", "free", "room")
@@ -37,7 +41,10 @@ class Pool:
         )
 
     def least_cost(self) -> float:
-        """A bound, maybe infinite: the roomiest hosts must cover each dimension and each demand."""
+        """Return a lower bound on the costly hosts needed, or infinity if the batch cannot fit.
+
+        Even the roomiest hosts must have enough in each dimension and for each demand.
+        """
         needs = np.concatenate([self.sizes @ self.counts - self.held, self.counts])
         supplies = np.concatenate([self.free, self.room])
         needs = needs - supplies[:, ~self.costly].sum(axis=1)
@@ -68,6 +75,7 @@ def _dimensions(demand: Demand) -> list[Dimension]:
 
 
 def of(problem: Problem, deadline: Deadline) -> Pool:
+    """Return the pool of a relaxed problem."""
     fleet, demands = problem.fleet, problem.demands
     wide = [[shape.domains for shape in d.shapes if not shape.is_local] for d in demands]
     kinds = pruning.kinds_of(np.arange(len(fleet)), {domains for each in wide for domains in each})
@@ -98,7 +106,7 @@ def of(problem: Problem, deadline: Deadline) -> Pool:
     free = np.array([each.room[rows] for each in dimensions.values()], np.float64)
     free = free.clip(0, needs[:, None])
     roominess = (free / needs[:, None]).sum(axis=0)
-    # Hosts that cost nothing come first, as the weighers like them. Then the roomiest of the rest.
+    # Hosts that cost nothing come first, best score first. The rest follow, roomiest first.
     order = np.lexsort(
         (-appeal[rows], -roominess * costly[rows], -seats[rows] * costly[rows], costly[rows])
     )

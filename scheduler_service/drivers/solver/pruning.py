@@ -16,7 +16,7 @@ from scheduler_service.model.values import Bools, Floats, Ints
 
 
 def kinds_of(rows: Ints, partitions: Iterable[Domains]) -> Ints:
-    """For each row, its kind. They are numbered from 0."""
+    """Return the kind of each row. Kinds are numbered from 0."""
     kinds = np.zeros(len(rows), np.int64)
     for domains in partitions:
         for ids in domains.table(rows):
@@ -36,9 +36,10 @@ def leaders(worth: Floats, kinds: Ints, quota: Ints) -> Bools:
 
 
 def best_slots(objective: Objective, kinds: Ints, quota: Ints) -> Ints:
-    """How many slots of each host to keep, when worth diminishes.
+    """Return how many slots of each host to keep, when each slot is worth no more than the last.
 
-    A host's next slots matter only if its last one did, so look ever deeper into ever fewer hosts.
+    A *slot* is one instance's place on a host. A host's later slots matter only if its earlier ones
+    were kept, so each round looks at more slots of fewer hosts.
     """
     room = objective.room
     hosts, worth = np.empty(0, np.int64), np.empty(0)
@@ -54,10 +55,10 @@ def best_slots(objective: Objective, kinds: Ints, quota: Ints) -> Ints:
 
 
 def best_hosts(objective: Objective, kinds: Ints, quota: Ints, deadline: Deadline) -> Ints:
-    """How many slots of each host to keep, whatever the shape of its worth.
+    """Return how many slots of each host to keep, however its worth changes as it fills.
 
-    If a host takes ``k`` of a kind's ``n``, at most ``n - k`` others are in use. So one of the best
-    ``n - k + 1`` hosts for ``k`` instances is free to take them instead.
+    If a host takes ``k`` of a kind's ``n`` instances, at most ``n - k`` other hosts are in use. So
+    one of the best ``n - k + 1`` hosts for ``k`` instances is free to take them instead.
     """
     room = objective.room
     in_use = quota.max()

@@ -17,7 +17,7 @@ from scheduler_service.rules.problem import Demand, Problem, Tally
 def completed(
     demands: Sequence[Demand], tally: Tally, settings: Settings, rng: Generator, deadline: Deadline
 ) -> BatchRows | None:
-    """Hosts for these demands, on top of what ``tally`` has placed."""
+    """Find hosts for these demands on top of the loads in ``tally``, or return ``None``."""
     rows = []
     for demand in demands:
         feasible = FeasibleHosts(demand, tally)
@@ -33,7 +33,11 @@ def completed(
 def repaired(
     problem: Problem, settings: Settings, rng: Generator, rows: BatchRows
 ) -> BatchRows | None:
-    """An answer that rivals have spoilt: keep what still fits, and place the rest afresh."""
+    """Keep as much of an answer as fits, and place the rest afresh. Return ``None`` on failure.
+
+    An answer needs this if other calls have taken its room, or if it was found for a relaxed
+    problem and breaks one of the real rules.
+    """
     tally: Tally = {}
     kept, displaced = [], {}
     for number, (demand, wanted) in enumerate(zip(problem.demands, rows, strict=True)):

@@ -18,6 +18,6 @@ class Deadline:
             raise TimeoutError
 
     def share(self, fraction: float) -> "Deadline":
-        """An earlier deadline, this part of the way to the present one."""
+        """Return an earlier deadline, which allows this fraction of the time that is left."""
         kept = self.seconds_left() * (1 - fraction)
         return Deadline(lambda: self.seconds_left() - kept)

@@ -13,7 +13,7 @@ from scheduler_service.rules.shapes import Constraint, Mask
 Aggregates = tuple[Aggregate, ...]
 
 _SPEC_SCOPE = "aggregate_instance_extra_specs:"
-_PROJECT_KEY = "filter_tenant_id"  # And any key that starts so, as a value's length is limited.
+_PROJECT_KEY = "filter_tenant_id"  # A prefix: a long list is split over several keys.
 
 
 def extra_specs(context: RuleContext) -> Iterator[Constraint]:
@@ -50,7 +50,7 @@ def flavor_affinity(context: RuleContext) -> Iterator[Constraint]:
 
 
 def _admits(aggregates: Aggregates, pairs: Metadata) -> bool:
-    """Wherever the aggregates have one of these keys, they must list its value."""
+    """Return whether the aggregates list the value of each of these keys that they have."""
     keys = {key for aggregate in aggregates for key, _ in aggregate.metadata}
     return all(value in metadata_values(aggregates, key) for key, value in pairs if key in keys)
 

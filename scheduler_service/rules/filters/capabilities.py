@@ -25,7 +25,11 @@ def capabilities(context: RuleContext) -> Iterator[Constraint]:
 def _hosts_that_match(
     context: RuleContext, key: str, path: tuple[str, ...], spec: str, optional: bool
 ) -> Bools:
-    """A name that is no attribute is looked for in the stats. If ``optional``, it may be absent."""
+    """Flag the hosts whose attribute at ``path`` meets ``spec``.
+
+    A name that is not an attribute is looked for in the stats. If it is ``optional``, a host that
+    does not report it passes.
+    """
     name, *keys = path = attributes.resolve(path)
     if optional and name not in attributes.FIGURES and name not in attributes.COLUMNS:
         stats = context.fleet["stats"]

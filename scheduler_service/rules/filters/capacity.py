@@ -35,7 +35,11 @@ def _room(batch: BatchContext, name: str, is_failover: bool) -> Ints:
 
 
 def _held(context: RuleContext, name: str) -> dict[int, int]:
-    """A secondary may be keeping less memory than this for it. The pairing rule sees to that."""
+    """Return how much of a resource a moving instance already holds, by row.
+
+    Its secondary is counted as holding all its memory, though it may keep less free. ``Pairing``
+    checks that.
+    """
     if not context.home:
         return {}
     nodes = context.home.nodes if name in (MEMORY_MB, DISK_GB) else [context.home.node]
@@ -43,6 +47,7 @@ def _held(context: RuleContext, name: str) -> dict[int, int]:
 
 
 def allotment(context: RuleContext, name: str, amount: int) -> Mask:
+    """Allow the hosts whose ``min_unit``, ``max_unit`` and ``step_size`` permit this amount."""
     stock = context.fleet.stock(name)
 
     def complaint(row: int) -> Reason:

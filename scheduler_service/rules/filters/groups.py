@@ -21,7 +21,7 @@ def policy(context: RuleContext) -> Iterator[Constraint]:
 
 
 def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
-    """How many members each domain has. One that is moving counts at both ends, once in each."""
+    """Return how many members each domain has. A moving member counts at both of its ends."""
     counts = domains.count([member.rows[0] for member in members])
     for member in members:
         if len(member.rows) > 1:
@@ -44,7 +44,8 @@ def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iter
         group.policy, context.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
     )
     if (room[list(home)] < 0).any():
-        # Where the policy is broken already, a member may stay put but not shift about.
+        # Where the policy is broken already, a member may stay on its host or leave
+        # the domain, but may not move within it.
         yield Mask(group.policy, domains.all(room >= 0) | context.fleet.mask(home_rows), complaint)
 
 
@@ -68,7 +69,7 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
 
 
 def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
-    """A domain counts if it has a host that could run the instance, even a full or ignored one."""
+    """Limit the skew among the domains that could run the instance, even if they are full."""
     allotments = [allotment(context, name, amount) for name, amount in context.resources]
     flags = [rule.suitability() for rule in (*context.constraints, *allotments)]
     suitable = np.flatnonzero(np.logical_and.reduce([each for each in flags if each is not None]))

@@ -67,7 +67,7 @@ def named_in_batch(part: Part, hint: str, batch: Container[str]) -> frozenset[st
 
 
 def _links(batch: BatchContext, hint: str) -> list[frozenset[str]]:
-    """Each distinct set of the batch's own instances that this hint names."""
+    """Return each distinct set of the batch's own instances that this hint names."""
     if len(batch.instance_keys) < 2:
         return []
     named = (named_in_batch(part, hint, batch.instance_keys) for part in batch.parts)
@@ -98,7 +98,7 @@ def near_address(context: RuleContext) -> Iterator[Constraint]:
 
 
 def _word(text: str | None, index: int) -> int:
-    """A piece of an address that fits an integer column. The last piece is the IP version."""
+    """Return 48 bits of an address, to fit an integer column. The last word is the IP version."""
     try:
         address = ipaddress.ip_address(text or "")
     except ValueError:

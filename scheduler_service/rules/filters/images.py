@@ -23,7 +23,7 @@ _CANONICAL = {
 
 
 def properties(image: Metadata | None) -> list[tuple[str, str]]:
-    """An image's properties proper. Its id and disk format travel with them, but are not such."""
+    """Return an image's properties, without the id and disk format that are stored with them."""
     return [(key, value) for key, value in image or () if key not in ("id", "disk_format")]
 
 

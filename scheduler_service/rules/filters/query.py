@@ -19,7 +19,7 @@ from scheduler_service.rules.shapes import Constraint, Limit, Mask
 MAX_CHARACTERS = 4096
 MAX_DEPTH = 16
 MAX_TERMS = 256
-MAX_EVALUATIONS = 2048  # Of terms, summed over the instances that one host could take.
+MAX_EVALUATIONS = 2048  # The limit on terms times the instances that one host could take.
 
 _COMPARISONS = {
     "=": operator.eq,

@@ -24,7 +24,10 @@ def rack_limit(context: RuleContext) -> Iterator[Constraint]:
 
 
 def racks_in_use(batch: BatchContext, project: str | None) -> Bools:
-    """Instances that move by themselves do not count the racks that they are leaving."""
+    """Flag the racks that a project uses.
+
+    If the batch only moves instances, the places that they are leaving do not count.
+    """
     fleet, state = batch.fleet, batch.state
     counts = fleet.spread(state.projects.get(project, {}))
     leaving = batch.once(BatchContext.only_moves)

@@ -64,7 +64,7 @@ def _wrong_traits(
 
 @functools.lru_cache(maxsize=1024)
 def demanded(needs: Requirements) -> tuple[frozenset[str], frozenset[str]]:
-    """The required and forbidden traits. Only these open an isolated aggregate."""
+    """Return the required and forbidden traits. Only these can open an isolated aggregate."""
     named = {
         "required": set(needs.required_traits or ()),
         "forbidden": set(needs.forbidden_traits or ()),
@@ -91,7 +91,7 @@ def demanded(needs: Requirements) -> tuple[frozenset[str], frozenset[str]]:
 
 
 def host_features(needs: Requirements, settings: Settings) -> frozenset[str]:
-    """The traits that Nova's pre-filters add."""
+    """Return the traits that Nova's pre-filters add to a request."""
     return _host_features(
         needs, settings.query_placement_for_image_type_support, settings.image_metadata_prefilter
     )

@@ -12,7 +12,7 @@ from scheduler_service.rules.scores import Measure
 
 
 def free(resource_class: str, context: RuleContext) -> Measure:
-    """Free memory or disk. As in Nova, the allocation ratio plays no part."""
+    """Measure free memory or disk. As in Nova, the allocation ratio plays no part."""
     whole = context.fleet.stock(resource_class).unreserved
     left = context.batch.once(attributes.free, resource_class)
     return _spare(context, left, whole, context.step(resource_class))

@@ -19,7 +19,10 @@ def fellow_members(policy: Policy, context: RuleContext) -> Measure | None:
 
 
 def hinted(hint: str, sign: int, context: RuleContext) -> Measure | None:
-    """The named instances' hosts count once, and so does each instance of the batch."""
+    """Score nearness to the instances that a soft hint names.
+
+    A host scores once if it has any of them, and once more for each instance of the batch on it.
+    """
     uuids = context.part.hints.get(hint)
     if uuids is None:
         return None

@@ -54,9 +54,8 @@ def own_cell(context: RuleContext) -> Measure | None:
 def like_images(context: RuleContext) -> Measure | None:
     """Counts the image properties that each resident instance shares with the request."""
     wanted = frozenset(images.properties(context.part.requirements.image_properties))
-    if not (
-        wanted and context.settings.multipliers["image_props"]
-    ):  # Even if an aggregate sets it.
+    # A multiplier of zero turns this weigher off, even where an aggregate sets another.
+    if not (wanted and context.settings.multipliers["image_props"]):
         return None
     weights = dict(context.settings.image_props_weight_setting)
     raw = np.zeros(len(context.fleet))
