@@ -10,6 +10,7 @@ import pytest
 
 from scheduler_service.model.reason import Reason
 from scheduler_service.rules import adapter, catalogue, shapes
+from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.rulebook import Rulebook
 from tests.support.cloud import Cloud, guest, host, ram
 
@@ -192,3 +193,15 @@ def test_parts_share_a_plug_in_weighers_count(monkeypatch):
     monkeypatch.setitem(catalogue.WEIGHERS, "Emptiest", emptiest)
     cloud = Cloud([host("a"), host("b")], weight_classes=["Emptiest"])
     assert cloud.place(2, parts=parts((1, 4), (1, 2))) == ["a", "b"]
+
+
+def test_a_new_shape_is_asked_what_it_assigns(driver, monkeypatch):
+    given, assignments = [], Problem.assignments
+
+    def watched(self, choices):
+        given.extend(answer := assignments(self, choices))
+        return answer
+
+    monkeypatch.setattr(Problem, "assignments", watched)
+    Cloud([host("a")], driver=driver, enabled_filters=["Bins"]).place(2)
+    assert given == [[{"bin": 0}], [{"bin": 1}]]
