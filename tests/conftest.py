@@ -7,7 +7,9 @@ import pytest
 
 from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.cmd import manage as command
-from tests.support import public_data, servers
+from tests.support import properties, public_data, servers
+
+properties.use_fixed_seed()
 
 
 @pytest.hookimpl(wrapper=True)

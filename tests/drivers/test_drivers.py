@@ -3,9 +3,12 @@
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scheduler_service.exceptions import SolverTimeout
 from tests.support.cloud import VM, Cloud, guest, host, ram
+from tests.support.properties import examples
 
 
 def equal_hosts(names="abcde"):
@@ -54,10 +57,11 @@ def test_alternates_come_only_when_asked_for(driver):
 
 
 class TestChance:
-    def test_every_host_is_drawn_before_any_is_drawn_again(self):
-        for seed in range(20):
-            hosts = Cloud(equal_hosts(), driver="chance", seed=seed).place(12)
-            assert sorted(hosts[:5]) == sorted(hosts[5:10]) == list("abcde")
+    @examples(20)
+    @given(seed=st.integers(min_value=0))
+    def test_every_host_is_drawn_before_any_is_drawn_again(self, seed):
+        hosts = Cloud(equal_hosts(), driver="chance", seed=seed).place(12)
+        assert sorted(hosts[:5]) == sorted(hosts[5:10]) == list("abcde")
 
     def test_the_draw_is_even_whatever_the_scores(self):
         cloud = Cloud([host("a", 4), host("b", 4000), host("c", 2)], driver="chance")

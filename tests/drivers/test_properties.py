@@ -1,17 +1,17 @@
-"""Seeded random fleets, judged by brute force."""
+"""Random fleets, judged by brute force."""
 
-import os
 from collections import Counter
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from scheduler_service.exceptions import NoValidHost
 from tests.support.checker import Judge
 from tests.support.cloud import Cloud, guest, host
-from tests.support.scenarios import scenario
+from tests.support.properties import EXAMPLES, examples
+from tests.support.scenarios import scenarios
 from tests.support.scorer import scorer
-
-SEEDS = range(int(os.environ.get("TEST_SEEDS", 300)))
 
 
 def outcome(fleet, request, **options):
@@ -28,73 +28,87 @@ def outcome(fleet, request, **options):
 @pytest.mark.parametrize("mixed", [False, True])
 def test_no_driver_breaks_a_rule_and_the_solver_refuses_only_the_impossible(driver, mixed):
     seen = Counter()
-    for seed in SEEDS:
-        fleet, request, options = scenario(seed, mixed=mixed)
+
+    @given(scenarios(mixed=mixed), st.integers(0, 99))
+    def holds(scenario, seed):
+        fleet, request, options = scenario
         judge = Judge(fleet, request, options)
         _, answer = outcome(fleet, request, driver=driver, seed=seed, **options)
         seen[answer is None] += 1
         if answer is None:
             if driver == "solver" or len(judge.wanted) == 1:
-                assert next(judge.solutions(), None) is None, seed
-            continue
+                assert next(judge.solutions(), None) is None
+            return
         chosen = [hosts[0] for hosts in answer]
-        assert judge.fault(chosen) is None, seed
+        assert judge.fault(chosen) is None
         for position, (_, *alternates) in enumerate(answer):
-            assert len(set(alternates)) == len(alternates) <= 2, seed
-            assert not set(alternates) & set(chosen), seed
+            assert len(set(alternates)) == len(alternates) <= 2
+            assert not set(alternates) & set(chosen)
             for alternate in alternates:
                 swapped = [*chosen[:position], alternate, *chosen[position + 1 :]]
-                assert judge.fault(swapped) is None, seed
-    assert min(seen[True], seen[False]) > len(SEEDS) / 5
+                assert judge.fault(swapped) is None
+
+    holds()
+    assert min(seen[True], seen[False]) > EXAMPLES / 5
 
 
 def test_the_solver_finds_the_best_score_for_identical_instances():
-    solved = 0
-    for seed in SEEDS:
-        fleet, request, options = scenario(seed, moves=False)
+    solved = []
+
+    @given(scenarios(moves=False))
+    def holds(scenario):
+        fleet, request, options = scenario
         cloud, answer = outcome(fleet, request, driver="solver", **options)
         if answer:
             judge = Judge(fleet, request, options)
             worth = scorer(judge)
             best = max(map(worth, judge.solutions()))
-            assert worth([hosts[0] for hosts in answer]) == pytest.approx(best, abs=1e-7), seed
-            assert cloud.explain()["solver"] == {"status": "optimal", "gap": 0}, seed
-            solved += 1
-    assert solved > len(SEEDS) / 4
+            assert worth([hosts[0] for hosts in answer]) == pytest.approx(best, abs=1e-7)
+            assert cloud.explain()["solver"] == {"status": "optimal", "gap": 0}
+            solved.append(request)
+
+    holds()
+    assert len(solved) > EXAMPLES / 4
 
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_the_solver_opens_the_fewest_hosts(mixed):
     opened = Counter()
-    for seed in SEEDS:
-        fleet, request, options = scenario(seed, mixed=mixed)
+
+    @given(scenarios(mixed=mixed))
+    def holds(scenario):
+        fleet, request, options = scenario
         judge = Judge(fleet, request, options)
         cloud, answer = outcome(
             fleet, request, driver="solver", objective="fewest_hosts", **options
         )
         fewest = min(map(judge.hosts_opened, judge.solutions()), default=None)
         opened[fewest] += 1
-        assert (answer is None) == (fewest is None), seed
+        assert (answer is None) == (fewest is None)
         if answer:
             chosen = [hosts[0] for hosts in answer]
-            assert (judge.fault(chosen), judge.hosts_opened(chosen)) == (None, fewest), seed
-            assert cloud.explain()["solver"]["status"] == "optimal", seed
+            assert (judge.fault(chosen), judge.hosts_opened(chosen)) == (None, fewest)
+            assert cloud.explain()["solver"]["status"] == "optimal"
+
+    holds()
     assert min(opened[0], opened[1], opened[2]) > 0
 
 
-def test_a_batch_of_one_gets_the_filter_drivers_host():
-    for seed in SEEDS:
-        fleet, request, options = scenario(seed)
-        del request["instance_uuids"][1:]
-        answers = [outcome(fleet, request, driver=d, **options)[1] for d in ("filter", "solver")]
-        assert answers[0] == answers[1], seed
+@given(scenarios())
+def test_a_batch_of_one_gets_the_filter_drivers_host(scenario):
+    fleet, request, options = scenario
+    del request["instance_uuids"][1:]
+    answers = [outcome(fleet, request, driver=d, **options)[1] for d in ("filter", "solver")]
+    assert answers[0] == answers[1]
 
 
 def test_a_batch_gets_what_single_requests_would_while_no_host_fills():
     """The filter driver's shortcuts within a batch must give what rescoring everything does."""
-    compared = 0
-    for seed in SEEDS:
-        fleet, request, options = scenario(seed, moves=False)
+    compared = []
+
+    @given(scenarios(moves=False))
+    def holds(scenario):
+        fleet, request, options = scenario
         for entry in fleet["hosts"]:
             for name in ("VCPU", "MEMORY_MB"):
                 entry["inventory"][name]["allocation_ratio"] = 50.0
@@ -104,15 +118,18 @@ def test_a_batch_gets_what_single_requests_would_while_no_host_fills():
             cloud = Cloud(fleet["hosts"], **options)
             uuids = request.pop("instance_uuids")
             apart = [cloud.place([uuid], **request)[0] for uuid in uuids]
-            assert [hosts[0] for hosts in together] == apart, seed
-            compared += 1
-    assert compared > len(SEEDS) / 4
+            assert [hosts[0] for hosts in together] == apart
+            compared.append(request)
+
+    holds()
+    assert len(compared) > EXAMPLES / 4
 
 
-def test_export_then_import_changes_nothing():
-    for seed in SEEDS[:100]:
-        exported = Cloud(scenario(seed)[0]["hosts"]).export()
-        assert Cloud(exported["hosts"]).export() == exported, seed
+@examples(100)
+@given(scenarios())
+def test_export_then_import_changes_nothing(scenario):
+    exported = Cloud(scenario[0]["hosts"]).export()
+    assert Cloud(exported["hosts"]).export() == exported
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 from scheduler_service.drivers.solver import knapsack
 from scheduler_service.drivers.solver.timing import Deadline
@@ -14,6 +15,7 @@ from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.rpcapi import make_up_uuids
 from tests.support.checker import Judge
 from tests.support.cloud import GIB, Cloud, guest, host, ram
+from tests.support.properties import RANDOMS, chance, examples
 from tests.support.scorer import scorer
 
 TENANT_RACKS = {"scheduler_solver_constraints": ["TenantRackConstraint"]}
@@ -237,46 +239,43 @@ def test_a_refusal_comes_with_its_proof(count, request_, proof):
 @pytest.mark.parametrize(
     "policy", [None, "spread", "anti-affinity", "soft-affinity", "soft-anti-affinity", "affinity"]
 )
-def test_the_direct_methods_agree_with_the_mip_on_larger_fleets(policy):
+@examples(5)
+@given(rng=RANDOMS)
+def test_the_direct_methods_agree_with_the_mip_on_larger_fleets(policy, rng):
     """A host in two racks sends a problem to the MIP. No optimum would use this one."""
-    for seed in range(4):
-        rng = random.Random(seed)
-        quiet = {"stats": {"io_workload": 0, "failed_builds": 0}}
-        hosts = [
-            host(f"h{n:02}", rng.randint(8, 40), racks=[f"r{n % 6}"], **quiet) for n in range(48)
-        ]
-        hosts.append(host("worst", 4, racks=["r0"], stats={"io_workload": 0, "failed_builds": 1}))
-        options = {f"{stem}_weight_multiplier": rng.choice([-1, 1]) for stem in ("ram", "io_ops")}
-        if seed % 2 and policy != "spread":
-            options |= {"max_racks_per_tenant": 3, **TENANT_RACKS}
-        request = {
-            "resources": ram(4),
-            "instance_uuids": [f"vm{n}" for n in range(20)],
-            "project_id": "p",
-        }
-        if policy:
-            request["group"] = {"id": "g", "policy": policy, "scope": "rack"}
-            request["group"] |= {"max_per_domain": 7} if policy == "anti-affinity" else {}
-        direct = Cloud(hosts, driver="solver", **options).place(None, **request)
-        hosts[-1]["racks"].append("r1")
-        by_mip = Cloud(hosts, driver="solver", **options).place(None, **request)
-        judge = Judge({"hosts": hosts}, request, options)
-        assert judge.fault(direct) is judge.fault(by_mip) is None
-        if not (policy or "").startswith("soft"):  # The second rack changes a soft policy's scale.
-            assert scorer(judge)(direct) == pytest.approx(scorer(judge)(by_mip), abs=1e-6), seed
+    quiet = {"stats": {"io_workload": 0, "failed_builds": 0}}
+    hosts = [host(f"h{n:02}", rng.randint(12, 40), racks=[f"r{n % 6}"], **quiet) for n in range(48)]
+    hosts.append(host("worst", 4, racks=["r0"], stats={"io_workload": 0, "failed_builds": 1}))
+    options = {f"{stem}_weight_multiplier": rng.choice([-1, 1]) for stem in ("ram", "io_ops")}
+    if chance(rng, 0.5) and policy != "spread":
+        options |= {"max_racks_per_tenant": 3, **TENANT_RACKS}
+    request = {
+        "resources": ram(4),
+        "instance_uuids": [f"vm{n}" for n in range(20)],
+        "project_id": "p",
+    }
+    if policy:
+        request["group"] = {"id": "g", "policy": policy, "scope": "rack"}
+        request["group"] |= {"max_per_domain": 7} if policy == "anti-affinity" else {}
+    direct = Cloud(hosts, driver="solver", **options).place(None, **request)
+    hosts[-1]["racks"].append("r1")
+    by_mip = Cloud(hosts, driver="solver", **options).place(None, **request)
+    judge = Judge({"hosts": hosts}, request, options)
+    assert judge.fault(direct) is judge.fault(by_mip) is None
+    if not (policy or "").startswith("soft"):  # The second rack changes a soft policy's scale.
+        assert scorer(judge)(direct) == pytest.approx(scorer(judge)(by_mip), abs=1e-6)
 
 
-def test_pricing_loses_nothing_against_the_whole_dynamic_program():
-    rng = np.random.default_rng(0)
-    for _ in range(40):
-        tables = [
-            np.append(0, rng.integers(-9, 9, rng.integers(1, 7)).cumsum() / 3) for _ in range(150)
-        ]
-        total = int(rng.integers(1, 400))
-        counts = knapsack.share(tables, total, Deadline())
-        assert sum(counts) == total
-        best = knapsack.best_worths(tables, total, Deadline())[total]
-        assert sum(t[count] for t, count in zip(tables, counts, strict=True)) == pytest.approx(best)
+@examples(40)
+@given(RANDOMS)
+def test_pricing_loses_nothing_against_the_whole_dynamic_program(rng):
+    steps = [[rng.randint(-9, 8) for _ in range(rng.randint(1, 6))] for _ in range(150)]
+    tables = [np.cumsum([0, *each]) / 3 for each in steps]
+    total = rng.randint(1, min(399, sum(map(len, steps))))
+    counts = knapsack.share(tables, total, Deadline())
+    assert sum(counts) == total
+    best = knapsack.best_worths(tables, total, Deadline())[total]
+    assert sum(t[count] for t, count in zip(tables, counts, strict=True)) == pytest.approx(best)
 
 
 def test_a_long_solve_holds_up_nobody_and_its_answer_is_checked_again():

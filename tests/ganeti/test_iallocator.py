@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import Phase, given
+from hypothesis import strategies as st
 
 from scheduler_service.cmd import manage
 from scheduler_service.exceptions import InvalidRequest
@@ -16,6 +18,9 @@ from scheduler_service.model.host import Inventory
 from tests.conftest import needing
 from tests.support import ganeti
 from tests.support.ganeti_cases import Case, compare
+from tests.support.properties import examples
+
+SEEDS = st.integers(0, 10**6)
 
 POLICY = "128,1,1024,1,1,1|128,1,128,1,0,1;32768,8,1048576,16,8,12|plain,drbd,rbd|1.5|8.0"
 CLUSTER = f"""\
@@ -86,7 +91,8 @@ def test_recorded_answers_to_generated_cases(tmp_path, monkeypatch, pairs_at_onc
         assert ganeti.ours(tmp_path / "message.json") == case["answer"]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@examples(150, phases=[Phase.generate])  # A smaller seed gives no smaller cluster.
+@given(seed=SEEDS)
 def test_agrees_with_hail(seed, tmp_path):
     with needing():
         verdict, theirs, ours = compare(Case(seed), tmp_path)
@@ -95,17 +101,22 @@ def test_agrees_with_hail(seed, tmp_path):
 
 @pytest.mark.parametrize("template", ["rbd", "plain", "mixed"])
 def test_sparing_nodes_the_acting_out_changes_no_answer(tmp_path, monkeypatch, template):
-    paths = [tmp_path / f"{seed}.json" for seed in range(12)]
-    for seed, path in enumerate(paths):
+    path, successes = tmp_path / "message.json", set()
+
+    @examples(12)
+    @given(st.integers(4, 6), SEEDS)
+    def holds(nodes, seed):
         path.write_text(
-            ganeti.make_cluster(
-                4 + seed % 3, "--seed", seed, "--template", template, "--fill", 0.3, 1
-            )
+            ganeti.make_cluster(nodes, "--seed", seed, "--template", template, "--fill", 0.3, 1)
         )
-    replies = [ganeti.ours(path) for path in paths]
-    assert {reply["success"] for reply in replies} == {True, False}
-    monkeypatch.setattr(redundancy.Redundancy, "_known_to_survive", lambda self, row: None)
-    assert [ganeti.ours(path) for path in paths] == replies
+        reply = ganeti.ours(path)
+        successes.add(reply["success"])
+        with monkeypatch.context() as patch:
+            patch.setattr(redundancy.Redundancy, "_known_to_survive", lambda self, row: None)
+            assert ganeti.ours(path) == reply
+
+    holds()
+    assert successes == {True, False}
 
 
 @pytest.mark.parametrize(

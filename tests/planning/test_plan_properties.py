@@ -1,20 +1,19 @@
-"""Seeded properties of mirrored pairs, plans and capacity."""
+"""Properties of mirrored pairs, plans and capacity."""
 
-import os
-import random
 from contextlib import suppress
 from functools import partial
+from statistics import mean
 
 import pytest
+from hypothesis import given
 
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import plans
 from scheduler_service.planning import evacuation, losses, rebalancing
 from scheduler_service.planning.moves import PlanOptions
 from tests.support.cloud import Cloud
-from tests.support.plans import Yard, random_fleet, random_request
-
-SEEDS = range(int(os.environ.get("TEST_SEEDS", 200)) // 4)
+from tests.support.plans import Yard, fleets, random_request
+from tests.support.properties import RANDOMS, chance, examples, sample
 
 
 def filled(hosts, requests):
@@ -37,59 +36,70 @@ def check(cloud):
 
 
 def test_batches_and_moves_never_take_the_room_that_secondaries_keep(driver):
-    placed = 0
-    for seed in SEEDS:
-        rng, fleet = random.Random(seed), random_fleet(seed, filled)
+    placed = []
+
+    @examples(50)
+    @given(fleet=fleets(filled), rng=RANDOMS)
+    def holds(fleet, rng):
+        placed.append(0)
         cloud, known = Cloud(**fleet, driver=driver), [c["uuid"] for c in Yard(fleet).claims]
         for step in range(6):
             parts = [random_request(rng) | {"num_instances": rng.randint(1, 2)} for _ in range(2)]
             uuids = [f"new{step}-{n}" for n in range(sum(part["num_instances"] for part in parts))]
-            if known and rng.random() < 0.5:
-                uuids = rng.sample(known, min(len(known), 2))
+            if known and chance(rng, 0.5):
+                uuids = sample(rng, known, min(len(known), 2))
                 parts = [{"resources": random_request(rng)["resources"]} for _ in uuids]
             with suppress(NoValidHost):
-                placed += len(cloud.place(uuids, parts=parts))
+                placed[-1] += len(cloud.place(uuids, parts=parts))
                 check(cloud)
                 rng.choice([cloud.manager.confirm, cloud.manager.revert, list])(uuids)
                 check(cloud)
-    assert placed > 4 * len(SEEDS)
+
+    holds()
+    assert mean(placed) > 4
 
 
 def test_an_evacuation_breaks_no_rule_on_the_way_and_accounts_for_everyone():
-    moved = 0
-    for seed in SEEDS:
-        rng, fleet = random.Random(seed), random_fleet(seed, filled)
+    moved = []
+
+    @examples(50)
+    @given(fleet=fleets(filled), rng=RANDOMS)
+    def holds(fleet, rng):
         yard, most = Yard(fleet), rng.choice([None, 1, 3])
-        hosts = rng.sample(list(yard.hosts), rng.randint(1, 2))
+        hosts = sample(rng, list(yard.hosts), rng.randint(1, 2))
         residents = yard.touching(hosts)
         plan = planned(fleet, partial(evacuation.evacuate, hosts=hosts), most)
         yard.replay(plan["moves"], rng, most)
-        assert yard.touching(hosts) == {entry["instance_uuid"] for entry in plan["unplaced"]}, seed
-        assert all(entry["causes"] for entry in plan["unplaced"]), seed
+        assert yard.touching(hosts) == {entry["instance_uuid"] for entry in plan["unplaced"]}
+        assert all(entry["causes"] for entry in plan["unplaced"])
         assert {move["instance_uuid"] for move in plan["moves"]} <= residents
-        moved += len(plan["moves"])
-    assert moved > 3 * len(SEEDS)
+        moved.append(len(plan["moves"]))
+
+    holds()
+    assert mean(moved) > 3
 
 
-def test_a_rebalancing_breaks_no_rule_and_is_not_needed_twice():
+@examples(50)
+@given(fleet=fleets(filled), rng=RANDOMS)
+def test_a_rebalancing_breaks_no_rule_and_is_not_needed_twice(fleet, rng):
     rebalance = partial(rebalancing.rebalance, max_moves=None)
-    for seed in SEEDS:
-        rng, fleet = random.Random(seed), random_fleet(seed, filled)
-        yard, plan = Yard(fleet), planned(fleet, rebalance, 4)
-        yard.replay(plan["moves"], rng, 4)
-        assert plan["score_after"] < plan["score_before"] or not plan["moves"], seed
-        again = planned(yard.fleet(), rebalance)
-        assert again["moves"] == [], seed
-        assert again["score_before"] == pytest.approx(plan["score_after"])
-        most = rng.randint(0, 5)
-        assert len(planned(fleet, partial(rebalance, max_moves=most))["moves"]) <= most
+    yard, plan = Yard(fleet), planned(fleet, rebalance, 4)
+    yard.replay(plan["moves"], rng, 4)
+    assert plan["score_after"] < plan["score_before"] or not plan["moves"]
+    again = planned(yard.fleet(), rebalance)
+    assert again["moves"] == []
+    assert again["score_before"] == pytest.approx(plan["score_after"])
+    most = rng.randint(0, 5)
+    assert len(planned(fleet, partial(rebalance, max_moves=most))["moves"]) <= most
 
 
 @pytest.mark.parametrize("kind", ["evacuate", "rebalance"])
 def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
-    claimed = 0
-    for seed in SEEDS:
-        fleet = random_fleet(seed, filled)
+    claimed = []
+
+    @examples(50)
+    @given(fleet=fleets(filled), rng=RANDOMS)
+    def holds(fleet, rng):
         cloud, yard = Cloud(**fleet), Yard(fleet)
         planner = {
             "evacuate": partial(evacuation.evacuate, hosts=["h1"]),
@@ -99,32 +109,34 @@ def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
             cloud.manager.claim_plan(partial(planner, options=PlanOptions(to_claim=True)))
         )
         check(cloud)
+        claimed.append(bool(plan["moves"]) and not plan["unplaced"])
         if plan["unplaced"]:
             assert cloud.export() == fleet
-            continue
-        yard.replay(plan["moves"], random.Random(seed))
+            return
+        yard.replay(plan["moves"], rng)
         cloud.manager.confirm(sorted({move["instance_uuid"] for move in plan["moves"]}))
         ends = [
             {claim["uuid"]: (claim["host"], claim["secondary"]) for claim in each.claims}
             for each in (yard, Yard(cloud.export()))
         ]
-        assert ends[0] == ends[1], seed
-        claimed += bool(plan["moves"])
-    assert claimed > len(SEEDS) // 3
+        assert ends[0] == ends[1]
+
+    holds()
+    assert mean(claimed) > 1 / 3
 
 
-def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation():
-    for seed in SEEDS[::3]:
-        fleet = random_fleet(seed, lambda hosts, requests: filled(hosts, _plain(requests)))
-        sandbox = Cloud(**fleet).manager.sandbox()
-        before = dict(sandbox.state.instances), dict(sandbox.state.hosts)
-        failing = losses.failing(sandbox, "rack")
-        assert (sandbox.state.instances, sandbox.state.hosts) == before
-        for rack in ("r0", "r1"):
-            hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]
-            left = planned(fleet, partial(evacuation.evacuate, hosts=hosts))["unplaced"]
-            if not any("immovable" in entry["causes"] for entry in left):
-                assert bool(left) == (rack in failing), seed
+@examples(17)
+@given(fleets(lambda hosts, requests: filled(hosts, _plain(requests))))
+def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation(fleet):
+    sandbox = Cloud(**fleet).manager.sandbox()
+    before = dict(sandbox.state.instances), dict(sandbox.state.hosts)
+    failing = losses.failing(sandbox, "rack")
+    assert (sandbox.state.instances, sandbox.state.hosts) == before
+    for rack in ("r0", "r1"):
+        hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]
+        left = planned(fleet, partial(evacuation.evacuate, hosts=hosts))["unplaced"]
+        if not any("immovable" in entry["causes"] for entry in left):
+            assert bool(left) == (rack in failing)
 
 
 def _plain(requests):
@@ -132,19 +144,19 @@ def _plain(requests):
 
 
 @pytest.mark.parametrize("overlapping", [False, True])
-def test_capacity_is_the_number_that_can_be_placed(weighing_driver, overlapping):
-    for seed in SEEDS:
-        rng, fleet = random.Random(seed), random_fleet(seed, filled)
-        for host in fleet["hosts"] if overlapping else ():
-            host["racks"] = [*host["racks"], *rng.sample(["s0", "s1", "s2"], rng.randint(0, 1))]
-        rules = ["TenantRackConstraint"] * (rng.random() < 0.2)
-        options = {"scheduler_solver_constraints": rules, "max_racks_per_tenant": 2}
-        cloud = Cloud(**fleet, driver=weighing_driver, **options)
-        request = random_request(rng) | {"project_id": rng.choice([None, "fresh"])}
-        answer = cloud.call("capacity", request=request)
-        assert answer["causes"], seed
-        if not (request.get("mirrored") and weighing_driver == "solver"):
-            cloud.refusal(answer["fits"] + 1, **request)
-        if answer["fits"]:
-            assert len(cloud.place(answer["fits"], **request)) == answer["fits"]
-            Yard(cloud.export()).check()
+@examples(50)
+@given(fleet=fleets(filled), rng=RANDOMS)
+def test_capacity_is_the_number_that_can_be_placed(weighing_driver, overlapping, fleet, rng):
+    for host in fleet["hosts"] if overlapping else ():
+        host["racks"] = [*host["racks"], *sample(rng, ["s0", "s1", "s2"], rng.randint(0, 1))]
+    rules = ["TenantRackConstraint"] * chance(rng, 0.2)
+    options = {"scheduler_solver_constraints": rules, "max_racks_per_tenant": 2}
+    cloud = Cloud(**fleet, driver=weighing_driver, **options)
+    request = random_request(rng) | {"project_id": rng.choice([None, "fresh"])}
+    answer = cloud.call("capacity", request=request)
+    assert answer["causes"]
+    if not (request.get("mirrored") and weighing_driver == "solver"):
+        cloud.refusal(answer["fits"] + 1, **request)
+    if answer["fits"]:
+        assert len(cloud.place(answer["fits"], **request)) == answer["fits"]
+        Yard(cloud.export()).check()

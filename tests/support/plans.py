@@ -1,8 +1,11 @@
 """Replays plans on a fleet file, and makes fleets to plan on. Shares no code with the product."""
 
 import itertools
-import random
 from collections import Counter, defaultdict
+
+from hypothesis import strategies as st
+
+from tests.support.properties import RANDOMS, chance, sample
 
 GROUPS = [
     {"id": "apart", "policy": "anti-affinity"},
@@ -20,7 +23,7 @@ def random_hosts(rng, racks=4):
             "host": f"h{number}",
             "racks": [f"r{number % racks}"],
             "availability_zone": f"z{number % 2}",
-            "traits": ["CUSTOM_SSD"] * (rng.random() < 0.6),
+            "traits": ["CUSTOM_SSD"] * chance(rng, 0.6),
             "inventory": {
                 "VCPU": rng.choice([16, 32]),
                 "MEMORY_MB": rng.choice([16, 32, 48]),
@@ -43,17 +46,18 @@ def random_request(rng):
         "availability_zone": (0.15, "z0"),
         "required_traits": (0.15, ["CUSTOM_SSD"]),
     }
-    chosen = {key: value for key, (odds, value) in options.items() if rng.random() < odds}
+    chosen = {key: value for key, (odds, value) in options.items() if chance(rng, odds)}
     return {"resources": sizes, **chosen}
 
 
-def random_fleet(seed, fill):
-    """``fill(hosts, requests)`` places what it can, and returns the fleet file."""
-    rng = random.Random(seed)
+@st.composite
+def fleets(draw, fill):
+    """Draw a fleet file. ``fill(hosts, requests)`` places what it can, and returns the file."""
+    rng = draw(RANDOMS)
     hosts = random_hosts(rng)
     fleet = fill(hosts, [random_request(rng) for _ in range(len(hosts) * rng.randint(1, 5))])
     for instance in (each for host in fleet["hosts"] for each in host["instances"]):
-        instance["movable"] = rng.random() > 0.05
+        instance["movable"] = not chance(rng, 0.05)
     return fleet
 
 
@@ -148,7 +152,7 @@ class Yard:
             wave = list(wave)
             assert len({move["instance_uuid"] for move in wave}) == len(wave)
             assert len(wave) <= (max_parallel or len(wave))
-            for move in rng.sample(wave, len(wave)):
+            for move in sample(rng, wave, len(wave)):
                 self.move(move)
                 self.check()
                 self.check_groups(with_affinity=False)

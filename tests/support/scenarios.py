@@ -1,6 +1,8 @@
-"""Small random fleets and requests, from a seed."""
+"""Small random fleets and requests, as a Hypothesis strategy."""
 
-import random
+from hypothesis import strategies as st
+
+from tests.support.properties import RANDOMS, chance, sample
 
 POLICIES = [
     "affinity",
@@ -14,9 +16,10 @@ HINTS = ["same_host", "different_host", "same_rack", "different_rack"]
 MULTIPLIERS = ["ram", "cpu", "disk", "io_ops"]
 
 
-def scenario(seed, moves=True, mixed=False):
-    """A fleet, a request and some options."""
-    rng = random.Random(seed)
+@st.composite
+def scenarios(draw, moves=True, mixed=False):
+    """Draw a fleet, a request and some options."""
+    rng = draw(RANDOMS)
     group = {
         "id": "g",
         "policy": rng.choice(POLICIES),
@@ -29,9 +32,9 @@ def scenario(seed, moves=True, mixed=False):
     hosts = [_host(rng, f"h{number}", group) for number in range(rng.randint(2, 5))]
     guests = [guest for host in hosts for guest in host["instances"]]
     for guest in guests:
-        if rng.random() < 0.15:
+        if chance(rng, 0.15):
             guest["state"] = "pending"
-        elif rng.random() < 0.1:
+        elif chance(rng, 0.1):
             rng.choice(hosts)["instances"].append({**guest, "state": "pending"})
 
     request = _request(rng, hosts, guests, group)
@@ -42,17 +45,17 @@ def scenario(seed, moves=True, mixed=False):
         for guest in guests
         if guest["project_id"] == "p" and ("group" in request or "group" not in guest)
     ]
-    if moves and movers and rng.random() < 0.3:
-        moved = rng.sample(movers, min(len(movers), rng.randint(1, 2)))
+    if moves and movers and chance(rng, 0.3):
+        moved = sample(rng, movers, min(len(movers), rng.randint(1, 2)))
         request["instance_uuids"] = moved + request["instance_uuids"][2:]
         for hint, named in request.get("scheduler_hints", {}).items():
             if hint.startswith("same") and len(request["instance_uuids"]) > 1:
                 named[:] = [uuid for uuid in named if uuid not in moved] or ["unknown"]
     options = {
         f"{stem}_weight_multiplier": rng.choice([-2.0, -1.0, 0.0, 1.0, 1.5])
-        for stem in rng.sample(MULTIPLIERS, rng.randint(0, 3))
+        for stem in sample(rng, MULTIPLIERS, rng.randint(0, 3))
     }
-    if rng.random() < 0.2:
+    if chance(rng, 0.2):
         options["scheduler_solver_constraints"] = ["TenantRackConstraint"]
         options["max_racks_per_tenant"] = rng.randint(1, 3)
         request["project_id"] = rng.choice("pn") if request["instance_uuids"][0] == "new0" else "p"
@@ -70,9 +73,9 @@ def _parts(rng, hosts, guests, group):
     for number, part in enumerate(parts):
         part.pop("force_hosts", None)
         part["instance_uuids"] = [f"new{number}-{n}" for n in range(rng.randint(1, 4 - len(parts)))]
-    if rng.random() < 0.3:
+    if chance(rng, 0.3):
         uuids = [uuid for part in parts for uuid in part["instance_uuids"]]
-        parts[-1]["scheduler_hints"] = {rng.choice(HINTS): rng.sample(uuids, rng.randint(1, 2))}
+        parts[-1]["scheduler_hints"] = {rng.choice(HINTS): sample(rng, uuids, rng.randint(1, 2))}
     return parts
 
 
@@ -86,7 +89,7 @@ def _host(rng, name, group):
         for n in range(rng.randint(0, 2))
     ]
     for guest in guests:
-        if rng.random() < 0.3:
+        if chance(rng, 0.3):
             guest["group"] = _membership(rng, group)
     return {
         "host": name,
@@ -103,12 +106,12 @@ def _host(rng, name, group):
             },
             "DISK_GB": rng.choice([50, 100]),
         },
-        "racks": rng.sample(["r1", "r2", "r3"], rng.choice([0, 1, 1, 1, 1, 1, 2])),
+        "racks": sample(rng, ["r1", "r2", "r3"], rng.choice([0, 1, 1, 1, 1, 1, 2])),
         "availability_zone": rng.choice(["east", "east", "west", None]),
-        "traits": rng.sample(["CUSTOM_A", "CUSTOM_B"], rng.randint(0, 2)),
-        "enabled": rng.random() > 0.08,
-        "forced_down": rng.random() < 0.05,
-        "stats": {"io_workload": rng.randint(0, 3), "failed_builds": int(rng.random() < 0.1)},
+        "traits": sample(rng, ["CUSTOM_A", "CUSTOM_B"], rng.randint(0, 2)),
+        "enabled": not chance(rng, 0.08),
+        "forced_down": chance(rng, 0.05),
+        "stats": {"io_workload": rng.randint(0, 3), "failed_builds": int(chance(rng, 0.1))},
         "instances": guests,
     }
 
@@ -120,9 +123,9 @@ def _request(rng, hosts, guests, group):
         "group": (0.7, _membership(rng, group)),
         "availability_zone": (0.1, rng.choice(["east", "nova"])),
         rng.choice(["required_traits", "forbidden_traits"]): (0.15, ["CUSTOM_A"]),
-        "ignore_hosts": (0.15, rng.sample(names, 1)),
-        "force_hosts": (0.08, rng.sample(names, 2)),
-        "scheduler_hints": (0.3, {rng.choice(HINTS): rng.sample(uuids, min(2, len(uuids)))}),
+        "ignore_hosts": (0.15, sample(rng, names, 1)),
+        "force_hosts": (0.08, sample(rng, names, 2)),
+        "scheduler_hints": (0.3, {rng.choice(HINTS): sample(rng, uuids, min(2, len(uuids)))}),
     }
-    chosen = {key: value for key, (chance, value) in options.items() if rng.random() < chance}
+    chosen = {key: value for key, (odds, value) in options.items() if chance(rng, odds)}
     return {"resources": _size(rng), "project_id": "p", **chosen}
