@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import Phase, given
+from hypothesis import Phase, example, given
 from hypothesis import strategies as st
 
 from scheduler_service.cmd import manage
@@ -91,7 +91,9 @@ def test_recorded_answers_to_generated_cases(tmp_path, monkeypatch, pairs_at_onc
         assert ganeti.ours(tmp_path / "message.json") == case["answer"]
 
 
-@examples(150, phases=[Phase.generate])  # A smaller seed gives no smaller cluster.
+# There is no phase of shrinking, because a smaller seed gives no smaller cluster.
+@examples(150, phases=[Phase.explicit, Phase.generate])
+@example(seed=722)  # It replaces secondaries of a drained primary that has location tags.
 @given(seed=SEEDS)
 def test_agrees_with_hail(seed, tmp_path):
     with needing():

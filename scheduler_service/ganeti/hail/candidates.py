@@ -68,7 +68,8 @@ class CandidateNodes:
         sites = [nodes[row].locations for row in pairs.primaries]
         if any(sites) and not self.instance.forthcoming:
             common = {site: self.layout.located(site)[pairs.secondaries] for site in set(sites)}
-            shifted["location"] = np.array([common[site] for site in sites])
+            counted = self._counted[pairs.primaries, None]  # An offline primary adds nothing.
+            shifted["location"] = np.array([common[site] for site in sites]) * counted
         return self._score.after(
             self._shift(pairs.primaries[:, None]), self._score.shift(pairs.secondaries, shifted)
         )
