@@ -12,16 +12,16 @@ from scheduler_service.model.values import Bools, Floats, Ints, read_only
 V = TypeVar("V", bound=Hashable)
 R = TypeVar("R")
 
-_REMEMBERED = 128  # Questions come from requests, so their answers must not pile up.
+_CACHE_SIZE = 128  # Requests supply the arguments, so the caches must be bounded.
 
 
-class _Vocabulary(Generic[V]):
-    """Numbers the distinct values. It only grows, so successive snapshots can share it."""
+class _DistinctValues(Generic[V]):
+    """Gives each distinct value a code. It only grows, so successive snapshots can share it."""
 
     def __init__(self, values: Sequence[V] = ()) -> None:
         self.values = list(values)
         self._codes = {value: code for code, value in enumerate(values)}
-        self._answers: LRUCache[Hashable, NDArray[Any]] = LRUCache(_REMEMBERED)
+        self._answers: LRUCache[Hashable, NDArray[Any]] = LRUCache(_CACHE_SIZE)
 
     def code(self, value: V) -> int:
         code = self._codes.setdefault(value, len(self.values))
@@ -44,71 +44,82 @@ class _Vocabulary(Generic[V]):
 
 
 class Column(Generic[V]):
-    """One value for each host, held as a code into the distinct values.
+    """One value for each host, stored as an index (a *code*) into a list of the distinct values.
 
-    A question is put once to each distinct value, and the answer is remembered. So a question
-    must be a pure, module-level function of the value and of hashable arguments.
+    A *question* is a function of a value, as in ``fleet["enabled"].where(bool)``. It is called once
+    for each distinct value, and the answer is cached. So it must be a pure, module-level function,
+    and any further arguments must be hashable.
     """
 
-    def __init__(self, codes: Ints | None = None, vocabulary: _Vocabulary[V] | None = None) -> None:
+    def __init__(
+        self, codes: Ints | None = None, distinct: _DistinctValues[V] | None = None
+    ) -> None:
         self.codes = read_only(np.empty(0, np.int64) if codes is None else codes)
-        self._vocabulary = vocabulary or _Vocabulary()
-        self._derived: dict[Hashable, Any] = {}  # An LRU cache costs each decision too much.
+        self._distinct = distinct or _DistinctValues()
+        self._derived: dict[Hashable, Any] = {}  # An LRU cache here would slow every decision.
 
     def __getitem__(self, row: int) -> V:
-        return self._vocabulary.values[self.codes[row]]
+        return self._distinct.values[self.codes[row]]
 
     @property
     def values(self) -> Sequence[V]:
-        """What the codes stand for. Some may no longer be in use."""
-        return self._vocabulary.values
+        """The distinct values, indexed by code. Some may no longer be in use."""
+        return self._distinct.values
 
     def where(self, question: Callable[..., Any], *args: Hashable) -> Bools:
-        return self.derive(Column._spread, np.bool_, question, args)
+        """Flag the rows for which ``question(value, *args)`` is true."""
+        return self.derive(Column._per_row, np.bool_, question, args)
 
     def among(self, values: Iterable[V]) -> Bools:
+        """Flag the rows whose value is one of these."""
         wanted = np.zeros(len(self.values), np.bool_)
-        wanted[self._vocabulary.known_codes(values)] = True
+        wanted[self._distinct.known_codes(values)] = True
         return wanted[self.codes]
 
     def integers(self, question: Callable[..., Any] = int, *args: Hashable) -> Ints:
-        return self.derive(Column._spread, np.int64, question, args)
+        return self.derive(Column._per_row, np.int64, question, args)
 
     def numbers(self, question: Callable[..., Any] = float, *args: Hashable) -> Floats:
-        return self.derive(Column._spread, np.float64, question, args)
+        return self.derive(Column._per_row, np.float64, question, args)
 
     def table(self, width: int, question: Callable[..., Any], *args: Hashable) -> Floats:
-        """For a question that answers with several numbers. The result is not remembered."""
-        return self._spread(np.dtype((np.float64, width)), question, args)
+        """Return ``width`` numbers for each row, as ``question`` gives them.
+
+        The table is not cached.
+        """
+        return self._per_row(np.dtype((np.float64, width)), question, args)
 
     def objects(self, question: Callable[..., Any], *args: Hashable) -> NDArray[Any]:
-        return self.derive(Column._spread, np.object_, question, args)
+        return self.derive(Column._per_row, np.object_, question, args)
 
     def derive(self, build: Callable[..., R], *args: Hashable) -> R:
-        """``build(self, *args)``, remembered for as long as this column lasts."""
+        """Return ``build(self, *args)``, and cache the result on this column."""
         key = (build, args)
         try:
             return self._derived[key]
         except KeyError:
-            if len(self._derived) >= _REMEMBERED:
+            if len(self._derived) >= _CACHE_SIZE:
                 self._derived.clear()
             result = self._derived[key] = build(self, *args)
             return result
 
-    def _spread(self, dtype: Any, question: Callable[..., Any], args: Any) -> NDArray[Any]:
-        return read_only(self._vocabulary.answers(dtype, question, args)[self.codes])
+    def _per_row(self, dtype: Any, question: Callable[..., Any], args: Any) -> NDArray[Any]:
+        return read_only(self._distinct.answers(dtype, question, args)[self.codes])
 
     def updated(self, source: Ints | None, rows: Ints, values: Sequence[V]) -> "Column[V]":
-        """This column laid out as ``source`` says, with new values in ``rows``."""
-        new_codes = [self._vocabulary.code(value) for value in values]
+        """Return this column with new values in ``rows``.
+
+        If ``source`` is given, the rows are first rearranged as in ``relaid``.
+        """
+        new_codes = [self._distinct.code(value) for value in values]
         if source is None and self.codes[rows].tolist() == new_codes:
             return self
         codes = self.codes.copy() if source is None else relaid(self.codes, source, 0)
         codes[rows] = new_codes
         if len(self.values) <= 2 * len(codes) + 16:
-            return Column(codes, self._vocabulary)
+            return Column(codes, self._distinct)
         in_use, codes = np.unique(codes, return_inverse=True)
-        return Column(codes, _Vocabulary([self.values[code] for code in in_use]))
+        return Column(codes, _DistinctValues([self.values[code] for code in in_use]))
 
 
 def relaid(array: NDArray[Any], source: Ints, blank: float) -> NDArray[Any]:

@@ -39,6 +39,8 @@ class Placement(Struct, frozen=True):
 
 
 class Finalist(Struct, frozen=True):
+    """One of the best-scoring hosts, with its total score and each weigher's part of it."""
+
     host: str
     nodename: str
     score: float
@@ -46,14 +48,20 @@ class Finalist(Struct, frozen=True):
 
 
 class NearestMiss(Struct, frozen=True):
+    """The host that came closest to fitting, and what it lacks."""
+
     host: str
     nodename: str
-    lacks: dict[str, Reason]  # By each cause that rejects this host.
+    lacks: dict[str, Reason]  # The key is each cause that rejects this host.
     shortfall: dict[str, int]  # By resource class.
 
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):
-    """The fleet as the first instance of a placed batch saw it, or as the refused one did."""
+    """Explains a decision. ``causes`` counts the hosts that each cause rejected.
+
+    It describes the fleet as it was for the first instance of a placed batch, or for the instance
+    that was refused.
+    """
 
     hosts: int
     causes: dict[str, int]
@@ -65,13 +73,17 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
 
 
 class SolverStatus(Struct, frozen=True):
+    """Says whether the solver proved its answer to be the best."""
+
     status: Literal["optimal", "feasible"]
     gap: float | None  # The most by which the answer can miss the optimum, as a share of it.
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):
+    """The outcome of one request: the hosts that were chosen, or why none was."""
+
     request_id: str
-    call: str  # The call's fingerprint, by which a repeat of it is known.
+    call: str  # This fingerprint of the call lets a repeated call be recognized.
     decided_at: float
     driver: str
     request: Request
@@ -82,7 +94,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
 
     @property
     def deciding_cause(self) -> str | None:
-        """The cause that removed a refused request's last hosts. Causes apply in their order."""
+        """The cause that rejected a refused request's last hosts, which is the last one listed."""
         return (
             next(reversed(self.diagnosis.causes), "no_hosts") if self.outcome == "refused" else None
         )

@@ -1,4 +1,4 @@
-"""Ways of grouping the fleet's rows: by node, host, rack or zone."""
+"""Groups the fleet's rows into failure domains: nodes, hosts, racks or zones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Rows = Sequence[int] | Ints
 
 @dataclass(frozen=True, eq=False)
 class Domains:
-    """Says which domains each row is in. A row is in one at least; only racks can overlap."""
+    """Says which failure domains each row is in. Every row is in one, or in several racks."""
 
     size: int
     # Column ``row`` lists that row's domains, padded by repeating the first.
@@ -27,14 +27,15 @@ class Domains:
         return self.ids is None
 
     def of(self, row: int) -> list[int]:
+        """Return the domains that a row is in."""
         return [row] if self.ids is None else sorted(set(self.ids[:, row].tolist()))
 
     def table(self, rows: Ints) -> Ints:
-        """The padded lists of domains of these rows, one column for each."""
+        """Return a column for each of these rows that lists its domains, padded as in ``ids``."""
         return rows[None] if self.ids is None else self.ids[:, rows]
 
     def count(self, rows: Rows, weights: NDArray[Any] | None = None) -> NDArray[Any]:
-        """How many of ``rows``, repeats included, lie in each domain; or their weights' sum."""
+        """Count the ``rows`` in each domain, repeats included, or sum their ``weights``."""
         table = self.table(np.asarray(rows, np.int64))
         if len(table) == 1:
             return np.bincount(table[0], weights, self.size)
@@ -44,12 +45,12 @@ class Domains:
         return np.bincount(table[real], weights, self.size)
 
     def shared(self, first: Ints, second: Ints) -> Ints:
-        """How many domains each pair of rows have in common. The rows are broadcast."""
+        """Count the domains that each pair of rows has in common. The two arrays are broadcast."""
         ours, theirs = self.table(first), self.table(second)
         return (((ours[:, None] == theirs[None]).any(axis=1)) & _unpadded(ours)).sum(axis=0)
 
     def any(self, flags: Bools) -> Bools:
-        """For each row, whether one of its domains is flagged."""
+        """Return for each row whether any of its domains is flagged."""
         return self._reduce(np.logical_or, flags)
 
     def all(self, flags: Bools) -> Bools:
@@ -62,6 +63,7 @@ class Domains:
         return self._reduce(np.minimum, values)
 
     def total(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return for each row the sum of its domains' values."""
         if self.ids is None:
             return values
         if len(self.ids) == 1:
@@ -81,13 +83,13 @@ def _unpadded(table: Ints) -> Bools:
 
 
 def by_value(column: Column[Any]) -> Domains:
-    """Rows with equal values share a domain."""
+    """Return domains in which rows with equal values are together."""
     in_use, ids = np.unique(column.codes, return_inverse=True)
     return Domains(len(in_use), None if len(in_use) == len(ids) else ids[None])
 
 
 def by_rack(racks: Column[tuple[str, ...]], hosts: Domains) -> Domains:
-    """A host is in each of its racks. A host with none is its own rack."""
+    """Return the racks as domains. A host may be in several, and one with none is its own rack."""
     in_use, codes = np.unique(racks.codes, return_inverse=True)
     numbers: dict[str, int] = {}
     lists = [

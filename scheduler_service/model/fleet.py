@@ -17,14 +17,14 @@ from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Invent
 from scheduler_service.model.usage import Standby, Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
-NEVER_SEEN = float("inf")  # So that a host that sends no heartbeats is never overdue.
+NEVER_SEEN = float("inf")  # With this time, a host that sends no heartbeats is never overdue.
 
 
 class Node(NamedTuple):
     """A host's record, with what its aggregates add to it."""
 
     host: Host
-    aggregates: tuple[Aggregate, ...]  # Without their lists of hosts.
+    aggregates: tuple[Aggregate, ...]  # Their lists of hosts are left out.
     zone: str
     racks: tuple[str, ...]
 
@@ -108,7 +108,10 @@ def _no_rows() -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Fleet:
-    """Each ``with_…`` method returns a new snapshot that shares the columns that did not change."""
+    """A snapshot of all the nodes, as arrays with one row for each.
+
+    Each ``with_…`` method returns a new snapshot that shares the columns that did not change.
+    """
 
     keys: list[str] = field(default_factory=list)
     row_of: Mapping[str, int] = field(default_factory=dict)
@@ -138,7 +141,7 @@ class Fleet:
         return flags
 
     def spread(self, counts: Mapping[str, int]) -> Ints:
-        """Numbers by node key, as a column."""
+        """Convert numbers keyed by node to an array by row. Nodes that are not named get 0."""
         column = np.zeros(len(self), np.int64)
         column[list(map(self.row_of.__getitem__, counts))] = list(counts.values())
         return column
@@ -157,7 +160,7 @@ class Fleet:
         return self.stock(resource_class).capacity - self.used(resource_class)
 
     def room(self, resource_class: str) -> Ints:
-        """What is free, and not kept for the instances that would fail over."""
+        """Return what is free on each node, less the memory reserved for failovers."""
         free = self.free(resource_class)
         return (
             free - self.reserve if resource_class == MEMORY_MB and self.standby.by_primary else free
@@ -168,7 +171,7 @@ class Fleet:
         return (self.last_seen >= now - service_down_time) & ~self["forced_down"].where(bool)
 
     def switches(self, within_cell: bool = False) -> dict[str, Bools]:
-        """Flag, for each way of disabling a host, the hosts that it leaves enabled.
+        """Return a mask of the enabled hosts for each way of disabling one: host, trait or cell.
 
         A disabled cell still takes the instances that move ``within_cell``.
         """

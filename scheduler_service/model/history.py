@@ -1,4 +1,4 @@
-"""What has happened, and questions about it."""
+"""The events that the history records, and queries that search it."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from scheduler_service.model.values import fold
 
 @dataclass(frozen=True)
 class Release:
-    """Instances whose last claims have gone: released, reverted, deleted or lapsed."""
+    """Instances whose last claim has gone, by release, revert, deletion or expiry."""
 
     uuids: tuple[str, ...]
 
@@ -18,6 +18,8 @@ Event = Decision | Release
 
 @dataclass(frozen=True)
 class Query:
+    """Selects decisions by time, by instance, or by their having placed nothing."""
+
     since: float = 0.0
     instance: str | None = None
     only_unplaced: bool = False

@@ -11,7 +11,7 @@ FREE_DISK_STAT = "disk_available_least"  # In GB, as the hypervisor sees it.
 
 
 class Inventory(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What a host has of one resource class, in Placement's terms."""
+    """What a host has of one resource class. The fields mean what they do in Placement."""
 
     total: int
     max_unit: int
@@ -49,21 +49,24 @@ class Host(Struct, frozen=True, omit_defaults=True, gc=False):
     hypervisor_version: int | None = None
     host_ip: str | None = None
     supported_instances: tuple[tuple[str, str, str], ...] = ()
-    cpu_info: str = "{}"  # JSON text, which can be hashed.
+    cpu_info: str = "{}"  # This is JSON text, because a dict cannot be hashed.
     metrics: tuple[tuple[str, float], ...] = ()
     pci_devices_free: int = 0
     disabled_reason: str | None = None
-    cell_disabled: bool = False  # Then it takes only the instances that move within its cell.
+    cell_disabled: bool = False  # If so, it takes only instances that move within its cell.
 
     @property
     def key(self) -> str:
         return node_key(self.host, self.node)
 
     def failures(self, now: float, ttl: float) -> int:
+        """Return the number of failed builds, or 0 if the last one has expired."""
         return self.failed_builds if self.failed_at > forgiven_before(now, ttl) else 0
 
 
 class Aggregate(Struct, frozen=True, omit_defaults=True):
+    """A named set of hosts, with metadata that applies to all of them."""
+
     name: str
     uuid: str
     hosts: tuple[str, ...] = ()
@@ -71,21 +74,25 @@ class Aggregate(Struct, frozen=True, omit_defaults=True):
 
 
 def node_key(host: str, node: str) -> str:
-    """Names a node, and sorts by host name: a tab comes before anything that a name can hold."""
+    """Return a node's key.
+
+    Keys sort by host, because a tab sorts before any character of a name.
+    """
     return f"{fold(host)}\t{fold(node)}"
 
 
 def host_of(key: str) -> str:
+    """Return the lower-case host name in a node's key."""
     return key.partition("\t")[0]
 
 
 def forgiven_before(now: float, ttl: float) -> float:
-    """Build failures older than this are forgotten. With a ``ttl`` of 0, none is."""
+    """Return the time before which failed builds are ignored. With a ``ttl`` of 0, all count."""
     return now - ttl if ttl else float("-inf")
 
 
 def metadata_values(aggregates: tuple[Aggregate, ...], key: str) -> list[str]:
-    """The values under ``key``. Every comma-separated list in metadata is split here."""
+    """Return the aggregates' distinct values for ``key``, splitting lists such as ``a, b``."""
     values = {
         item.strip()
         for aggregate in aggregates

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is the option of that name, after its group's name where that is needed."""
+    """Each field holds the option of the same name.
+
+    An ambiguous name starts with its group: ``metrics_required`` is ``[metrics] required``.
+    """
 
     host: str
     service_down_time: int

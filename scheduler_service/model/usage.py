@@ -11,7 +11,7 @@ Amounts = Mapping[str, Mapping[str, int]]
 
 
 class Usage:
-    """How many of each kind of holding came or, if negative, went."""
+    """Counts the claims and mirrors of each size that were added or, if negative, removed."""
 
     def __init__(self) -> None:
         # By node, size, and whether the claim is pending.
@@ -48,7 +48,7 @@ class Standby:
         )
 
     def reserve(self, secondary: str) -> int:
-        """What a secondary keeps free: enough for any one of its primaries to fail."""
+        """Return the memory that a secondary keeps free: enough for any one primary to fail."""
         return max(self.by_secondary.get(secondary, {}).values(), default=0)
 
 

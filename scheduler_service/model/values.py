@@ -19,7 +19,7 @@ VCPU = "VCPU"
 PCPU = "PCPU"
 MEMORY_MB = "MEMORY_MB"
 DISK_GB = "DISK_GB"
-YES = ("1", "t", "true", "on", "y", "yes")  # As OpenStack spells it.
+YES = ("1", "t", "true", "on", "y", "yes")  # OpenStack reads these words as true.
 _LEADING_CLASSES = {VCPU: 0, MEMORY_MB: 1, DISK_GB: 2}
 
 T = TypeVar("T")
@@ -27,20 +27,23 @@ A = TypeVar("A", bound=NDArray[Any])
 
 
 def by_class(values: Mapping[str, T]) -> tuple[tuple[str, T], ...]:
-    """Pairs keyed by resource class, in the order in which shortages are named."""
+    """Return (resource class, value) pairs: VCPU, MEMORY_MB and DISK_GB, then the rest by name."""
     names = sorted(values, key=lambda name: (_LEADING_CLASSES.get(name, 3), name))
     return tuple((name, values[name]) for name in names)
 
 
 def fold(name: str) -> str:
-    """The form in which host names and instance uuids are compared."""
+    """Return a host name or an instance uuid in lower case, the form in which they are compared."""
     folded = name.lower()
     return name if folded == name else folded  # Most names need no second copy.
 
 
 @functools.lru_cache(maxsize=16384)
 def shared(value: Any) -> Any:
-    """An equal value already in memory, if there is one: a fleet repeats itself a great deal."""
+    """Return an equal value that is already in memory, if any.
+
+    Hosts repeat many of their values.
+    """
     return value
 
 

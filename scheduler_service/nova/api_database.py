@@ -40,15 +40,20 @@ _SPECS = t.request_specs.select().where(among(t.request_specs.c.instance_uuid))
 
 
 class CellMapping(NamedTuple):
+    """A row of ``cell_mappings``, which names a cell and says where its database is."""
+
     id: int
     uuid: str
     name: str | None
-    url: str  # It may be a template.
+    url: str  # This may be a template, such as mysql://{username}@db/nova.
     disabled: bool
 
 
-class _Watched:
-    """A table whose rows only come and go. It is read again only when they have."""
+class _CachedTable:
+    """Caches a table whose rows are inserted and deleted, but never updated.
+
+    The table is read again only when the count or the sum of its ids has changed.
+    """
 
     def __init__(self, database: ForeignDatabase, table: sa.TableClause, *columns: str) -> None:
         self._database = database
@@ -63,13 +68,15 @@ class _Watched:
 
 
 class ApiDatabase(ForeignDatabase):
+    """Reads Nova's API database."""
+
     def __init__(self, connection: str | None) -> None:
         if not connection:
             raise InvalidConfiguration(f"{_OPTION}: backend = nova needs it, as in nova.conf")
         super().__init__(connection, _OPTION, t.API)
-        # Those who wait for a lock must not use up the connections that its holder needs.
+        # Threads that wait for a lock must not use up the connections that its holder needs.
         self._for_locks = ForeignDatabase(connection, _OPTION, ())
-        self._aggregate_hosts = _Watched(self, t.aggregate_hosts, "aggregate_id", "host")
+        self._aggregate_hosts = _CachedTable(self, t.aggregate_hosts, "aggregate_id", "host")
         self._aggregates: tuple[Any, dict[str, Aggregate]] = (None, {})
 
     def cells(self) -> list[CellMapping]:
@@ -79,14 +86,17 @@ class ApiDatabase(ForeignDatabase):
         return frozenset(host.lower() for [host] in self.rows(sa.select(t.host_mappings.c.host)))
 
     def aggregates(self) -> dict[str, Aggregate]:
-        """By name. The same object is returned for as long as nothing changes."""
+        """Return the aggregates by name. The same object is returned until something changes."""
         found = (self.rows(_AGGREGATES), self._aggregate_hosts.rows())
         if found != self._aggregates[0]:
-            self._aggregates = (found, _assembled(*found))
+            self._aggregates = (found, _build_aggregates(*found))
         return self._aggregates[1]
 
     def members(self, group: str) -> list[str]:
-        """They are listed before they are scheduled, and stay listed after they are deleted."""
+        """Return the uuids of a server group's members.
+
+        Nova lists a member before it is scheduled, and still lists it after it is deleted.
+        """
         return [uuid for [uuid] in self.rows(_MEMBERS, group=group)]
 
     def groups_of(self, instances: Iterable[str]) -> dict[str, Group]:
@@ -96,7 +106,7 @@ class ApiDatabase(ForeignDatabase):
         return self.matching(_SPECS, instances)
 
     def flavors(self) -> list[tuple[str, str, dict[str, str]]]:
-        """The name, id and extra specs of each."""
+        """Return the name, id and extra specs of each flavor."""
         specs: dict[int, dict[str, str]] = defaultdict(dict)
         for flavor, key, value in self.rows(t.extra_specs.select()):
             specs[flavor][key] = value or ""
@@ -105,7 +115,10 @@ class ApiDatabase(ForeignDatabase):
 
     @contextmanager
     def locked_group(self, group: str) -> Iterator[None]:
-        """The lock only saves retries, so the work goes on without it if it must."""
+        """Lock a server group's row.
+
+        The lock only saves retries, so go on without it if it cannot be taken.
+        """
         holding = ExitStack()
         with suppress(SchedulerError), ExitStack() as taking:
             taking.enter_context(self._for_locks.connect()).execute(_LOCK, {"group": group})
@@ -121,7 +134,7 @@ class ApiDatabase(ForeignDatabase):
         self._for_locks.close()
 
 
-def _assembled(described: Sequence[Any], members: Sequence[Any]) -> dict[str, Aggregate]:
+def _build_aggregates(described: Sequence[Any], members: Sequence[Any]) -> dict[str, Aggregate]:
     hosts: dict[int, list[str]] = defaultdict(list)
     metadata: dict[tuple[int, str, str], dict[str, str]] = defaultdict(dict)
     for number, host in members:

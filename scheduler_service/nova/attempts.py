@@ -1,4 +1,4 @@
-"""One request's attempts on a Nova cloud, as far as they go without claiming anything."""
+"""Checks a request against a Nova cloud, and runs its attempts without claiming anything."""
 
 import itertools
 import re
@@ -45,7 +45,7 @@ def uuids_among(names: Iterable[str]) -> list[str]:
 
 
 class DryRun:
-    """Accepts a decision once it is sure that the view was fresh where that mattered."""
+    """Accepts a decision once the cached data that it relied on is known to be fresh."""
 
     def __init__(
         self, cloud: Cloud, decisions: DecisionLog, settings: Settings, request: Request
@@ -73,7 +73,9 @@ class DryRun:
                 return self.refresh()
             self._require_cells()
         return [
-            self._candidates.findings(number)._replace(members=self._living(part, members[number]))
+            self._candidates.findings(number)._replace(
+                members=self._live_members(part, members[number])
+            )
             for number, part in enumerate(parts)
         ]
 
@@ -95,7 +97,7 @@ class DryRun:
         return final
 
     def close(self) -> None:
-        """Have the room that a decision held in memory replaced by what Placement really holds."""
+        """Drop the room that a decision reserved in memory, in favour of Placement's claims."""
         self._view.restate(map(fold, self._request.instance_uuids))
 
     def _accepted(self, decision: Decision) -> Decision | None:
@@ -109,8 +111,11 @@ class DryRun:
         stored = self._cloud.api.members(part.group.id) if part.group and is_novas else ()
         return uuids_among([*listed, *stored])
 
-    def _living(self, part: Part, members: Iterable[str]) -> tuple[str, ...]:
-        """Return the members' records, less those of deleted members whose claims linger."""
+    def _live_members(self, part: Part, members: Iterable[str]) -> tuple[str, ...]:
+        """Return the names of the members' records, leaving out members that are on no node.
+
+        A deleted member is left out even if Placement still holds its claim.
+        """
         own = set(map(fold, part.instance_uuids))
         return tuple(
             name

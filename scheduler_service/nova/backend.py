@@ -21,6 +21,8 @@ _REFRESHING_SHARE = 0.05  # Routine full refreshes may take this share of the ti
 
 
 class NovaBackend(Backend):
+    """Schedules on a Nova cloud, and keeps only the decisions in our own database."""
+
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings, own: Backend) -> None:
         """``own`` is the backend on our own database, of which only the decisions are used."""
         self.cloud = cloud = Cloud(conf, settings)
@@ -35,7 +37,11 @@ class NovaBackend(Backend):
 
 
 class CloudFleet(FleetSource):
-    """The cloud has no versions, so its news is whatever the view has found since last asked."""
+    """Supplies the cloud's hosts and instances as a fleet.
+
+    A cloud has no version numbers, so ``news`` returns whatever the view has found since the last
+    call.
+    """
 
     def __init__(self, cloud: Cloud, settings: Settings) -> None:
         self._cloud = cloud
@@ -77,6 +83,8 @@ class CloudFleet(FleetSource):
 
 
 class PlacementClaims:
+    """Starts each request's attempts, holding the locks of its server groups if it claims."""
+
     def __init__(self, cloud: Cloud, decisions: DecisionLog) -> None:
         self._cloud, self._decisions = cloud, decisions
         self._group_locks = GroupLocks(cloud.api)

@@ -1,7 +1,8 @@
-"""Which providers each instance of a request is claimed on.
+"""Chooses the resource providers on which each instance of a request is claimed.
 
-Most hosts are one provider, and then there is nothing to ask. Otherwise Placement is asked for
-candidates: at first only on the hosts that the totals favour, as a whole fleet's take it seconds.
+Most hosts are a single provider, so there is nothing to choose. Otherwise Placement is asked for
+allocation candidates, here called offers. A fleet-wide query takes seconds, so at first Placement
+is asked only about the hosts that were chosen by their total resources.
 """
 
 import json
@@ -25,7 +26,7 @@ _FEW_INSTANCES = 10
 
 
 class AllocationCandidates:
-    """Parts are known here by their place in the request."""
+    """Holds Placement's offers for one request. A part's ``number`` is its index in the request."""
 
     def __init__(
         self, placement: PlacementClient, view: View, settings: Settings, request: Request
@@ -33,7 +34,7 @@ class AllocationCandidates:
         self._placement, self._view, self._settings = placement, view, settings
         self._parts, self._is_rebuild = request.parts, request.is_rebuild
         self._asks_about_all = request.count > _FEW_INSTANCES
-        self._offers: dict[int, Offers] = {}  # For the whole fleet.
+        self._offers: dict[int, Offers] = {}  # These are the answers to fleet-wide queries.
         self._room: dict[int, dict[str, int]] = {}
 
     def _mentions(self, part: Part, names: Counter[str]) -> bool:
@@ -59,7 +60,7 @@ class AllocationCandidates:
         return Findings(offered=self._room[number], pooled_classes=pooled)
 
     def ask_about_all(self) -> bool:
-        """From now on. Says whether that is any change."""
+        """Switch to fleet-wide queries. Return whether they were off and some part needs offers."""
         is_news = not self._asks_about_all and any(map(self._needs_offers, self._parts))
         self._asks_about_all = True
         return is_news
@@ -68,7 +69,11 @@ class AllocationCandidates:
         self._offers.clear()
 
     def find_freed_room(self) -> None:
-        """Any provider that could serve is among the candidates, with its present use."""
+        """Query the whole fleet, to find room that deleted claims have freed.
+
+        The answer gives the present usage of every provider that could serve the request. Cached
+        providers that disagree with it are invalidated.
+        """
         for part in () if self._is_rebuild else self._parts:
             self._ask(part, [None])
 
@@ -83,12 +88,16 @@ class AllocationCandidates:
         try:
             return self._placement.get("/allocation_candidates", query)
         except Rejected as answer:
-            if "No such" not in answer.detail:  # A class or a trait that no provider has, then.
+            # "No such" means that a class or a trait is unknown.
+            if "No such" not in answer.detail:
                 raise
             return {"allocation_requests": [], "provider_summaries": {}}
 
     def allocated(self, decision: Decision) -> Decision | None:
-        """With an allocation request for each host. ``None`` if it must be made again."""
+        """Return the decision with an allocation request for each host that needs one.
+
+        Return None if a chosen host has no offer left, so that the decision must be made again.
+        """
         if not any(map(self._needs_offers, self._parts)):
             return decision
         of_instance = [n for n, part in enumerate(self._parts) for _ in range(part.count)]
@@ -97,7 +106,7 @@ class AllocationCandidates:
         for number, placement in zip(of_instance, decision.placements, strict=True):
             destination = placement.destination
             if not (offer := self._offer(number, on_offer[number], destination, taken)):
-                self._learn(taken, done)
+                self._correct_room(taken, done)
                 return None
             taken.update(offers.amounts_of(offer))
             done[number, destination.key] += 1
@@ -130,15 +139,18 @@ class AllocationCandidates:
             return allocation_request(self._parts[number], destination.uuid)
         return on_offer.first(destination.key, taken)
 
-    def _learn(self, taken: Taken, done: Counter[tuple[int, str]]) -> None:
-        """The hosts were counted on one by one, but they share a provider, or the parts do."""
+    def _correct_room(self, taken: Taken, done: Counter[tuple[int, str]]) -> None:
+        """Correct each host's room after a decision turned out not to fit.
+
+        Room is counted for each host and part alone, which is too much if they share a provider.
+        """
         if not self.ask_about_all():
             for number, found in self._offers.items():
                 room = found.room(self._parts[number].count, taken)
                 self._room[number] = {node: done[number, node] + room[node] for node in room}
 
     def of_choices(self, decision: Decision) -> Iterator[Offer]:
-        """The allocation request of each instance's choice."""
+        """Yield the allocation request for each instance's chosen host."""
         parts = (part for part in self._parts for _ in range(part.count))
         for part, placement in zip(parts, decision.placements, strict=True):
             chosen = placement.destination

@@ -19,14 +19,15 @@ from scheduler_service.nova.wire import rows
 
 LOG = log.getLogger(__name__)
 
-# A row's time is in whole seconds, by another machine's clock. So it may hide a second change.
+# A row's time is in whole seconds, by another machine's clock, so a second change may leave it the
+# same. A row that is newer than this is therefore read again at the next full refresh.
 _SETTLING_SECONDS = 5
-_OVER = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
+_FINISHED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
 
 _s, _n, _m = t.services.c, t.compute_nodes.c, t.migrations.c
 _COMPUTES = (_s.binary == "nova-compute") & (_s.deleted == 0)
 _HEARTBEATS = sa.select(_s.host, _s.last_seen_up, _s.created_at).where(_COMPUTES)
-_SET_ASIDE = sa.select(_s.host, _s.disabled, _s.disabled_reason, _s.forced_down).where(
+_OUT_OF_SERVICE = sa.select(_s.host, _s.disabled, _s.disabled_reason, _s.forced_down).where(
     _COMPUTES, (_s.disabled == sa.true()) | (_s.forced_down == sa.true())
 )
 _STAMPS = sa.select(_n.uuid, _n.updated_at).where(_n.deleted == 0, _n.host.is_not(None))
@@ -34,34 +35,40 @@ _NODES = t.compute_nodes.select().where(_n.deleted == 0, among(_n.uuid))
 _INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
 _MIGRATIONS = (
     t.migrations.select()
-    .where(_m.deleted == 0, _m.status.not_in(_OVER), among(_m.instance_uuid))
+    .where(_m.deleted == 0, _m.status.not_in(_FINISHED), among(_m.instance_uuid))
     .order_by(_m.id)
 )
 
 
 class Whereabouts(NamedTuple):
-    """What a cell says of an instance."""
+    """Where an instance is, according to its cell's database."""
 
-    nodes: tuple[str, ...]  # By key: none until it is built; the source first while it moves.
+    # These are node keys. There are none until it is built. During a move, the source is first.
+    nodes: tuple[str, ...]
     is_deleted: bool = False
-    migration: str | None = None  # The uuid of one that is unfinished.
+    migration: str | None = None  # This is the uuid of its unfinished migration, if any.
     project_id: str | None = None
 
 
 class CellSnapshot(NamedTuple):
-    nodes: Mapping[str, Host]  # By uuid.
-    memory_used: Mapping[str, int]  # Likewise. A change is a sign that instances came or went.
-    heartbeats: Mapping[str, float]  # By folded host name, for every service.
+    """A cell's compute nodes and heartbeats, as the last full refresh read them."""
+
+    nodes: Mapping[str, Host]  # The key is the node's uuid, here and in memory_used.
+    memory_used: Mapping[str, int]  # A change is a sign that instances came or went.
+    heartbeats: Mapping[str, float]  # The key is each compute service's lower-case host name.
 
 
 class Cell:
-    """Nothing here raises. A cell that fails keeps what was last read, and is asked no more."""
+    """Reads one cell's database, and keeps any failure in ``trouble`` instead of raising it.
+
+    A cell that has failed keeps what was last read, and is not queried until ``revive`` succeeds.
+    """
 
     def __init__(self, mapping: CellMapping, base_url: str | None) -> None:
         self.mapping = mapping
         self.trouble: SchedulerError | None = None
         self.snapshot = CellSnapshot({}, {}, {})
-        self.set_aside: Mapping[str, tuple[Any, ...]] = {}
+        self.out_of_service: Mapping[str, tuple[Any, ...]] = {}
         self._base_url = base_url
         self._stamps: dict[str, Any] = {}
         self._opening = threading.Lock()
@@ -73,7 +80,7 @@ class Cell:
         return f"cell {self.mapping.name or self.mapping.uuid} does not answer: {self.trouble}"
 
     def revive(self) -> None:
-        """In a thread of its own, as a server that has vanished takes long to fail."""
+        """Reconnect to a failed cell in a thread, because a dead server is slow to time out."""
         if self.trouble and not self._opening.locked():
             threading.Thread(target=self._open, daemon=True).start()
 
@@ -98,13 +105,14 @@ class Cell:
                 LOG.error("%s; leaving out its hosts", self.complaint)
 
     def quick_refresh(self) -> None:
-        """See which services an operator has disabled or forced down."""
+        """Reload the list of compute services that an operator has disabled or forced down."""
         if self.database and not self.trouble:
             with self._noting_trouble():
-                found = self.database.rows(_SET_ASIDE)
-                self.set_aside = {fold(row.host): tuple(row[1:]) for row in found}
+                found = self.database.rows(_OUT_OF_SERVICE)
+                self.out_of_service = {fold(row.host): tuple(row[1:]) for row in found}
 
     def full_refresh(self) -> None:
+        """Reload the compute nodes that have changed, and all the heartbeats."""
         if self.database and not self.trouble:
             with self._noting_trouble():
                 self._full_refresh(self.database)

@@ -12,9 +12,12 @@ from scheduler_service.nova.cell import Cell, Whereabouts
 
 
 class Cells:
+    """Keeps a ``Cell`` for each cell mapping, and merges what they have read."""
+
     def __init__(self, api: ApiDatabase, base_url: str | None) -> None:
         self._api, self._base_url = api, base_url
-        self._cells: list[Cell] = []  # Replaced rather than changed, as other threads walk it.
+        # The list is replaced, never changed, as other threads read it.
+        self._cells: list[Cell] = []
         self._mapped: frozenset[str] = frozenset()
         self._nodes: tuple[Any, dict[str, Host]] = (None, {})
 
@@ -22,7 +25,7 @@ class Cells:
         return iter(self._cells)
 
     def quick_refresh(self) -> None:
-        """What is cheap to read: the list of cells, and the services that are set aside."""
+        """Reload what is cheap: the list of cells, and the disabled or forced-down services."""
         known = {(cell.mapping.uuid, cell.mapping.url): cell for cell in self._cells}
         cells = []
         for mapping in self._api.cells():
@@ -35,7 +38,10 @@ class Cells:
             cell.close()
 
     def full_refresh(self) -> set[str]:
-        """The rest. Returns the nodes whose use has changed, by their own account."""
+        """Reload the host mappings, the compute nodes and their heartbeats.
+
+        Return the uuids of the nodes that report a different amount of used memory than before.
+        """
         self._mapped, changed = self._api.mapped_hosts(), set()
         for cell in self._cells:
             before = cell.snapshot.memory_used
@@ -45,30 +51,30 @@ class Cells:
         return changed
 
     def nodes(self) -> Mapping[str, Host]:
-        """By uuid. The same object is returned for as long as nothing changes."""
+        """Return the nodes by uuid. The same object is returned until something changes."""
         inputs = [
             (
                 self._mapped,
                 c.mapping,
                 c.snapshot.nodes,
                 c.snapshot.heartbeats,
-                c.set_aside,
+                c.out_of_service,
                 c.trouble,
             )
             for c in self._cells
         ]
         if inputs != self._nodes[0]:
             nodes = {
-                uuid: self._in_its_state(cell, node)
+                uuid: self._with_service_state(cell, node)
                 for cell in self._cells
                 for uuid, node in cell.snapshot.nodes.items()
             }
             self._nodes = (inputs, nodes)
         return self._nodes[1]
 
-    def _in_its_state(self, cell: Cell, node: Host) -> Host:
+    def _with_service_state(self, cell: Cell, node: Host) -> Host:
         name = fold(node.host)
-        disabled, reason, down = cell.set_aside.get(name, (False, None, False))
+        disabled, reason, down = cell.out_of_service.get(name, (False, None, False))
         if name not in cell.snapshot.heartbeats:
             disabled, reason = True, "it has no compute service"
         elif name not in self._mapped:
@@ -95,4 +101,5 @@ class Cells:
         return found
 
     def troubles(self, only: str | None = None) -> list[str]:
+        """Return a message for each cell that has failed, or ``only`` for the cell of that uuid."""
         return [c.complaint for c in self._cells if c.trouble and only in (None, c.mapping.uuid)]

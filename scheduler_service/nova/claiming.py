@@ -26,7 +26,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 
 
 class Claiming(DryRun):
-    """Claims in Placement, then looks for an overfull host or a broken group and undoes it."""
+    """Claims in Placement, and undoes a claim that overfills a host or breaks a group's policy."""
 
     def __init__(
         self, cloud: Cloud, decisions: DecisionLog, settings: Settings, request: Request
@@ -47,7 +47,8 @@ class Claiming(DryRun):
         allocated = super()._accepted(decision)
         if allocated is None or self._claim(allocated):
             return allocated
-        time.sleep(random.uniform(0, self._pause))  # Two rivals who both undid must not meet again.
+        # A random pause keeps two rivals that both undid their claims from colliding again.
+        time.sleep(random.uniform(0, self._pause))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
         self._candidates.forget()
         self._began, self._is_caught_up = time.monotonic(), False
@@ -105,7 +106,8 @@ class Claiming(DryRun):
     def _kept(self, instance: Located) -> Mapping[str, Resources]:
         """Return the allocations that an instance keeps beside its new ones.
 
-        An evacuation keeps what it has. Other moves have handed that to their migration.
+        An evacuated instance keeps its old allocations. In any other move, Nova has already
+        transferred them to the migration.
         """
         where, held = instance.where, instance.consumer.allocations
         if not (held and where and where.nodes):

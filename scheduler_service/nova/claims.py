@@ -1,4 +1,4 @@
-"""Writes a batch's claims to Placement, all or nothing, and takes them back."""
+"""Writes a batch's claims to Placement, all or nothing, and can undo them."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -20,6 +20,8 @@ _UNDO_PAUSE_SECONDS = 0.5
 
 
 class Wanted(NamedTuple):
+    """The allocations to write for one instance, and what the instance held before."""
+
     before: Consumer
     allocations: Mapping[str, Resources]  # By provider.
     project_id: str | None
@@ -31,12 +33,14 @@ class NoRoom(Exception):
 
 
 class ClaimBatch:
+    """The claims of one decision, which are written to Placement in a single call."""
+
     def __init__(self, placement: PlacementClient, wanted: Mapping[str, Wanted]) -> None:
         self._placement, self.wanted = placement, wanted
         self._generations = {uuid: each.before.generation for uuid, each in wanted.items()}
 
     def additions(self) -> set[tuple[str, str]]:
-        """The providers, and their classes, of which it takes more."""
+        """Return each (provider, resource class) of which an instance claims more than before."""
         return {
             (provider, name)
             for each in self.wanted.values()
@@ -58,7 +62,8 @@ class ClaimBatch:
         raise NoRoom("")
 
     def _prepare_to_repeat(self, answer: Rejected) -> None:
-        if _is_rivalry(answer):
+        """Raise an error, unless Placement may accept the rejected claims at another attempt."""
+        if _is_consumer_conflict(answer):
             unseen = [uuid for uuid, number in self._generations.items() if number is None]
             if not (unseen and "expected 0 " in answer.detail):
                 raise SchedulerError(
@@ -72,20 +77,23 @@ class ClaimBatch:
             raise answer
 
     def undo(self) -> None:
-        if not self._take_back(self.wanted) and len(self.wanted) > 1:
+        if not self._restore(self.wanted) and len(self.wanted) > 1:
             for uuid in self.wanted:  # Placement does not say whose claim has changed since.
-                self._take_back([uuid])
+                self._restore([uuid])
 
     def _undo_unanswered(self) -> None:
-        """It may have been written all the same, or be about to be."""
+        """Undo a write that got no answer: Placement may have applied it, or be about to."""
         for _ in range(_ATTEMPTS):
-            if self._take_back(self.wanted):
+            if self._restore(self.wanted):
                 return
             time.sleep(_UNDO_PAUSE_SECONDS)
         LOG.warning("Placement may yet write unanswered claims for %s", ", ".join(self.wanted))
 
-    def _take_back(self, uuids: Collection[str]) -> bool:
-        """Say whether it was done. The generations see to it that only our own write can be."""
+    def _restore(self, uuids: Collection[str]) -> bool:
+        """Restore these instances' earlier allocations, and return whether that was done.
+
+        The consumer generations ensure that only our own write can be undone.
+        """
         claims = {uuid: self.wanted[uuid].before.allocations for uuid in uuids}
         generations = {uuid: (self._generations[uuid] or 0) + 1 for uuid in uuids}
         for _ in range(_ATTEMPTS):
@@ -93,7 +101,7 @@ class ClaimBatch:
                 self._post(claims, generations)
                 return True
             except SchedulerError as error:
-                if isinstance(error, Rejected) and _is_rivalry(error):
+                if isinstance(error, Rejected) and _is_consumer_conflict(error):
                     return False
                 reason = error
             time.sleep(_UNDO_PAUSE_SECONDS)
@@ -115,5 +123,5 @@ class ClaimBatch:
         self._placement.post("/allocations", body, _SECONDS_PER_INSTANCE * len(body))
 
 
-def _is_rivalry(answer: Rejected) -> bool:
+def _is_consumer_conflict(answer: Rejected) -> bool:
     return "consumer generation conflict" in answer.detail

@@ -14,6 +14,8 @@ from scheduler_service.nova.view import View
 
 
 class Cloud:
+    """Holds the connections to a cloud's databases and to Placement, and the view of them."""
+
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         if settings.servicegroup_driver != "db":
             raise InvalidConfiguration(

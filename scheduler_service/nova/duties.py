@@ -1,4 +1,4 @@
-"""What nova-scheduler does besides scheduling: it reports for duty, and maps new hosts."""
+"""Does nova-scheduler's periodic work: sending heartbeats, and mapping new hosts to cells."""
 
 import threading
 import time
@@ -17,7 +17,8 @@ from scheduler_service.nova.wire import rows
 
 LOG = log.getLogger(__name__)
 
-_SERVICE_VERSION = 74  # Nova 34's. It is used only where there is no other service to go by.
+# This is Nova 34's. It is used only if there is no other service to copy the version from.
+_SERVICE_VERSION = 74
 
 _s, _n = t.services.c, t.compute_nodes.c
 _SCHEDULERS = (_s.binary == "nova-scheduler") & (_s.deleted == 0)
@@ -28,6 +29,8 @@ def _now() -> datetime:
 
 
 class Duties:
+    """Keeps this scheduler in Nova's list of services, and discovers new hosts."""
+
     def __init__(self, cloud: Cloud, settings: Settings) -> None:
         self._cloud, self._settings = cloud, settings
         self._next_discovery = 0.0
@@ -76,6 +79,10 @@ class Duties:
         )
 
     def _leads(self, database: ForeignDatabase) -> bool:
+        """Return whether this is the first live scheduler by name.
+
+        Only that one discovers hosts.
+        """
         since = time.time() - self._settings.service_down_time
         live = [
             row.host

@@ -1,6 +1,7 @@
-"""Keeps a server group's policy among schedulers that cannot see each other's choices.
+"""Enforces a server group's policy among schedulers that cannot see each other's choices.
 
-Each reads the members, claims, and reads them again. Of two rivals, the later sees the earlier.
+Each scheduler reads where the members are, claims, and then reads again. If two schedulers race,
+the later one sees the earlier one's claim.
 """
 
 import threading
@@ -37,7 +38,7 @@ class GroupLocks:
 
 
 def is_breach(group: Group, chosen: Mapping[str, str], before: Places, others_now: Places) -> bool:
-    """Whether the nodes just claimed break the policy, given where the other members now are."""
+    """Return whether the nodes just claimed break the policy, given where other members are now."""
     taken = Counter(map(host_of, chosen.values()))
     theirs = Counter(host for nodes in others_now.values() for host in set(map(host_of, nodes)))
     if not group.stays_together:

@@ -20,7 +20,7 @@ class _Serializer(oslo_messaging.NoOpSerializer):  # type: ignore[misc]
 
 
 class Notifier:
-    """With no configuration, or on a fleet of our own, it sends nothing."""
+    """Sends Nova's notifications. It sends nothing unless backend = nova and a driver is set."""
 
     def __init__(
         self, conf: cfg.ConfigOpts | None = None, settings: Settings | None = None
@@ -50,6 +50,7 @@ class Notifier:
             self._channels.append((channel, notifications.versioned))
 
     def selecting(self, phase: str, context: Mapping[str, Any], spec: Any) -> None:
+        """Send ``scheduler.select_destinations.<phase>`` for a request spec."""
         for channel, payload_of in self._channels:
             said = {name: context[name] for name in _OF_THE_CONTEXT if name in context}
             event = f"scheduler.select_destinations.{phase}"

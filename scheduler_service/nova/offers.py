@@ -12,12 +12,12 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.nova.placement import Query
 from scheduler_service.rules.filters import traits
 
-Offer = Mapping[str, Any]  # An allocation request.
-Taken = Counter[tuple[str, str]]  # By provider and class.
+Offer = Mapping[str, Any]  # An offer is one of Placement's allocation requests.
+Taken = Counter[tuple[str, str]]  # This holds amounts by (provider, resource class).
 
 
 def names_in(part: Part, settings: Settings) -> set[str]:
-    """Every class and trait that it mentions."""
+    """Return the name of every resource class and trait that a part mentions."""
     required, forbidden = traits.demanded(part.requirements)
     implied = traits.host_features(part.requirements, settings)
     grouped = (name for g in part.request_groups for name in g.required_traits + g.forbidden_traits)
@@ -25,7 +25,10 @@ def names_in(part: Part, settings: Settings) -> set[str]:
 
 
 def query(part: Part, settings: Settings, tree: str | None = None) -> Query:
-    """Only what concerns providers. Zones, aggregates and the state of hosts are the rules'."""
+    """Build a part's query for ``GET /allocation_candidates``, within one ``tree`` if given.
+
+    The query covers only providers. Our own rules check the hosts' zones, aggregates and state.
+    """
     needs = part.requirements
     unnumbered = [
         (key, value)
@@ -43,7 +46,7 @@ def query(part: Part, settings: Settings, tree: str | None = None) -> Query:
     groups.append(RequestGroup("", part.ungrouped_resources, tuple(required), tuple(forbidden)))
     for group in list(groups):
         if not (group.resources or any(group.suffix in each for each in part.same_subtree)):
-            groups.remove(group)  # Placement would not take it.
+            groups.remove(group)  # Placement rejects a group that has no resources.
             root_required.update(group.required_traits)
             root_forbidden.update(group.forbidden_traits)
     policy = "isolate" if needs.feature("group_policy") == "isolate" else "none"
@@ -83,11 +86,11 @@ class Offers:
                 self._by_node[host.key].append(offer)
 
     def first(self, node: str, *taken: Taken) -> Offer | None:
-        """The first that still fits, beside what the batch has taken."""
+        """Return a node's first offer that still fits beside what the batch has taken."""
         return next((o for o in self._by_node.get(node, ()) if self._fits(o, taken)), None)
 
     def room(self, most: int, taken: Taken) -> dict[str, int]:
-        """How many more each node can take, were it the only one."""
+        """Return how many more instances each node could take by itself, up to ``most``."""
         room = {}
         for node in self._by_node:
             more, room[node] = Taken(), 0

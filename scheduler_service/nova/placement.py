@@ -10,13 +10,13 @@ from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, U
 from scheduler_service.nova.wire.replies import PLACEMENT_VERSION
 
 _GROUP = "placement"
-_SECONDS = 60  # Unless ``[placement] timeout`` says otherwise.
+_SECONDS = 60  # This is the default for ``[placement] timeout``.
 
 Query = Sequence[tuple[str, str]]
 
 
 class Rejected(SchedulerError):
-    """Placement understood a call, and changed nothing."""
+    """Placement refused a call with status 400, 404 or 409, and changed nothing."""
 
     def __init__(self, status: int, code: str, detail: str) -> None:
         super().__init__(f"Placement answered {status}: {detail}")
@@ -24,6 +24,8 @@ class Rejected(SchedulerError):
 
 
 class PlacementClient:
+    """Calls Placement with the ``[placement]`` options, and raises our errors for its failures."""
+
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         if _GROUP not in conf:
             loading.register_auth_conf_options(conf, _GROUP)

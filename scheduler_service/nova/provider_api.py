@@ -9,12 +9,14 @@ from scheduler_service.nova.placement import PlacementClient, Query, Rejected
 from scheduler_service.nova.providers import Consumer, Provider, amounts
 
 _CALLS_AT_ONCE = 4
-_PROVIDERS_A_CALL = 100  # Listing so many costs about as much as making another call.
-# Later versions work out Last-Modified, and fail where only some of the rows have a date.
+_PROVIDERS_A_CALL = 100  # Listing this many providers costs about as much as one more call.
+# Later API versions compute Last-Modified, and fail if only some of the rows have a date.
 _WITHOUT_DATES = "1.14"
 
 
 class ProviderApi:
+    """A ``ProviderSource`` that finds changes by comparing the generations that the API lists."""
+
     sees_freed_room = False
 
     def __init__(self, placement: PlacementClient) -> None:
@@ -56,7 +58,7 @@ class ProviderApi:
         path, get = f"/resource_providers/{uuid}", self._placement.get
         try:
             root = self._roots.get(uuid) or get(path)["root_provider_uuid"]
-            # The generation is the first call's: whatever changes meanwhile raises it again.
+            # Keep the first call's generation, so that a change between calls is noticed later.
             stock, traits, held = (
                 get(f"{path}/{part}", version=_WITHOUT_DATES)
                 for part in ("inventories", "traits", "allocations")
@@ -82,6 +84,6 @@ class ProviderApi:
 
 
 def _differing(listed: Mapping[str, tuple[str, int]], known: Mapping[str, Provider]) -> set[str]:
-    # A copy, as requests go on changing the original.
+    # Iterate over a copy, because other requests keep changing the original.
     ours = {uuid: (p.root, p.generation) for uuid, p in dict(known).items()}
     return {uuid for uuid, _ in listed.items() ^ ours.items()}

@@ -48,7 +48,11 @@ _CONSUMERS = t.consumers.select().where(among(t.consumers.c.uuid))
 
 
 class _Digest:
-    """Finds the providers whose rows have changed: by sums over buckets, and then one by one."""
+    """Finds the providers whose rows in one table have changed, without reading the rows.
+
+    It compares sums over buckets of consecutive provider ids. Only in a bucket that differs does it
+    compare the sums of each provider.
+    """
 
     def __init__(self, database: ForeignDatabase, provider: Any, *summed: Any) -> None:
         self._database = database
@@ -60,10 +64,14 @@ class _Digest:
         self._buckets: dict[int, int] = {}
         self._providers: dict[int, dict[int, int]] = defaultdict(dict)
         self._noted: deque[tuple[int, tuple[int, ...]]] = deque()
-        self.changed: set[int] = set()  # For the reader to empty.
+        self.changed: set[int] = set()  # The caller empties this set.
 
     def note(self, provider: int, sums: tuple[int, ...]) -> None:
-        """Compare with these, as just read. A row may come and go between two comparisons."""
+        """Record the sums of a provider that was just read, for the next comparison to use.
+
+        Otherwise a row that was inserted, read and deleted between two comparisons would stay
+        cached.
+        """
         self._noted.append((provider, sums))
 
     def compare(self) -> None:
@@ -89,6 +97,8 @@ def _differing(first: Mapping[int, int], second: Mapping[int, int]) -> set[int]:
 
 
 class ProviderTables(ForeignDatabase):
+    """A ``ProviderSource`` that reads Placement's database directly."""
+
     sees_freed_room = True
 
     def __init__(self, connection: str) -> None:
@@ -117,7 +127,7 @@ class ProviderTables(ForeignDatabase):
         return {u: provider for chunk in chunks(uuids) for u, provider in self._read(chunk)}
 
     def _read(self, uuids: list[str]) -> Iterable[tuple[str, Provider]]:
-        # Generations first: whatever changes meanwhile raises them again.
+        # Read the generations first, so that a change during the other reads is noticed later.
         found = self.rows(_PROVIDERS, keys=uuids)
         numbers = [row[0] for row in found]
         inventories: dict[int, dict[str, Inventory]] = defaultdict(dict)

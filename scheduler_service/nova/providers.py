@@ -13,6 +13,8 @@ _SHARING = "MISC_SHARES_VIA_AGGREGATE"
 
 @dataclass(slots=True)
 class Provider:
+    """A resource provider. ``root`` is the uuid of the provider at the top of its tree."""
+
     root: str
     generation: int
     inventory: tuple[tuple[str, Inventory], ...]
@@ -34,52 +36,60 @@ class Provider:
 
 
 class Consumer(NamedTuple):
+    """What one instance or migration has claimed in Placement."""
+
     generation: int | None = None
     allocations: Mapping[str, Resources] = {}  # By provider.
 
 
 def amounts(body: Mapping[str, Any]) -> dict[str, Resources]:
-    """The allocations in one of the API's documents, by provider or by consumer."""
+    """Return the allocations in an API document, keyed as there: by provider or by consumer."""
     return {key: shared(by_class(held["resources"])) for key, held in body["allocations"].items()}
 
 
 class ProviderSource(Protocol):
-    """Placement's database, or its API. A look names the providers that may have changed."""
+    """Reads providers and claims, from either Placement's database or its API."""
 
-    sees_freed_room: bool  # Whether a sweep does. Deleting a claim raises no generation.
+    # This says whether a full refresh notices deleted claims, which raise no provider's generation.
+    sees_freed_room: bool
 
     def check(self) -> None: ...
 
     def close(self) -> None: ...
 
     def quick_refresh(self) -> set[str]:
-        """As far as is cheap enough for every request."""
+        """Return the changed providers that can be found cheaply enough for every request."""
 
-    def full_refresh(self, known: Mapping[str, Provider]) -> set[str]: ...
+    def full_refresh(self, known: Mapping[str, Provider]) -> set[str]:
+        """Return the providers that may have changed, searching the whole fleet."""
 
     def verify(self, known: Mapping[str, Provider], roots: Collection[str]) -> set[str]:
-        """In these trees, where a glance would not have told."""
+        """Return the providers under these roots whose cached copy is stale.
+
+        A source whose quick refresh already finds them returns none.
+        """
 
     def providers(self, uuids: Collection[str]) -> dict[str, Provider]:
-        """Those of them that still exist."""
+        """Read these providers, leaving out any that no longer exist."""
 
     def consumers(self, uuids: Collection[str]) -> dict[str, Consumer]: ...
 
     def usages(self, uuids: Collection[str]) -> dict[str, Mapping[str, int]]:
-        """What is claimed on these providers at this moment."""
+        """Read how much of each resource class is claimed on these providers now."""
 
 
 class ProviderCache:
-    """Notes which trees and consumers each piece of news has changed."""
+    """Caches providers and their claims, and notes which trees and consumers have changed."""
 
     def __init__(self) -> None:
         self.providers: dict[str, Provider] = {}
         self.changed_trees: set[str] = set()
         self.changed_consumers: set[str] = set()
-        # The classes and traits that are found on children or sharing providers; and on the latter.
+        # off_root counts the classes and traits of child providers and sharing providers. shared
+        # counts those of sharing providers alone.
         self.off_root: Counter[str] = Counter()
         self.shared: Counter[str] = Counter()
-        self.largest: Counter[str] = Counter()  # The most that one claim has had of each class.
+        self.largest: Counter[str] = Counter()  # This is the largest claim seen of each class.
         self._trees: dict[str, tuple[str, ...]] = defaultdict(tuple)
         self._providers_of: dict[str, tuple[str, ...]] = {}
 
@@ -90,7 +100,7 @@ class ProviderCache:
         return self._providers_of.keys()
 
     def held_by(self, consumer: str) -> dict[str, Resources]:
-        """What it has in each tree, by the root's uuid."""
+        """Return what a consumer has claimed in each provider tree, by the root's uuid."""
         held: dict[str, Resources] = {}
         for uuid in self._providers_of.get(consumer, ()):
             provider = self.providers[uuid]

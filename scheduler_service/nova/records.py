@@ -15,7 +15,7 @@ IMMOVABLE = Claim("", movable=False)
 
 
 def host(node: Host, tree: Sequence[Provider]) -> Host:
-    """A host has all that its tree of providers has. Placement knows which of them has what."""
+    """Return a node with the summed inventory and all the traits of its tree of providers."""
     if not tree:
         return structs.replace(node, enabled=False, disabled_reason="it has no resource provider")
     if len(tree) == 1:
@@ -36,9 +36,10 @@ def _added(inventories: Sequence[Inventory]) -> Inventory:
 
 
 def ends(held: Mapping[str, Resources], where: Whereabouts | None) -> list[str]:
-    """The nodes that an instance is on or bound for: the old one first, and the new one last.
+    """Return the nodes that an instance is on or moving to, the source first and the target last.
 
-    Its claims are the first to tell. Once it has settled, a claim elsewhere is only a leftover.
+    A new claim appears before the cell records the move, so a claimed node counts too. But if the
+    instance is not migrating and has a claim on its own node, any other claim is a leftover.
     """
     nodes = list(dict.fromkeys(where.nodes if where else ()))
     is_settled = where and where.migration is None and any(node in held for node in nodes)
@@ -47,14 +48,20 @@ def ends(held: Mapping[str, Resources], where: Whereabouts | None) -> list[str]:
 
 
 def further_names(uuid: str, count: int) -> list[str]:
-    """An instance's own record covers two nodes. Each further node needs a record, so named."""
+    """Return names for an instance's extra records, such as ``<uuid>+1``.
+
+    An instance's own record covers two nodes, so each further node needs a record of its own.
+    """
     return [f"{uuid}+{number}" for number in range(1, count + 1)]
 
 
 def instances(
     uuid: str, held: Mapping[str, Resources], on: Sequence[str], template: Claim
 ) -> list[Instance]:
-    """The instance, and then whatever else its uuid holds: an evacuation leaves a claim behind."""
+    """Return an instance's record, then an immovable record for each other node that it holds.
+
+    For example, an evacuation leaves a claim behind on the failed host.
+    """
 
     def claim(node: str, like: Claim, expiry: float | None = None) -> Claim:
         return Claim(

@@ -9,7 +9,7 @@ from scheduler_service.backends.base import Interrupted
 from scheduler_service.backends.sql.database import Database, chunks, retried
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 
-_SILENCE_SECONDS = 20  # Calls wait on these databases, so one that hangs is soon given up on.
+_SILENCE_SECONDS = 20  # Requests wait for these databases, so give up soon on one that hangs.
 _TIMES = ("created_at", "updated_at", "last_seen_up")
 
 
@@ -70,7 +70,7 @@ PLACEMENT = (
 
 
 class ForeignDatabase(Database):
-    """One whose schema is somebody else's."""
+    """A database whose schema belongs to Nova or Placement."""
 
     def __init__(self, connection: str, option: str, tables: Sequence[sa.TableClause]) -> None:
         super().__init__(connection, option, _SILENCE_SECONDS)
@@ -92,13 +92,16 @@ class ForeignDatabase(Database):
             return connection.execute(query, values).all()
 
     def matching(self, query: sa.Executable, keys: Iterable[Any]) -> Iterator[Any]:
-        """For a query that was made with ``among``."""
+        """Yield the rows of a query that uses ``among``, sending the keys in chunks."""
         for chunk in chunks(keys):
             yield from self.rows(query, keys=chunk)
 
     @retried
     def write(self, statement: sa.Executable) -> int:
-        """Returns the number of rows. One that a rival has just inserted is not inserted again."""
+        """Run a statement, and return the number of rows that it changed.
+
+        Return 0 if it breaks a constraint, as when another process has just inserted the same row.
+        """
         with self.connect() as connection:
             try:
                 count = connection.execute(statement).rowcount
@@ -109,4 +112,5 @@ class ForeignDatabase(Database):
 
 
 def among(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+    """Return the condition ``column IN (keys)``. ``ForeignDatabase.matching`` supplies the keys."""
     return column.in_(sa.bindparam("keys", expanding=True))

@@ -1,4 +1,4 @@
-"""A picture of the cloud that is kept up by difference, and given out as ``Changes``."""
+"""Keeps a cached view of the cloud up to date, and hands out what is new as ``Changes``."""
 
 import itertools
 import threading
@@ -21,18 +21,25 @@ from scheduler_service.nova.cells import Cells
 from scheduler_service.nova.providers import Consumer, ProviderCache, ProviderSource
 from scheduler_service.nova.wire import rows
 
-_REREAD_PER_REFRESH = 3  # So that even a change that leaves no trace is found in the end.
-ELSEWHERE = "?"  # For a node that is not in the picture.
+# Each full refresh rereads this many providers in turn, to find changes that leave no trace.
+_REREAD_PER_REFRESH = 3
+ELSEWHERE = "?"  # This stands for a node that is not in the view.
 
 
 class Located(NamedTuple):
-    nodes: list[str]  # By key.
+    """The nodes that an instance is on or moving to, with what its cell and Placement say."""
+
+    nodes: list[str]  # These are node keys.
     where: Whereabouts | None
     consumer: Consumer
 
 
 class View:
-    """A *glance* is cheap, and comes before every decision. A *sweep* finds everything else."""
+    """A cache of the cloud's hosts, aggregates and claims.
+
+    A *quick refresh* is cheap, and runs before every decision. A *full refresh* runs periodically,
+    and finds the changes that a quick one misses.
+    """
 
     def __init__(
         self, api: ApiDatabase, cells: Cells, source: ProviderSource, settings: Settings
@@ -40,27 +47,33 @@ class View:
         self._api, self._cells, self._source = api, cells, source
         self._settings, self._is_detailed = settings, False
         self.cache = ProviderCache()
-        self.hosts: dict[str, Host] = {}  # By uuid, as they were given out.
+        self.hosts: dict[str, Host] = {}  # These are the hosts as last published, by uuid.
         self._keys: dict[str, str] = {}
         self._nodes: Mapping[str, Host] = {}
         self._aggregates: Mapping[str, Aggregate] = {}
         self._leftovers: dict[str, list[str]] = {}
-        self._unbacked: set[str] = set()  # Instances that are shown where they hold nothing.
+        self._unclaimed: set[str] = set()  # These instances are on a node where they have no claim.
         self._stale_providers: set[str] = set()
         self._stale_consumers: set[str] = set()
         self._rereading: list[str] = []
         self._refreshed_at = float("-inf")
         self._news = Changes()
-        # No reading is done under the last, so taking the news never waits for a server.
+        # No server is read under _queue_lock, so take_news never waits for one.
         self._refreshing, self._reading = threading.Lock(), threading.RLock()
-        self._handing_over = threading.Lock()
+        self._queue_lock = threading.Lock()
 
     def take_news(self) -> Changes:
-        with self._handing_over:
+        """Return the changes that have been found since the last call."""
+        with self._queue_lock:
             news, self._news = self._news, Changes()
         return news
 
     def everything(self, in_detail: bool) -> Changes:
+        """Return the whole cloud as changes.
+
+        With ``in_detail``, instances also carry the project, group and requirements that plans
+        need.
+        """
         with self._reading:
             self._is_detailed = in_detail
             self.take_news()
@@ -72,13 +85,13 @@ class View:
         return self.take_news()
 
     def invalidate(self, providers: Iterable[str] = (), consumers: Iterable[str] = ()) -> None:
-        """Have these read again at the next glance."""
-        with self._handing_over:
+        """Mark these providers and consumers as stale, so that the next refresh rereads them."""
+        with self._queue_lock:
             self._stale_providers.update(providers)
             self._stale_consumers.update(consumers)
 
     def compare(self, summaries: Mapping[str, Any]) -> None:
-        """Doubt the providers whose use is not what Placement has just said that it is."""
+        """Invalidate the providers whose cached usage differs from Placement's summaries."""
         with self._reading:
             known = self.cache.providers
             self.invalidate(
@@ -90,7 +103,7 @@ class View:
             )
 
     def record(self, claims: Mapping[str, Mapping[str, Resources]]) -> None:
-        """Take in what has just been written to Placement, by consumer."""
+        """Add to the cache the claims that were just written to Placement, keyed by consumer."""
         with self._reading:
             for consumer, allocations in claims.items():
                 self.cache.put_consumer(consumer, allocations)
@@ -99,7 +112,7 @@ class View:
                 self.cache.providers[uuid].generation += 1
 
     def is_tight(self, stocks: Iterable[tuple[str, str]]) -> bool:
-        """Whether one more claim could overfill any of these classes of these providers."""
+        """Return whether one more claim could overfill any of these (provider, class) pairs."""
         with self._reading:
             providers, largest = self.cache.providers, self.cache.largest
             return any(
@@ -109,6 +122,7 @@ class View:
             )
 
     def is_overfull(self, stocks: Collection[tuple[str, str]]) -> bool:
+        """Ask Placement whether any of these (provider, class) pairs is now over capacity."""
         used = self._source.usages({uuid for uuid, _ in stocks})
         return any(
             not provider or used[uuid].get(name, 0) > provider.capacity(name)
@@ -117,12 +131,15 @@ class View:
         )
 
     def restate(self, instances: Iterable[str]) -> None:
-        """Replace what a decision has assumed of these instances with what is so."""
+        """Publish these instances again at the next refresh, replacing what a decision assumed."""
         with self._reading:
             self.cache.changed_consumers.update(instances)
 
     def full_refresh(self, since: float | None = None) -> None:
-        """One that began after ``since``, on the monotonic clock, will serve."""
+        """Look for changes everywhere, unless a full refresh began after the time ``since``.
+
+        ``since`` is on the monotonic clock.
+        """
         with self._refreshing:
             if since is not None and self._refreshed_at > since:
                 return
@@ -140,16 +157,21 @@ class View:
     def quick_refresh(
         self, own: Collection[str] = (), others: Collection[str] = ()
     ) -> dict[str, Located]:
-        """Also find out afresh where these instances are. The claims of ``own`` are read too."""
+        """Read the changes that are cheap to find, and then ``locate`` these instances."""
         with self._reading:
             self._read()
             return self.locate(own, others)
 
     def locate(self, own: Collection[str], others: Collection[str]) -> dict[str, Located]:
+        """Read where these instances are now.
+
+        The claims of ``own`` are always read again. Those of ``others`` are read unless the
+        instance is at rest and the cache agrees with its cell.
+        """
         with self._reading:
             uuids = {*own, *others}
             found = self._cells.whereabouts(uuids)
-            unsure = {uuid for uuid in others if not self._agrees(uuid, found.get(uuid))}
+            unsure = {uuid for uuid in others if not self._is_settled(uuid, found.get(uuid))}
             consumers = self._read_consumers(unsure.union(own))
             self.cache.changed_consumers |= uuids
             self._publish(found, {})
@@ -158,8 +180,8 @@ class View:
                 for uuid in uuids
             }
 
-    def _agrees(self, uuid: str, where: Whereabouts | None) -> bool:
-        """Whether it is at rest, and its claims are known to be there."""
+    def _is_settled(self, uuid: str, where: Whereabouts | None) -> bool:
+        """Return whether an instance is at rest, with cached claims only where its cell says."""
         if not where or where.migration is not None or not (where.nodes or where.is_deleted):
             return False
         return tuple(self._held(uuid)) == where.nodes
@@ -172,7 +194,7 @@ class View:
     def _read(self) -> None:
         self._cells.quick_refresh()
         self.invalidate(self._source.quick_refresh())
-        with self._handing_over:
+        with self._queue_lock:
             providers, self._stale_providers = self._stale_providers, set()
             consumers, self._stale_consumers = self._stale_consumers, set()
         try:
@@ -195,31 +217,32 @@ class View:
         return consumers
 
     def _publish(self, found: Mapping[str, Whereabouts], heartbeats: dict[str, float]) -> None:
-        """Hosts and the claims on them go out together, so that no claim is on an unknown host."""
-        template: Mapping[str, Claim] = {}
+        """Queue changed hosts and instances together, so that no claim is on an unknown host."""
+        templates: Mapping[str, Claim] = {}
         hosts = self._changed_hosts()
         came_or_went = [u for u, host in hosts.items() if _key(host) != _key(self.hosts.get(u))]
         changed = self.cache.changed_consumers
         for provider in itertools.chain.from_iterable(map(self.cache.tree, came_or_went)):
             changed.update(provider.allocations)
         if heartbeats or came_or_went:
-            changed.update(self._unbacked)  # No change of a claim would ever take them away.
-        unlocated = (changed if self._is_detailed else changed & self._unbacked) - found.keys()
+            # They have no claim whose deletion would reveal that they have gone.
+            changed.update(self._unclaimed)
+        unlocated = (changed if self._is_detailed else changed & self._unclaimed) - found.keys()
         found = {**self._cells.whereabouts(unlocated), **found}
         if self._is_detailed and changed:
-            template = self._template(changed, found)
+            templates = self._templates(changed, found)
 
         news = Changes(heartbeats=heartbeats)
         self._replace_hosts(hosts, news)
         for uuid in changed:
             self._replace_instance(
-                uuid, found.get(uuid), template.get(uuid, records.IMMOVABLE), news
+                uuid, found.get(uuid), templates.get(uuid, records.IMMOVABLE), news
             )
         self.cache.changed_consumers = set()
         self._add_news(news)
 
     def _add_news(self, news: Changes) -> None:
-        with self._handing_over:
+        with self._queue_lock:
             self._news.update(news)
 
     def _changed_hosts(self) -> dict[str, Host | None]:
@@ -248,7 +271,7 @@ class View:
     ) -> None:
         held, ends = self._held(uuid), self._ends(uuid, where)
         made = records.instances(uuid, held, ends if where else ends[:1], template)
-        (self._unbacked.add if ends - held.keys() else self._unbacked.discard)(uuid)
+        (self._unclaimed.add if ends - held.keys() else self._unclaimed.discard)(uuid)
         news.instances.update(dict.fromkeys([uuid, *self._leftovers.pop(uuid, ())]))
         news.instances.update({instance.key: instance for instance in made})
         if made[1:]:
@@ -261,18 +284,23 @@ class View:
     def _ends(self, uuid: str, where: Whereabouts | None) -> list[str]:
         return [node for node in records.ends(self._held(uuid), where) if node in self._keys]
 
-    def _template(
+    def _templates(
         self, uuids: Collection[str], found: Mapping[str, Whereabouts]
     ) -> dict[str, Claim]:
-        """What is no running instance, such as the claim of a migration, cannot be moved."""
+        """Return a claim for each instance that carries its project, requirements and group.
+
+        Only a running instance is movable. The claim of a migration, for example, is not.
+        """
         running = {uuid: found[uuid] for uuid in uuids if uuid in found and found[uuid].nodes}
-        template = {uuid: Claim("", project_id=where.project_id) for uuid, where in running.items()}
+        templates = {
+            uuid: Claim("", project_id=where.project_id) for uuid, where in running.items()
+        }
         for uuid, text in self._api.request_specs(uuids):
-            template[uuid] = rows.template(text, self._settings, uuid in running)
-        for uuid, group in self._api.groups_of(template).items():
+            templates[uuid] = rows.template(text, self._settings, uuid in running)
+        for uuid, group in self._api.groups_of(templates).items():
             if not (uuid in found and found[uuid].is_deleted):
-                template[uuid] = structs.replace(template[uuid], group=group)
-        return template
+                templates[uuid] = structs.replace(templates[uuid], group=group)
+        return templates
 
 
 def _key(host: Host | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Which single losses, of a host or of a rack, the rest of the fleet could not absorb."""
+"""Finds the hosts or racks whose loss would leave some instances with nowhere to go."""
 
 import dataclasses
 from collections import defaultdict
@@ -22,7 +22,7 @@ from scheduler_service.planning.sandbox import (
 
 
 def failing(sandbox: Sandbox, scope: Literal["host", "rack"]) -> dict[str, dict[str, Causes]]:
-    """For each loss that leaves instances with no host: the causes, by uuid."""
+    """Return the hosts or racks whose loss strands instances, with the causes for each instance."""
     fleet = sandbox.state.fleet
     losses: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for row in range(len(fleet)):
@@ -39,7 +39,10 @@ def failing(sandbox: Sandbox, scope: Literal["host", "rack"]) -> dict[str, dict[
 
 
 def _lose(sandbox: Sandbox, hosts: Sequence[str]) -> dict[str, Causes]:
-    """As Ganeti does: fail over what is mirrored, and start the rest afresh, movable or not."""
+    """Simulate losing these hosts, and return the causes for each instance that finds no other.
+
+    As in Ganeti, mirrored instances fail over. The rest restart elsewhere, even if immovable.
+    """
     state = sandbox.state
     lost = {node.key for host in hosts for node in state.nodes_of(host)}
     victims = {
@@ -63,7 +66,10 @@ def _lose(sandbox: Sandbox, hosts: Sequence[str]) -> dict[str, Causes]:
 
 
 def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
-    """This is what a secondary's memory was kept for, so it may be used."""
+    """Move an instance to its secondary if it fits there, and return whether it did.
+
+    The instance may use the memory that the secondary reserves for failovers.
+    """
     home = victim.claims[0]
     if not home.secondary:
         return False
@@ -77,6 +83,8 @@ def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class _Restarts:
+    """A ``Rehousing`` that starts the instances of lost hosts afresh on other hosts."""
+
     sandbox: Sandbox
     lost: tuple[str, ...]
 

@@ -1,4 +1,4 @@
-"""The score after each move that some instances could make, all worked out at once."""
+"""Computes at once the cluster score after each move that some instances could make."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,7 +10,7 @@ from scheduler_service.model.values import Floats, Ints
 from scheduler_service.planning.balance import Balance, NodeUsage
 from scheduler_service.planning.score import Shift
 
-# An instance's present primary, its present secondary, and any other host.
+# A place is an instance's present primary, its present secondary, or any other host.
 Place = Literal["primary", "secondary", "other"]
 Kind = tuple[Place, Place | None]  # Where the primary and the secondary end up.
 
@@ -25,9 +25,9 @@ MIRRORED: Sequence[Kind] = [
 
 
 class MoveScores:
-    """Arrays here have a row for each instance, and a column for each other host.
+    """Scores moves in arrays that have a row for each instance and a column for each other host.
 
-    The instances are all mirrored, or else none is.
+    Either all of the instances are mirrored, or none is.
     """
 
     def __init__(
@@ -43,23 +43,27 @@ class MoveScores:
         self._known: dict[tuple[Place, Place | None], tuple[Shift, Any]] = {}
 
     def without(self) -> Floats:
-        """The score if each instance were simply gone, reserves aside."""
+        """Return the score if each instance were removed, leaving failover reserves unchanged."""
         balance = self._balance
         shifts = [
             balance.score.shift(
-                rows, balance.components(rows, self._bare(place), self._fleet.reserve[rows])
+                rows,
+                balance.components(rows, self._usage_without(place), self._fleet.reserve[rows]),
             )
             for place, rows in self._homes.items()
         ]
         return balance.score.after(*shifts)[:, 0]
 
     def scores(self, kind: Kind, surplus: Ints) -> Floats:
-        """Infinite where there is plainly no room. ``surplus`` is 1 for a member too many."""
+        """Return the score after each move of this kind, or infinity where there is no room.
+
+        ``surplus`` is 1 for an instance whose host has more members than its group allows.
+        """
         primary, secondary = kind
         balance, home = self._balance, self._homes["primary"]
         shifts, fits = [], np.True_
         for place in {*self._homes, *filter(None, kind)}:
-            # A node's role is told by the primary that it serves: itself, another, or none.
+            # A node's role is given by the primary that it serves: itself, another node, or none.
             shift, has_room = self._node(place, primary if place in kind else None)
             shifts.append(shift)
             fits = fits & has_room
@@ -75,7 +79,7 @@ class MoveScores:
             fits = fits & (self.rows["other"] != rows)
         return np.where(fits, balance.score.after(*shifts), np.inf)
 
-    def _bare(self, place: Place) -> NodeUsage:
+    def _usage_without(self, place: Place) -> NodeUsage:
         own = {"primary": self._own, "secondary": self._own.as_secondary()}.get(place, NodeUsage())
         rows = self.rows[place]
         return NodeUsage(
@@ -88,7 +92,7 @@ class MoveScores:
         return self._known[place, serves]
 
     def _work_out(self, place: Place, serves: Place | None) -> tuple[Shift, Any]:
-        balance, rows, load = self._balance, self.rows[place], self._bare(place)
+        balance, rows, load = self._balance, self.rows[place], self._usage_without(place)
         reserve = self._lowered_reserve if place == "secondary" else self._fleet.reserve[rows]
         has_room: Any = True
         if serves:
@@ -114,7 +118,11 @@ class MoveScores:
 
     @cached_property
     def _tables(self) -> dict[Place, Ints]:
-        """For each home: what it stands by for each other host, and what each does for it."""
+        """Return two tables of failover memory for each of the instances' present places.
+
+        The first holds what would fail over to that node from each host, and the second what would
+        fail over from that node to each host.
+        """
         fleet, standby = self._fleet, self._fleet.standby
         rows = np.unique(np.concatenate(list(self._homes.values())))
         tables = np.array(

@@ -10,6 +10,8 @@ from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_cl
 
 
 class Occupancy:
+    """Sums the capacity and usage of each resource class over the usable hosts."""
+
     def __init__(self, fleet: Fleet, usable: Bools) -> None:
         self._fleet, self._usable = fleet, usable
 
@@ -36,14 +38,14 @@ class Occupancy:
         return int(np.count_nonzero(self._usable & (self._fleet.instances > 0)))
 
     def stranded(self, sizes: Iterable[Resources]) -> dict[str, int]:
-        """What is free on the hosts that have room for none of these sizes."""
+        """Return the free resources of the hosts that have room for none of these sizes."""
         fleet, is_stuck = self._fleet, self._usable.copy()
         for size in sizes:
             is_stuck &= ~np.logical_and.reduce([fleet.room(name) >= n for name, n in size])
         return {name: int(np.maximum(fleet.room(name), 0) @ is_stuck) for name in self.capacity}
 
     def deviations(self) -> dict[str, float]:
-        """Of the share that is used, over the hosts that have the resource."""
+        """Return the standard deviation of each resource's used share, over hosts that have it."""
         found = {}
         for name in self.capacity:
             capacity = self._fleet.stock(name).capacity * self._usable
@@ -53,7 +55,7 @@ class Occupancy:
         return found
 
     def rack_loads(self) -> dict[str, float]:
-        """The share that is used of each named rack's fullest resource."""
+        """Return for each named rack the used share of its fullest resource."""
         racks = self._fleet["racks"]
         rows = np.flatnonzero(self._usable).tolist()
         pairs = [(rack, row) for row in rows for rack in racks[row]]

@@ -21,7 +21,7 @@ from scheduler_service.rules.rulebook import Rulebook
 
 Causes = dict[str, int]
 Unit = Sequence[Instance]  # Instances that go together or not at all.
-# Told how much of a long job is done, and of how much if that is known.
+# A long job calls this with the amount done, and the total if that is known.
 Progress = Callable[[int, int | None], None]
 
 
@@ -31,30 +31,34 @@ def quietly(done: int, total: int | None) -> None:
 
 @dataclass
 class Sandbox:
+    """A copy of the state that a plan may change freely, with the rules that judge it."""
+
     state: State
     rulebook: Rulebook
     now: float
     rng: Generator
-    # Starts the solver's time limit. What it returns tells the seconds that are left.
+    # Calling this starts the solver's time limit, and returns a function giving the seconds left.
     countdown: Callable[[], Callable[[], float]]
     progress: Progress
 
     def __post_init__(self) -> None:
         self.configured_driver = self.rulebook.settings.driver
-        # The solver gives one instance the filter driver's host, and fits more whenever it can.
+        # Plans use the solver: it agrees with the filter driver on a single instance, and may fit
+        # more of a batch.
         self.rulebook = self.rulebook.but(driver="solver", objective="weights", max_attempts=1)
 
     def pose(
         self, parts: Iterable[Part], findings: Sequence[Findings] = (), nova: NovaSpec | None = None
     ) -> Problem:
+        """Apply the rules to these parts, and return the problem for ``decide``."""
         return pose(self.state, Request(tuple(parts), nova=nova), self.rulebook, self.now, findings)
 
     def part_for(self, uuid: str, claim: Claim, **more: Any) -> Part:
-        """A request for an instance: on the terms that it was placed under, and in its cell."""
-        terms = (claim.project_id, claim.requirements, claim.group)
+        """Return a part that places an instance again, in its cell and with its requirements."""
+        inherited = (claim.project_id, claim.requirements, claim.group)
         cell = self.state.hosts[claim.node].cell_uuid
         target = Target(cell=cell) if cell else None
-        return Part(claim.resources, 1, (uuid,), *terms, target=target, **more)
+        return Part(claim.resources, 1, (uuid,), *inherited, target=target, **more)
 
     def decide(
         self, problem: Problem, seconds_left: Callable[[], float] | None = None
@@ -66,7 +70,7 @@ class Sandbox:
         return result
 
     def put(self, instances: Mapping[str, Instance | None]) -> Changes:
-        """Returns the changes that undo this."""
+        """Add, replace or (with None) remove instances. Return the changes that undo this."""
         return self.state.apply(Changes(instances=dict(instances)))
 
     def disable(self, hosts: Sequence[str]) -> Changes:
@@ -78,6 +82,7 @@ def causes_of(stuck: Stuck) -> Causes:
 
 
 def settled(uuid: str, claim: Claim, **changes: Any) -> Instance:
+    """Return a confirmed instance that holds only this claim, with ``changes`` made to it."""
     return Instance(uuid, structs.replace(claim, expires_at=None, **changes))
 
 
@@ -87,7 +92,7 @@ def policy_of(instance: Instance) -> str | None:
 
 
 def units(instances: Iterable[Instance]) -> list[Unit]:
-    """The members of an affinity group are one unit. The order given is kept."""
+    """Group instances into units, in order. An affinity group is one unit; others are alone."""
     found: dict[Hashable, list[Instance]] = defaultdict(list)
     for instance in instances:
         is_tied = (group := instance.claims[0].group) and group.stays_together
@@ -104,11 +109,13 @@ def largest_first(instances: Iterable[Instance]) -> list[Instance]:
 
 
 class Rehousing(Protocol):
+    """Finds new hosts for instances on behalf of ``rehouse``, and can undo its choices."""
+
     def place(self, unit: Unit) -> Causes | None:
-        """Find hosts for all of these, or say why not."""
+        """Place all of these instances and return None, or place none and return the causes."""
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
-        """Returns what puts these instances back as they are now."""
+        """Return a function that puts these instances back as they are now."""
 
 
 def rehouse(housing: Rehousing, instances: Iterable[Instance]) -> dict[str, Causes]:

@@ -1,6 +1,6 @@
-"""Ganeti's cluster score, of which lower is better.
+"""Computes Ganeti's cluster score. A lower score means a better balanced fleet.
 
-It is kept as running sums, so that every candidate change can be scored at once.
+The score is kept as running sums, so that every candidate change can be scored at once.
 """
 
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ import numpy as np
 
 from scheduler_service.model.values import Bools
 
-# For each name, a value for each node. A term that is left out is zero.
+# Each component of the score has a value for each node. One that is left out counts as zero.
 Components = Mapping[str, Any]
 
-# The weight of each term's standard deviation over the online nodes.
+# The weight of each component's standard deviation over the online nodes.
 _SPREADS = {
     "free_memory": 1.0,
     "free_disk": 1.0,
@@ -23,9 +23,10 @@ _SPREADS = {
     "primaries": 3.0,
     "copies": 1.0,
 }
-# Where a term has a twin that counts stopped or forthcoming instances too, they share its weight.
+# A component such as "cpu" may have a twin, "planned_cpu", that also counts stopped or forthcoming
+# instances. The two then share the weight.
 PLANNED = "planned_"
-# The weight of each term's sum over all nodes.
+# The weight of each component's sum over all nodes.
 _SUMS = {
     "reserve": 0.25,
     "at_risk": 1.0,
@@ -39,11 +40,14 @@ _SUMS = {
 class Shift(NamedTuple):
     """What changing one node would add to the running sums. Each value may be an array."""
 
-    moments: Mapping[str, tuple[Any, Any]]  # To the deviations from the mean, and their squares.
+    # These add to the deviations from the mean, and to their squares.
+    moments: Mapping[str, tuple[Any, Any]]
     linear: Any
 
 
 class ClusterScore:
+    """The weighted standard deviations and sums of the components, added together."""
+
     def __init__(self, components: Components, online: Bools) -> None:
         self._components, self._online = components, online
         self._nodes = max(int(np.count_nonzero(online)), 1)
@@ -56,7 +60,7 @@ class ClusterScore:
                 components[name] - components[name] @ online.astype(float) / self._nodes
             ) * online
             self._deviations[name] = deviations
-            # A hair low, or a square root would magnify the rounding left by an even result.
+            # Round down slightly, or the square root would magnify the error of an even fleet.
             self._squares[name] = deviations @ deviations * (1 - 1e-14)
         self._linear = sum(
             _SUMS[name] * components[name].sum() for name in _SUMS if name in components
@@ -67,7 +71,7 @@ class ClusterScore:
         return float(self.after())
 
     def shift(self, rows: Any, components: Components) -> Shift:
-        """For each of ``rows``, were it alone to take these values."""
+        """Return the shift for each of ``rows``, if that node alone took these values."""
         moments, linear, online = {}, 0.0, self._online[rows]
         for name, values in components.items():
             change = values - self._components[name][rows]
@@ -79,7 +83,7 @@ class ClusterScore:
         return Shift(moments, linear)
 
     def after(self, *shifts: Shift) -> Any:
-        """The score once shifts of distinct nodes have all been made. They are broadcast."""
+        """Return the score after these shifts, which are of distinct nodes and are broadcast."""
         total = sum((shift.linear for shift in shifts), self._linear)
         for name, weight in self._weights.items():
             moments = [shift.moments[name] for shift in shifts if name in shift.moments]

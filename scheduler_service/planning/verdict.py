@@ -1,4 +1,4 @@
-"""Why not there? One host, judged for one instance as the fleet is now."""
+"""Explains whether one host could take one instance now, and how that host ranks."""
 
 from dataclasses import dataclass
 
@@ -17,15 +17,21 @@ from scheduler_service.planning.sandbox import Sandbox
 
 @dataclass(frozen=True)
 class HostVerdict:
+    """What a host lacks for an instance or, if it fits, how it compares with the other hosts."""
+
     miss: NearestMiss  # It lacks nothing if the host could take the instance.
     home: str | None  # The host that the instance is on, or bound for.
     candidates: int
-    rank: int | None = None  # Among the candidates, if it is one and the driver weighs them.
-    finalists: tuple[Finalist, ...] = ()  # The host and its rival: the home, or else the best.
+    rank: int | None = None  # This is None unless the host fits and the driver weighs hosts.
+    # These are the host and its rival: the instance's home if that fits, or else the best host.
+    finalists: tuple[Finalist, ...] = ()
 
 
 def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: str) -> HostVerdict:
-    """The instance's own claims are set aside. With no ``uuid``, it is the decision's first."""
+    """Judge a host for an instance, ignoring the room that the instance itself holds.
+
+    With no ``uuid``, the decision's first instance is judged.
+    """
     state = sandbox.state
     rows = [state.fleet.row_of[node.key] for node in edits.require_host(state, host)]
     part, home = _part(sandbox, decision, uuid), None

@@ -18,23 +18,26 @@ from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, U
 P = ParamSpec("P")
 R = TypeVar("R")
 
-CHUNK = 1000  # Rows or keys in one statement.
+CHUNK = 1000  # One statement carries at most this many rows or keys.
 
 _CONNECT_SECONDS = 10
 _LOCK_WAIT_SECONDS = 50
-_SILENCE_SECONDS = 120  # After which a server that has vanished without a word is given up on.
+_SILENCE_SECONDS = 120  # A server that is silent for this long is taken to be dead.
 
 _DEFAULT_DRIVERS = {"mysql": "mysql+pymysql", "postgresql": "postgresql+psycopg"}
 _SYNONYMS = {"mariadb": "mysql", "postgres": "postgresql"}
-# A deadlock, which is also how Galera reports a rival; and PostgreSQL's serialization failure.
-_RIVALRY_CODES = (1213, "40P01", "40001")
+# These are the codes for a deadlock (which is also how Galera reports a conflicting write), and for
+# PostgreSQL's serialization failure.
+_CONFLICT_CODES = (1213, "40P01", "40001")
 
 
 class Database:
+    """A pool of connections to one database, whose errors never show its password."""
+
     def __init__(
         self, connection: str | None, option: str, silence: int = _SILENCE_SECONDS
     ) -> None:
-        """``option`` says where the URL came from, as the URL itself may be unfit to show."""
+        """``option`` names the URL's source in errors, as the URL itself may hold a password."""
         url = _parse(connection, option)
         self.kind = url.get_backend_name()
         self.location = url.set(query={}).render_as_string(hide_password=True)
@@ -48,14 +51,15 @@ class Database:
         except (sa.exc.ArgumentError, ValueError):
             raise InvalidConfiguration(f"{option}: not a valid URL") from None
         version = tables.fleet.c.version
-        if self.kind == "mysql":  # It has no RETURNING on an UPDATE, but it can answer this way.
+        # MySQL has no UPDATE ... RETURNING, but LAST_INSERT_ID can carry the value.
+        if self.kind == "mysql":
             self._raise = tables.fleet.update().values(version=sa.func.last_insert_id(version + 1))
         else:
             self._raise = tables.fleet.update().values(version=version + 1).returning(version)
 
     @contextmanager
     def connect(self) -> Iterator[sa.Connection]:
-        """What is not committed is rolled back. The driver's errors come out as ours."""
+        """Yield a connection. Roll back what is not committed, and translate driver errors."""
         try:
             with self._engine.connect() as connection:
                 yield connection
@@ -69,7 +73,7 @@ class Database:
         reason = str(arguments[-1] if arguments else error.orig).strip().partition("\n")[0]
         message = f"the database {self.location} failed: {reason}"
         code = getattr(error.orig, "sqlstate", None) if self.kind == "postgresql" else None
-        if error.connection_invalidated or (code or next(iter(arguments), 0)) in _RIVALRY_CODES:
+        if error.connection_invalidated or (code or next(iter(arguments), 0)) in _CONFLICT_CODES:
             return Interrupted(message)
         if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
             return Unavailable(message)
@@ -77,7 +81,10 @@ class Database:
 
     @contextmanager
     def patient(self, connection: sa.Connection, seconds: int) -> Iterator[None]:
-        """Give one transaction longer than usual. Its connection is not used again."""
+        """Let one transaction stay idle for ``seconds``.
+
+        A connection whose limit was changed is discarded afterwards.
+        """
         if seconds == IDLE_SECONDS or self.kind == "sqlite":
             yield
             return
@@ -93,6 +100,7 @@ class Database:
         return result.lastrowid if self.kind == "mysql" else result.scalar_one()
 
     def upsert(self, table: sa.Table) -> sa.Insert:
+        """Return an INSERT that updates the row instead if its primary key exists."""
         values = [column.name for column in table.columns if not column.primary_key]
         if self.kind == "mysql":
             insert = mysql.insert(table)
@@ -108,7 +116,7 @@ class Database:
 
 
 def retried(operation: Callable[P, R]) -> Callable[P, R]:
-    """A pooled connection is found to be dead only by using it."""
+    """Run an operation once more if it is interrupted, as it is by a dead pooled connection."""
 
     @functools.wraps(operation)
     def twice(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -149,7 +157,7 @@ def _parse(connection: str | None, option: str) -> sa.URL:
         raise InvalidConfiguration(f"{option}: name a file, as in sqlite:////path")
     if kind == "sqlite":
         url = url.set(database=str(Path(url.database or "").expanduser().absolute()))
-    url = url.difference_update_query(["plugin"])  # DevStack's is not installed here.
+    url = url.difference_update_query(["plugin"])  # DevStack names a plugin that we lack.
     return url.set(drivername=f"{kind}+{driver}" if plus else _DEFAULT_DRIVERS.get(kind, kind))
 
 
@@ -169,7 +177,7 @@ def _engine(url: sa.URL, silence: int) -> sa.Engine:
     engine = sa.create_engine(
         url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
     )
-    # Not "engine_connect": any listener on the engine itself slows every statement.
+    # Listen on the pool, because any listener on the engine itself slows every statement.
     sa.event.listen(engine.pool, "connect", functools.partial(_limit_idleness, engine.dialect))
     return engine
 
@@ -181,10 +189,10 @@ def _limit_idleness(dialect: sa.Dialect, connection: Any, _: Any) -> None:
 
 
 def _idle_limit(dialect: sa.Dialect, seconds: int) -> str:
-    """Has the server end a transaction whose process has frozen, and so free the lock."""
+    """Return SQL that limits idle transactions, so that a frozen process loses its lock."""
     if dialect.name == "postgresql":
         return f"SET idle_in_transaction_session_timeout = {seconds * 1000}"
-    # MySQL can only limit idleness of any kind.
+    # MySQL has no limit for idle transactions, only one for idle connections.
     name = "idle_transaction_timeout" if getattr(dialect, "is_mariadb", False) else "wait_timeout"
     return f"SET SESSION {name} = {seconds}"
 

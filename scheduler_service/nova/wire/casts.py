@@ -14,6 +14,7 @@ from scheduler_service.nova.wire.objects import read
 
 
 def instances(document: Any) -> list[Sighting]:
+    """Decode the ``Instance`` or ``InstanceList`` that a compute host reports."""
     place = "instance_info"
     if objects.is_a(document, objects.Instance):
         return [_sighting(document, place)]
@@ -22,6 +23,7 @@ def instances(document: Any) -> list[Sighting]:
 
 
 def uuids(document: Any) -> list[Sighting]:
+    """Decode a list of instance uuids, as sightings with no node and no size."""
     return [Sighting(uuid, None, Claim("")) for uuid in convert(document, Uuids, "instance_uuids")]
 
 

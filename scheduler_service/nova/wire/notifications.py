@@ -37,6 +37,7 @@ def _payload(name: str, version: str, data: dict[str, Any]) -> dict[str, Any]:
 
 
 def legacy(document: Any) -> dict[str, Any]:
+    """Build the payload of an unversioned notification from a ``RequestSpec``."""
     spec = _fields(document)
     image, flavor = dict(_fields(spec.get("image"))), _fields(spec.get("flavor"))
     if "properties" in image:
@@ -54,7 +55,10 @@ def legacy(document: Any) -> dict[str, Any]:
 
 
 def versioned(document: Any) -> dict[str, Any]:
-    """NUMA topologies and PCI devices are left out, as a request that has any is refused."""
+    """Build the payload of a versioned notification from a ``RequestSpec``.
+
+    NUMA topologies and PCI devices are left out, because a request that has any is refused.
+    """
     spec = _fields(document)
     nested = {
         "flavor": lambda flavor: _payload("Flavor", "1.4", _picked(flavor, _OF_A_FLAVOR)),
@@ -99,7 +103,7 @@ def _group(group: Mapping[str, Any]) -> dict[str, Any]:
 
 def _destination(destination: Mapping[str, Any]) -> dict[str, Any]:
     data = {name: destination[name] for name in ("host", "node") if destination.get(name)}
-    if cell := _fields(destination.get("cell")):  # Without its URLs.
+    if cell := _fields(destination.get("cell")):  # The cell's URLs are secret, so leave them out.
         data["cell"] = _payload("CellMapping", "2.0", _picked(cell, "uuid name disabled"))
     return _payload("Destination", "1.0", data | _picked(destination, "aggregates"))
 

@@ -22,9 +22,12 @@ _Objects = Annotated[list[Any], Meta(max_length=schema.MAX_INSTANCES)]
 
 
 class NovaObject(Struct, kw_only=True):
-    """Named after Nova's class. Nested objects are ``Any`` until they are opened in turn."""
+    """The base of our copies of Nova's objects. Each subclass has the name of Nova's class.
 
-    # A new minor version only adds fields, which are passed over.
+    A nested object is typed ``Any`` until it is passed to ``read`` in its turn.
+    """
+
+    # These major versions are accepted. A new minor version only adds fields, which are ignored.
     majors: ClassVar[tuple[str, ...]] = ("1",)
 
 
@@ -174,7 +177,10 @@ def is_a(value: Any, kind: type[NovaObject]) -> bool:
 
 
 def fields(value: Any, name: str, place: str, majors: tuple[str, ...] = NovaObject.majors) -> Any:
-    """An object's fields. Old messages hold some objects as bare dicts of those."""
+    """Return a versioned object's fields, after checking its name and version.
+
+    Any other value is returned as it is, because old messages hold some objects as plain dicts.
+    """
     if not is_object(value):
         return value
     envelope = convert(value, _Envelope, place)
@@ -188,6 +194,7 @@ def fields(value: Any, name: str, place: str, majors: tuple[str, ...] = NovaObje
 
 
 def read(value: Any, kind: type[T], place: str) -> T:
+    """Decode a versioned object. ``place`` is its path in the message, for use in errors."""
     return convert(fields(value, kind.__name__, place, kind.majors), kind, place)
 
 
@@ -196,6 +203,7 @@ def optional(value: Any, kind: type[T], place: str) -> T | None:
 
 
 def primitive(name: str, version: str, data: dict[str, Any]) -> dict[str, Any]:
+    """Encode fields as a versioned object, in the form that Nova sends."""
     return {
         _NAME: name,
         "nova_object.namespace": "nova",

@@ -10,18 +10,21 @@ from scheduler_service.model.request import Part
 from scheduler_service.nova.wire.objects import primitive
 
 PLACEMENT_VERSION = "1.36"
-# A Selection must name a cell. This is the one of the hosts that the fleet puts in none.
+# A Selection must name a cell, so this uuid is used for a host that is in none.
 DEFAULT_CELL = "00000000-0000-4000-8000-000000000001"
 
 
 class NoValidHost(SchedulerError):
-    """Nova's client rebuilds this as its own class. From any other module it would not."""
+    """A refusal. It claims to be from ``nova.exception`` so that Nova raises its own class."""
 
     __module__ = "nova.exception"
 
 
 def refusal(decision: Decision) -> NoValidHost:
-    """Nova shows the text to tenants, so it has no host names and no counts."""
+    """Build the error for a refusal.
+
+    Nova shows it to tenants, so it omits host names and counts.
+    """
     unsupported = [f"unsupported:{n}" for part in decision.request.parts for n in part.unsupported]
     causes = ", ".join(unsupported or decision.diagnosis.causes) or "no hosts"
     reason = f"Causes: {causes}. Request id: {decision.request_id}."
@@ -29,6 +32,7 @@ def refusal(decision: Decision) -> NoValidHost:
 
 
 def selections(decision: Decision, return_alternates: bool) -> list[Any]:
+    """Return a list of ``Selection`` objects for each instance: its host, then any alternates."""
     [part] = decision.request.parts
     selection = functools.cache(functools.partial(_selection, part, decision.request.is_rebuild))
     most = None if return_alternates else 1
@@ -36,7 +40,7 @@ def selections(decision: Decision, return_alternates: bool) -> list[Any]:
 
 
 def allocation_request(part: Part, provider: str) -> dict[str, Any]:
-    """What Placement would offer on a host that is a single provider."""
+    """Build the allocation request that Placement would offer on a host with a single provider."""
     suffixes = [""] * bool(part.ungrouped_resources)
     suffixes += [group.suffix for group in part.request_groups if group.resources]
     return {

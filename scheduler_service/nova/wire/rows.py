@@ -1,4 +1,4 @@
-"""What the rows of Nova's databases mean. One odd value must not put a whole cell out of use."""
+"""Decodes rows of Nova's databases leniently, so that one odd value cannot disable a whole cell."""
 
 import json
 from datetime import UTC, datetime
@@ -21,6 +21,7 @@ _DATA = "nova_object.data"
 
 
 def moment(value: datetime | None) -> float:
+    """Convert a UTC time to a Unix timestamp. A missing time counts as long ago."""
     return value.replace(tzinfo=UTC).timestamp() if value else 1.0
 
 
@@ -41,7 +42,7 @@ def _dicts(items: Any) -> list[dict[str, Any]]:
 
 
 def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
-    """A row of ``compute_nodes``. Its inventory and traits are Placement's to give."""
+    """Convert a row of ``compute_nodes`` to a host. Inventory and traits come from Placement."""
     stats = {key: str(value) for key, value in _json(row.stats, dict).items()}
     io_workload, failures = (_count(stats.pop(key, 0)) for key in ("io_workload", "failed_builds"))
     if row.disk_available_least is not None:
@@ -68,7 +69,7 @@ def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
 
 
 def _metrics(text: str | None) -> tuple[tuple[str, float], ...]:
-    """Nova stores a percentage as a share, and weighs it as a whole number."""
+    """Decode a node's metrics. Nova stores 25% as 0.25, but weighs it as the whole number 25."""
     values = {str(m.get("name")): m.get("value") for m in _dicts(_json(text, list))}
     return tuple(
         (name, float(int(value * 100) if name.endswith(".percent") else value))
@@ -83,7 +84,10 @@ def group(uuid: str, policy: Any, rules: str | None) -> Group:
 
 
 def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
-    """What a move must keep. An instance whose needs we cannot judge is not ours to move."""
+    """Return a claim with the project and requirements that an instance keeps when it moves.
+
+    The instance is immovable if it is not running, or its request spec is invalid or unsupported.
+    """
     try:
         [part] = spec.decode(_json(stored_spec, dict), ["any"], settings).parts
     except InvalidRequest:
@@ -95,7 +99,7 @@ def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
 
 
 def cell_url(template: str, base: str | None, place: str) -> str:
-    """A cell's URL may take any of its parts from ``[database] connection``."""
+    """Fill in a cell's URL template, such as ``{username}``, from ``[database] connection``."""
     if "{" not in template:
         return template
     try:

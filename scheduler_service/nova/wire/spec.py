@@ -1,4 +1,4 @@
-"""A ``RequestSpec``, or the two dicts that came before it, as a request."""
+"""Decodes Nova's ``RequestSpec``, or the two dicts that older callers send, into a request."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -55,7 +55,7 @@ class _LegacyProperties(Struct):
 
 
 def from_legacy(request_spec: Any, filter_properties: Any) -> dict[str, Any]:
-    """The arguments of version 4.0, as the fields of a ``RequestSpec``."""
+    """Convert the arguments of RPC version 4.0 to the fields of a ``RequestSpec``."""
     spec = convert(request_spec, _LegacySpec, "request_spec")
     given = convert(filter_properties or {}, _LegacyProperties, "filter_properties")
     place = "request_spec.instance_properties"
@@ -82,7 +82,7 @@ def from_legacy(request_spec: Any, filter_properties: Any) -> dict[str, Any]:
 def decode(
     document: Any, instance_uuids: Any, settings: Settings, dry_run: bool = False, user: Any = None
 ) -> Request:
-    """``user`` is the caller's, for the old specs that name none."""
+    """Convert a ``RequestSpec`` to a request. ``user`` is the user id if the spec names none."""
     spec = read(document, objects.RequestSpec, _PLACE)
     uuids = convert(instance_uuids, Uuids | None, "instance_uuids") or []
     schema.refuse_twins(uuids, "instance", "instance_uuids")
@@ -112,7 +112,7 @@ def decode(
     rebuild = check_type == ("rebuild",)
     if not (sizing.resources or rebuild or sizing.unsupported):
         raise InvalidRequest(f"{_PLACE}.flavor: it asks for no resources")
-    # Between a batch's instances Nova counts the flavor itself, whatever it claims.
+    # Within a batch, Nova charges a host the flavor's sizes, even if the claim differs from them.
     disk = (flavor.root_gb or 0) + (flavor.ephemeral_gb or 0)
     flavor_sizes = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
     attached = _request_groups(spec.requested_resources or ())
@@ -149,6 +149,7 @@ def decode(
 
 
 def amounts(flavor: objects.Flavor, volume_backed: bool) -> dict[str, int]:
+    """Return a flavor's resources. Swap counts as disk, rounded up to a whole GB."""
     root = 0 if volume_backed else flavor.root_gb or 0
     swap = -(-(flavor.swap or 0) // 1024)
     disk = root + (flavor.ephemeral_gb or 0) + swap
@@ -156,7 +157,7 @@ def amounts(flavor: objects.Flavor, volume_backed: bool) -> dict[str, int]:
 
 
 def image_properties(given: Mapping[str, Any], place: str) -> Metadata:
-    """Those that Nova knows and that have a single value. An image may carry anything else."""
+    """Return the image properties that Nova knows and that have one value. Ignore the others."""
     single = {key: value for key, value in given.items() if isinstance(value, str | int | float)}
     single = {key: value for key, value in single.items() if len(str(value)) <= 4096}
     traits = convert(given.get("traits_required") or [], schema.Names, f"{place}.traits_required")
@@ -218,7 +219,7 @@ def _target(document: Any) -> Target | None:
 
 
 def _request_groups(documents: Iterable[Any]) -> tuple[RequestGroup, ...]:
-    """What an instance's ports and devices ask for."""
+    """Decode the resources that an instance's ports and devices ask for."""
     groups = []
     for index, document in enumerate(documents):
         place = f"{_PLACE}.requested_resources[{index}]"
@@ -265,7 +266,7 @@ def _unsupported(
 
 
 def _wants_devices(document: Any) -> bool:
-    if isinstance(document, str | list):  # As the oldest callers send it.
+    if isinstance(document, str | list):  # The oldest callers send JSON text or a list.
         return document not in ("", "[]", [])
     return bool(
         read(document or {}, objects.InstancePCIRequests, f"{_PLACE}.pci_requests").requests
