@@ -1,4 +1,4 @@
-"""The fleet in the terms of the cluster score."""
+"""Measures each node's usage, and turns it into the components of the cluster score."""
 
 import math
 from collections import Counter
@@ -31,7 +31,10 @@ class NodeUsage(NamedTuple):
 
 
 def load_of(claim: Claim) -> NodeUsage:
-    """On its primary. Each copy of a disk is taken to keep one spindle busy."""
+    """Return what an instance adds to its primary.
+
+    Each copy of a disk counts as one busy spindle.
+    """
     resources = dict(claim.resources)
     memory, cpus, disk = (resources.get(name, 0) for name in (MEMORY_MB, VCPU, DISK_GB))
     return NodeUsage(memory, cpus, disk, 1, 1, int(disk > 0))
@@ -45,13 +48,16 @@ def _spindles(stats: Metadata) -> float:
     return number if number >= 1 else 0
 
 
-def _per(total: Any) -> Any:
-    """A host that has none of something adds nothing to that term."""
+def _reciprocal(total: Any) -> Any:
+    """Return 1 / total, or 0 for a host that has none of the resource."""
     return np.divide(1, total, out=np.zeros(len(total)), where=total > 0)
 
 
 class Balance:
-    """Disabled and down hosts are offline. A move in hand counts at both of its ends."""
+    """Keeps the fleet's cluster score up to date as instances move.
+
+    Hosts that are disabled or down count as offline. A pending move counts at both of its ends.
+    """
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.fleet = fleet = sandbox.state.fleet
@@ -61,13 +67,14 @@ class Balance:
         self._capacity = NodeUsage(memory.capacity, cpus.capacity, disk.capacity)
         self._reserved_cpus = cpus.total - cpus.unreserved
         self._per = NodeUsage(
-            memory=_per(memory.total * memory.allocation_ratio),
-            cpus=_per(cpus.total),
-            disk=_per(disk.total * disk.allocation_ratio),
-            spindles=_per(fleet["stats"].numbers(_spindles)),
+            memory=_reciprocal(memory.total * memory.allocation_ratio),
+            cpus=_reciprocal(cpus.total),
+            disk=_reciprocal(disk.total * disk.allocation_ratio),
+            spindles=_reciprocal(fleet["stats"].numbers(_spindles)),
         )
         self._secondaries, self._disks = np.zeros((2, len(fleet)), np.int64)
-        # Members beyond what their group allows on a host; and racks that its pairs share.
+        # For each host, surplus counts the members beyond what their groups allow there, and
+        # shared_racks counts the racks that its primaries share with their secondaries.
         self.surplus, self.shared_racks = np.zeros((2, len(fleet)), np.int64)
         self._members: Counter[tuple[GroupKey | None, str]] = Counter()
         for instance in sandbox.state.instances.values():
@@ -76,12 +83,14 @@ class Balance:
         self._add_up()
 
     def follow(self, before: Instance, after: Instance) -> None:
+        """Update the score for one instance that has moved."""
         self.fleet = self.fleet.with_usage(Usage.between(before, after))
         self._count(before.claims[0], -1)
         self._count(after.claims[0], 1)
         self._add_up()
 
     def is_surplus(self, claim: Claim) -> bool:
+        """Return whether a claim's node holds more members than its group allows."""
         return self._members[claim.group_key, claim.node] > _most_on_a_host(claim)
 
     def has_room(self, rows: Any, load: NodeUsage, reserve: Any) -> Any:
@@ -99,6 +108,7 @@ class Balance:
         )
 
     def components(self, rows: Any, load: NodeUsage, reserve: Any) -> Components:
+        """Return the score's components for these rows, given their load and reserved memory."""
         per, offline = self._per, ~self.online[rows]
         free = self._capacity.memory[rows] - load.memory
         return {

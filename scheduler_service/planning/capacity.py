@@ -17,42 +17,48 @@ from scheduler_service.planning.sandbox import Causes, Sandbox
 from scheduler_service.rules.problem import Demand
 from scheduler_service.rules.shapes import Shape
 
-_PLENTY = 2**31  # No host has this much of anything to give.
+_UNLIMITED = 2**31  # No host has this much of anything to give.
 
 
 class Headroom(NamedTuple):
+    """How many more instances fit, and why the next one would not."""
+
     fits: int
-    causes: Causes  # What the next instance would meet.
-    is_cut_short: bool = False  # By the time limit: more may fit.
+    causes: Causes  # These are the reasons why the next instance would be refused.
+    is_cut_short: bool = False  # If the time limit ended the count, more may fit.
 
 
 def count(sandbox: Sandbox, request: Request, without: Sequence[str]) -> Headroom:
+    """Count how many more such instances fit, with the hosts in ``without`` disabled."""
     if len(request.parts) > 1:
         raise InvalidRequest("capacity counts one kind of instance: ask about each part by itself")
     sandbox.disable(without)
-    part = structs.replace(request.parts[0], count=_PLENTY, instance_uuids=())
+    part = structs.replace(request.parts[0], count=_UNLIMITED, instance_uuids=())
     [demand] = sandbox.pose([part]).demands
     wide = [shape for shape in demand.shapes if not shape.is_local]
     if not (wide and demand.room.any()):
-        return _after(demand, demand.room)
+        return _headroom_after(demand, demand.room)
     if len(wide) == 1 and (quotas := _quotas(sandbox, demand, wide[0])) is not None:
-        return _after(demand, _within(demand.room, wide[0], quotas))
+        return _headroom_after(demand, _fill_to_quotas(demand.room, wide[0], quotas))
     seconds_left = sandbox.countdown()
-    found = _in_turn(sandbox, demand, seconds_left)
+    found = _one_at_a_time(sandbox, demand, seconds_left)
     if sandbox.configured_driver != "solver" or part.mirrored or found.is_cut_short:
         return found
     return _by_bisection(sandbox, part, demand, found, seconds_left)
 
 
-def _after(demand: Demand, counts: Ints) -> Headroom:
-    """With so many instances on each host. There can be too many to list one by one."""
+def _headroom_after(demand: Demand, counts: Ints) -> Headroom:
+    """Return the headroom if each host takes its number in ``counts``.
+
+    This works on the counts, because the instances can be too many to list one by one.
+    """
     rows, total = np.flatnonzero(counts), int(counts.sum())
     tally = {shape.key: shape.bulk_load(rows, counts[rows]) for shape in demand.shapes if total}
     return Headroom(total, demand.sift(tally)[1])
 
 
 def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
-    """What each domain ends up with, where that is a matter of sums."""
+    """Return how many instances each failure domain can take, or None if sums cannot tell."""
     rows = np.flatnonzero(demand.room)
     table = shape.domains.table(rows)
     if (table != table[0]).any():
@@ -68,7 +74,7 @@ def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
     return shape.saturation(seats, choose)
 
 
-def _within(room: Ints, shape: Shape, quotas: Ints) -> Ints:
+def _fill_to_quotas(room: Ints, shape: Shape, quotas: Ints) -> Ints:
     """Fill the hosts of each domain in order, up to its quota."""
     domains = shape.domains.table(np.arange(len(room)))[0]
     order = np.argsort(domains, kind="stable")
@@ -83,7 +89,7 @@ def _picks(sandbox: Sandbox, feasible: FeasibleHosts) -> Iterator[int]:
     return fill(feasible, BestFirst(sandbox.rulebook.settings, sandbox.rng, feasible))
 
 
-def _in_turn(sandbox: Sandbox, demand: Demand, seconds_left: Callable[[], float]) -> Headroom:
+def _one_at_a_time(sandbox: Sandbox, demand: Demand, seconds_left: Callable[[], float]) -> Headroom:
     feasible = FeasibleHosts(demand, {})
     for placed, _ in enumerate(_picks(sandbox, feasible)):
         sandbox.progress(placed, None)
@@ -95,13 +101,13 @@ def _in_turn(sandbox: Sandbox, demand: Demand, seconds_left: Callable[[], float]
 def _by_bisection(
     sandbox: Sandbox, part: Part, demand: Demand, found: Headroom, seconds_left: Callable[[], float]
 ) -> Headroom:
-    """The solver may fit more than one at a time did."""
+    """Search for the largest batch that the solver can place, which may exceed ``found``."""
     too_many, trial = int(demand.room.sum()) + 1, found.fits + 1
     while found.fits + 1 < too_many:
         problem = sandbox.pose([structs.replace(part, count=trial)])
         result = sandbox.decide(problem, seconds_left)
         if isinstance(result, Placed):
-            found = _after(demand, problem.fleet.nodes.count(result.rows(problem)[0]))
+            found = _headroom_after(demand, problem.fleet.nodes.count(result.rows(problem)[0]))
         elif result.timed_out:
             return found._replace(is_cut_short=True)
         else:

@@ -20,7 +20,7 @@ from scheduler_service.rules.shapes import SECONDARY, sift
 
 
 def evacuate(sandbox: Sandbox, hosts: Sequence[str], options: PlanOptions) -> Plan:
-    """The hosts count as disabled throughout, for the score as for the rules."""
+    """Plan to empty these hosts. Both the rules and the score treat them as disabled."""
     nodes = [node.key for host in hosts for node in edits.require_host(sandbox.state, host)]
     residents = {i.key: i for node in nodes for i in sandbox.state.instances_on(node)}
     return _Evacuation(PlanBuilder(sandbox, options, hosts, disable=hosts), hosts).plan(
@@ -29,7 +29,10 @@ def evacuate(sandbox: Sandbox, hosts: Sequence[str], options: PlanOptions) -> Pl
 
 
 def relocate(sandbox: Sandbox, uuid: str, exclude: Sequence[str], options: PlanOptions) -> Plan:
-    """As in Ganeti, a mirrored instance gets a new secondary, unless its primary is excluded."""
+    """Plan to move one instance to a host that is not in ``exclude``.
+
+    As in Ganeti, a mirrored instance only gets a new secondary, unless its primary is excluded.
+    """
     state = sandbox.state
     [instance] = lifecycle.find(state, [uuid])
     home = instance.claims[0]
@@ -40,6 +43,8 @@ def relocate(sandbox: Sandbox, uuid: str, exclude: Sequence[str], options: PlanO
 
 
 class _Evacuation:
+    """Moves the primaries off some hosts, and then replaces the secondaries on them."""
+
     def __init__(self, builder: PlanBuilder, hosts: Sequence[str]) -> None:
         self._builder, self._sandbox = builder, builder.sandbox
         self._fleet = self._sandbox.state.fleet
@@ -47,9 +52,11 @@ class _Evacuation:
         self._tried, self._total = set[str](), 0
 
     def plan(self, instances: Sequence[Instance]) -> Plan:
-        # One that is on its way to other hosts already needs nothing more.
+        # An instance that is already moving to other hosts needs no further move.
         instances = [i for i in instances if self._nodes.intersection(i.claims[-1].nodes)]
-        unplaced = {i.uuid: {why: len(self._fleet)} for i in instances if (why := _fixture(i))}
+        unplaced = {
+            i.uuid: {why: len(self._fleet)} for i in instances if (why := _why_immovable(i))
+        }
         free = largest_first(i for i in instances if i.uuid not in unplaced)
         primaries = [instance for instance in free if instance.claims[0].node in self._nodes]
         self._total = len(primaries)
@@ -75,7 +82,7 @@ class _Evacuation:
         return causes
 
     def _move_primaries(self, keys: Sequence[str]) -> Causes | None:
-        """A failover copies no disk, so it comes first."""
+        """Move these instances together. Try a failover first, because it copies no disk."""
         step: Step = {key: self._builder.ends(key)[::-1] for key in keys}
         if any(ends[0] in self._nodes for ends in step.values()) or not self._builder.allows(step):
             problem = self._builder.pose(keys)
@@ -108,8 +115,8 @@ class _Evacuation:
         return None
 
 
-def _fixture(instance: Instance) -> str | None:
-    """Why an instance must stay put, if it must."""
+def _why_immovable(instance: Instance) -> str | None:
+    """Return the reason why an instance cannot be moved, or None if it can."""
     if not instance.claims[0].movable:
         return "immovable"
     return "moving" if instance.confirmed and instance.pending else None

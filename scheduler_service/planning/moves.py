@@ -1,7 +1,8 @@
-"""A plan of moves, as it is built up on a sandbox.
+"""Builds a plan of moves on a sandbox.
 
-A move holds both of its ends, as a pending claim does. So the moves of one *stage* are valid in any
-order. A stage ends, and frees its sources, only when another move needs that room.
+A move holds room on both its source and its target, as a pending claim does. A *stage* is a set of
+such moves, which are therefore valid in any order. A stage ends, and frees its sources, only when
+another move needs that room. Its moves are then split into *waves* that can run in parallel.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,12 +21,15 @@ from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import SECONDARY
 
 Role = Literal["primary", "secondary"]
-Ends = tuple[str, ...]  # The keys of a primary and of any secondary.
-Step = Mapping[str, Ends]  # Where some instances go together, by key.
+Ends = tuple[str, ...]  # These are the node keys of a primary and of its secondary, if any.
+Step = Mapping[str, Ends]  # A step says where some instances go together, by instance key.
 
 
 class Move(NamedTuple):
-    """A primary that moves to its own secondary fails over: the two hosts swap roles."""
+    """Moves an instance's primary or secondary from one host to another.
+
+    Moving a primary to its own secondary is a failover: the two hosts swap roles.
+    """
 
     instance_uuid: str
     role: Role
@@ -36,11 +40,13 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """The moves to make, the instances that found no host, and the score before and after."""
+
     moves: Sequence[Move]
     unplaced: Mapping[str, Causes]
     score_before: float
     score_after: float
-    # What it is checked and claimed by.
+    # claims() uses the fields below to check the plan again and to claim it.
     disabled: Sequence[str]
     found: Mapping[str, Instance]  # The instances that move, as they were.
     steps: Sequence[Step]
@@ -49,10 +55,12 @@ class Plan:
 @dataclass(frozen=True)
 class PlanOptions:
     max_parallel: int | None = None
-    to_claim: bool = False  # Then no source is ever freed: the whole plan is one stage.
+    to_claim: bool = False  # A plan that is to be claimed frees no source, so it is one stage.
 
 
 class PlanBuilder:
+    """Collects moves into a plan, applying each to the sandbox as it is taken."""
+
     def __init__(
         self,
         sandbox: Sandbox,
@@ -67,7 +75,7 @@ class PlanBuilder:
         self._score_before = Balance(sandbox).score.value
         self._found: dict[str, Instance] = {}
         self._steps: list[Step] = []
-        self._stage: dict[str, int] = {}  # How many moves each instance makes in it.
+        self._stage: dict[str, int] = {}  # This counts each instance's moves in the current stage.
         self._moves: list[Move] = []
 
     @property
@@ -75,19 +83,20 @@ class PlanBuilder:
         return len(self._moves) + sum(self._stage.values())
 
     def cost(self, key: str, ends: Ends) -> int:
-        """The most moves that this would add, be it in this stage or in the next."""
+        """Return the most moves that sending an instance to ``ends`` would add to the plan."""
         within = _count_moves(self._state.instances[key].claims[0].nodes, ends)
         return max(within - self._stage.get(key, 0), _count_moves(self.ends(key), ends))
 
     def ends(self, key: str) -> Ends:
-        """Where the plan has an instance so far."""
+        """Return the nodes that an instance is on after the moves so far."""
         return self._state.instances[key].claims[-1].nodes
 
     def pose(self, keys: Iterable[str]) -> Problem:
+        """Return the problem of placing these instances again."""
         instances = [self._state.instances[key] for key in keys]
         for instance in instances:
             self._found.setdefault(instance.key, instance)
-        # One that is still being built is moved like any other.
+        # An instance that is still being built is moved like any other.
         self.sandbox.put(
             {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
         )
@@ -96,7 +105,7 @@ class PlanBuilder:
         )
 
     def allows(self, step: Step) -> bool:
-        """Only the ends that change are judged: an instance may always stay where it is."""
+        """Return whether the rules allow a step. An instance may always stay where it is."""
         problem, row_of = self.pose(step), self._state.fleet.row_of
         ledger, primaries = None, {}
         for demand, (key, ends) in zip(problem.demands, step.items(), strict=True):
@@ -111,6 +120,7 @@ class PlanBuilder:
         return moving.allows(list(primaries.values())) and (ledger is None or ledger.is_sound)
 
     def take(self, step: Step) -> None:
+        """Add a step to the current stage, without checking it."""
         expiry = self.sandbox.now + self.sandbox.rulebook.settings.claim_ttl
         self._steps.append(step)
         for key, ends in step.items():
@@ -121,9 +131,13 @@ class PlanBuilder:
             self._stage[key] = _count_moves(home.nodes, ends)
 
     def attempt(self, keys: Sequence[str], move: Callable[[], Causes | None]) -> Causes | None:
-        """Make a move in this stage if it can be, and else in a new one."""
+        """Try ``move`` in the current stage, and then in a new one.
+
+        Return the causes if it fails.
+        """
         instances = [self._state.instances[key] for key in keys]
-        # A spread is judged by its emptiest domain, which a move in hand may be about to empty.
+        # A spread depends on its emptiest domain, which a member's pending move may be about to
+        # drain.
         groups = {i.claims[0].group_key for i in instances if policy_of(i) == "spread"}
         if any(key in self._stage for g in groups if g for key in self._state.member_keys(g)):
             self._end_stage()
@@ -131,6 +145,7 @@ class PlanBuilder:
         return move() if causes is not None and self._end_stage() else causes
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
+        """Return a function that restores the plan and these instances to their present state."""
         records = {
             key: self._state.instances[key] for key in [*self._stage, *(i.key for i in instances)]
         }
@@ -164,15 +179,15 @@ class PlanBuilder:
         for phase in range(3):
             room = 0.0
             for unit in tied if phase == 1 else ([instance] for instance in moving):
-                legs = [
-                    (i.uuid, *leg)
+                moves = [
+                    (i.uuid, *move)
                     for i in unit
-                    if (leg := _legs(*(c.nodes for c in i.claims))[phase])
+                    if (move := _moves_by_phase(*(c.nodes for c in i.claims))[phase])
                 ]
-                if len(legs) > room:
+                if len(moves) > room:
                     wave, room = wave + 1, self.options.max_parallel or np.inf
-                room -= len(legs)
-                for uuid, role, *nodes in legs:
+                room -= len(moves)
+                for uuid, role, *nodes in moves:
                     source, target = (self._state.hosts[node].host for node in nodes)
                     self._moves.append(Move(uuid, role, source, target, wave))
         self.sandbox.put({instance.key: lifecycle.keep_new(instance) for instance in moving})
@@ -187,8 +202,12 @@ def _claim(home: Claim, ends: Ends, expiry: float) -> Claim:
     )
 
 
-def _legs(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
-    """What happens before the primary's turn, in it, and after. Both ends' room covers all."""
+def _moves_by_phase(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
+    """Return the move, or None, for each of the three phases that take ``old`` to ``new``.
+
+    The primary moves in the middle phase, and the secondary may move before and after it. The room
+    held at the old and new ends is enough for all three.
+    """
     primary: tuple[Role, str, str] = ("primary", old[0], new[0])
     if old[1:] == new[1:]:
         return [None, primary if old != new else None, None]
@@ -203,11 +222,11 @@ def _legs(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
 
 
 def _count_moves(old: Ends, new: Ends) -> int:
-    return len(list(filter(None, _legs(old, new))))
+    return len(list(filter(None, _moves_by_phase(old, new))))
 
 
 def claims(sandbox: Sandbox, plan: Plan) -> Changes | None:
-    """The plan as pending claims, or ``None`` if the sandbox's later state no longer allows it."""
+    """Return the plan as pending claims, or None if the sandbox's state no longer allows it."""
     if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
         return None
     builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled)

@@ -1,4 +1,4 @@
-"""Plans that lower the cluster score, by the best moves again and again."""
+"""Plans moves that lower the cluster score, by repeatedly making the best ones."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,30 +14,35 @@ from scheduler_service.planning.moves import Ends, Plan, PlanBuilder, PlanOption
 from scheduler_service.planning.sandbox import Causes, Sandbox, settled
 from scheduler_service.rules.shapes import sift
 
-_MOST_CELLS = 50_000  # Beyond this, the instances that weigh most on the score are tried first.
+# With more (instance, host) pairs than this, the instances that harm the score most go first.
+_MOST_PAIRS = 50_000
 _LEAST_GAIN = 1e-7
-_NEARLY = 0.7  # Of the best gain.
+_NEAR_BEST = 0.7  # A move is nearly as good as the best if it has this share of its gain.
 # As in hbal, a fleet that is this well balanced is not worth small gains.
 _GOOD_SCORE, _WORTHWHILE_GAIN = 0.1, 0.01
 _DETOURS, _EVICTIONS, _WORTHWHILE_DETOUR = 3, 3, 0.1
 
 
-class _Options(NamedTuple):
+class _ScoredMoves(NamedTuple):
     movers: Ints
     kind: Kind
-    scores: Floats  # For each of the movers, and each other host.
+    scores: Floats  # There is a row for each mover, and a column for each other host.
 
 
 def rebalance(sandbox: Sandbox, options: PlanOptions, max_moves: int | None) -> Plan:
+    """Plan up to ``max_moves`` moves that lower the cluster score."""
     builder = PlanBuilder(sandbox, options)
     _Rebalancing(sandbox, builder, max_moves).run()
     return builder.finish({})
 
 
 class _Rebalancing:
+    """Searches greedily for good moves. A *mover* is an index into the movable instances."""
+
     def __init__(self, sandbox: Sandbox, builder: PlanBuilder, max_moves: int | None) -> None:
         self._sandbox, self._builder, self._max_moves = sandbox, builder, max_moves
-        self._balance = Balance(sandbox)  # As it will be when all the moves so far are done.
+        # This shows the fleet as it will be after the moves so far.
+        self._balance = Balance(sandbox)
         self._instances = [
             instance
             for _, instance in sorted(sandbox.state.instances.items())
@@ -52,8 +57,8 @@ class _Rebalancing:
 
     def run(self) -> None:
         self._descend()
-        # Each detour takes whole rounds. In a large fleet, one cramped host is not worth them.
-        is_small = len(self._instances) * len(self._balance.fleet) <= _MOST_CELLS
+        # Each detour (see _make_way) repeats the whole search, which is too slow for a large fleet.
+        is_small = len(self._instances) * len(self._balance.fleet) <= _MOST_PAIRS
         while is_small and any(map(self._make_way, self._most_idle())):
             pass
 
@@ -63,9 +68,10 @@ class _Rebalancing:
         return rows[np.argsort(counts[rows], kind="stable")][:_DETOURS].tolist()
 
     def _make_way(self, row: int) -> bool:
-        """A few large instances can keep many small ones off a host, and no one move mends that.
+        """Try a detour: move a host's largest instances away, even if the score gets worse.
 
-        So move them at a loss, carry on from there, and go back unless that ends better.
+        A few large instances can keep many small ones off a host, and no single move improves that.
+        Keep the detour, and return True, only if further moves then reach a clearly better score.
         """
         residents = np.flatnonzero((self._ends == row).any(axis=1))
         largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
@@ -82,16 +88,16 @@ class _Rebalancing:
         return False
 
     def _descend(self) -> None:
-        """End only after a whole round in which no instance could move."""
+        """Make the best moves until a whole round finds none, or no more are allowed."""
         has_moved = True
         while has_moved:
-            has_moved, hopeful = False, np.ones(len(self._instances), np.bool_)
-            while hopeful.any() and self._moves_left > 0:
-                movers = self._most_promising(np.flatnonzero(hopeful))
+            has_moved, untried = False, np.ones(len(self._instances), np.bool_)
+            while untried.any() and self._moves_left > 0:
+                movers = self._most_promising(np.flatnonzero(untried))
                 if self._make_best_moves(movers):
                     has_moved = True
                 else:
-                    hopeful[movers] = False
+                    untried[movers] = False
                 self._sandbox.progress(self._builder.move_count, self._max_moves)
 
     @property
@@ -106,7 +112,7 @@ class _Rebalancing:
                 yield alike, MoveScores(self._balance, own, *self._ends[alike].T)
 
     def _most_promising(self, movers: Ints) -> Ints:
-        most = max(_MOST_CELLS // len(self._balance.fleet), 8)
+        most = max(_MOST_PAIRS // len(self._balance.fleet), 8)
         if len(movers) <= most:
             return movers
         scores = np.zeros(len(self._instances))
@@ -115,9 +121,10 @@ class _Rebalancing:
         return np.sort(movers[np.argpartition(scores[movers], most)[:most]])
 
     def _make_best_moves(self, movers: Ints, off: int | None = None) -> bool:
-        """The best that gains anything, and any nearly as good between other hosts.
+        """Make the best move that gains enough, and any nearly as good between other hosts.
 
-        Or the best that takes a lone mover ``off`` a host.
+        With ``off``, make the best move that takes a single mover off that host, even at a loss.
+        Return whether anything moved.
         """
         options, start = self._options(movers), self._balance.score.value
         least_gain = _LEAST_GAIN if start > _GOOD_SCORE else _WORTHWHILE_GAIN
@@ -133,37 +140,42 @@ class _Rebalancing:
             mover = int(best.movers[index])
             if mover not in screened:
                 screened.add(mover)
-                self._strike_out(options, mover, lasting_only=True)
+                self._rule_out(options, mover, lasting_only=True)
                 continue
             touched = [
                 *self._ends[mover, self._ends[mover] >= 0],
                 *[other] * ("other" in best.kind),
             ]
             if self._move(mover, best.kind, other, least_gain):
-                has_moved, least_gain = True, max(least_gain, (start - score) * _NEARLY)
-                self._strike_out_hosts(options, touched)
+                has_moved, least_gain = True, max(least_gain, (start - score) * _NEAR_BEST)
+                self._rule_out_hosts(options, touched)
             else:
                 best.scores[index, other] = np.inf
-                self._strike_out(options, mover, lasting_only=False)
+                self._rule_out(options, mover, lasting_only=False)
 
-    def _options(self, movers: Ints) -> list[_Options]:
+    def _options(self, movers: Ints) -> list[_ScoredMoves]:
         balance, options = self._balance, []
         for alike, candidates in self._by_mirroring(movers):
             surplus = np.zeros(len(alike), np.int64)
             if balance.surplus.any():
                 surplus += [balance.is_surplus(self._instances[n].claims[0]) for n in alike]
-            options += [_Options(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds]
+            options += [
+                _ScoredMoves(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds
+            ]
         return options
 
-    def _strike_out_hosts(self, options: list[_Options], rows: list[int]) -> None:
+    def _rule_out_hosts(self, options: list[_ScoredMoves], rows: list[int]) -> None:
         is_stale = np.isin(self._ends, rows).sum(axis=1) > 0
         for movers, kind, scores in options:
             scores[is_stale[movers]] = np.inf
             if "other" in kind:
                 scores[:, rows] = np.inf
 
-    def _strike_out(self, options: list[_Options], mover: int, lasting_only: bool) -> None:
-        """Drop the hosts that the rules bar. Some bars may lift when the moves in hand are done."""
+    def _rule_out(self, options: list[_ScoredMoves], mover: int, lasting_only: bool) -> None:
+        """Give an infinite score to the moves of this mover that the rules forbid.
+
+        With ``lasting_only``, ignore the rules that may allow a move once pending moves finish.
+        """
         [demand] = self._builder.pose([self._instances[mover].key]).demands
         rules = [r for r in demand.relaxed().constraints if not (lasting_only and r.shapes)]
         primaries = sift((rule.cause, rule.fits(None)) for rule in rules)[0]
@@ -189,7 +201,7 @@ class _Rebalancing:
         self._follow(mover, settled(instance.uuid, home, node=ends[0], secondary=secondary))
         # Moves between other hosts change a gain only a little, but they do change it.
         is_made = (
-            self._balance.score.value < before - least_gain * _NEARLY
+            self._balance.score.value < before - least_gain * _NEAR_BEST
             and self._builder.attempt([key], partial(self._try, key, ends)) is None
         )
         if not is_made:
