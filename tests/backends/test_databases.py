@@ -132,7 +132,7 @@ def test_purging_keeps_claims_and_a_process_that_slept_through_it_catches_up(con
     assert sleeper.claims() == [("x", "a", "pending")]
 
 
-def test_text_stays_text(connect):
+def test_sql_and_unicode_in_names_are_stored_unchanged(connect):
     names = ["'; DROP TABLE scheduler_hosts; --", "%s :name ?", "café", "cafe", "🖥", "İ" * 255]
     Cloud([host(name, node="n") for name in names], backend=connect()).place(
         names, project_id=names[0], request_id=names[1]

@@ -73,9 +73,9 @@ def test_history_is_found_across_pages_and_by_age(connect, monkeypatch):
         ask = cloud.refusal if number % 2 else cloud.place
         ask(request_id=str(number), resources=ram(99 if number % 2 else 1))
 
-    def found(*args, **terms):
+    def found(*args, **fields):
         return "".join(
-            each.request_id for each in connect().decisions.search(Query(*args, **terms))
+            each.request_id for each in connect().decisions.search(Query(*args, **fields))
         )
 
     assert found() == "9876543210"

@@ -119,7 +119,7 @@ def test_a_plot_takes_names_as_text(replay, tmp_path, hosts):
         lambda text: json.dumps(list(map(json.loads, text.splitlines())), indent=2).encode(),
     ],
 )
-def test_a_trace_as_people_save_it_gives_the_same(as_json, tmp_path, saved):
+def test_a_trace_gives_the_same_result_however_it_is_saved(as_json, tmp_path, saved):
     (tmp_path / "saved").write_bytes(saved(TRACE.read_text()))
     results = [as_json("replay", path, "--fleet", FLEET) for path in (TRACE, tmp_path / "saved")]
     assert results[0] == results[1]
@@ -166,7 +166,7 @@ def test_bad_flags_are_refused_first(manage, flags, message):
     assert (result.status, message in result.err) == (2, True)
 
 
-def test_a_public_sequence_breaks_no_rule_and_the_audit_would_tell(replay, driver):
+def test_a_public_trace_breaks_no_rule_and_the_check_detects_violations(replay, driver):
     with needing():
         hosts, requests = topology.hosts(6), topology.rows("requests-c2")[:500]
     fleet, lines = topology.fleet_file(hosts)["hosts"], list(topology.trace(requests))

@@ -213,7 +213,7 @@ def test_the_client_names_a_broker_that_is_down_but_not_its_password(refusing_po
     assert "s3cret" not in str(raised.value)
 
 
-def test_the_client_is_light():
+def test_the_client_imports_no_numpy_sqlalchemy_or_pulp():
     code = "import sys, scheduler_service.rpcapi; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"oslo_messaging", "numpy", "sqlalchemy", "pulp"} & set(loaded) == {"oslo_messaging"}

@@ -98,13 +98,13 @@ def held(deployment):
     return {uuid: name for uuid, name, _ in deployment.cloud.claims()}
 
 
-def test_f2_f3_f6_rival_processes_neither_collide_nor_fail(deploy):
+def test_rival_processes_neither_collide_nor_fail(deploy):
     deployment = deploy(*(host(f"h{n}", 16) for n in range(4)))
     api, cloud = deployment.api, deployment.cloud
     for _ in range(2):
         deployment.start(rules=PACKING, workers=2)
 
-    # F2: anti-affinity, for new members and then for moves.
+    # Anti-affinity holds for new members, and then for moves.
     answers = at_once(lambda n: select(api, f"web{n}", group=APART), range(8))
     assert Counter(answers) == {"anti-affinity": 4, "h0": 1, "h1": 1, "h2": 1, "h3": 1}
     members = held(deployment)
@@ -115,13 +115,13 @@ def test_f2_f3_f6_rival_processes_neither_collide_nor_fail(deploy):
     )
     assert Counter(moves) == {"spare": 1, "ignore_hosts,anti-affinity": 3}
 
-    # F3: everyone wants the same fullest host.
+    # Every request wants the same host, the fullest.
     cloud.load({"hosts": [host(f"h{n}", 16) for n in range(10)]}, prune=True)
     answers = at_once(lambda n: select(api, f"vm{n}"), range(40))
     assert Counter(answers) == {f"h{n}": 4 for n in range(10)}
     assert select(api, "one-more") == "MEMORY_MB"
 
-    # F6: the same large call, three times at once.
+    # The same large call arrives three times at once.
     cloud.load({"hosts": [host(f"h{n}", 60) for n in range(100)]}, prune=True)
     call = ({"request_id": "req-big"}, {"resources": VM}, [f"big{n}" for n in range(1000)])
     first, *others = at_once(lambda _: api.select_destinations(*call), range(3))
@@ -130,7 +130,7 @@ def test_f2_f3_f6_rival_processes_neither_collide_nor_fail(deploy):
 
 
 @on_servers
-def test_f15_what_is_read_follows_what_changed_and_callers_share_transactions(deploy, proxy):
+def test_workers_read_only_changes_and_callers_share_transactions(deploy, proxy):
     deployment = deploy(*(host(f"h{n}") for n in range(1000)))
     deployment.start(connection=proxy.url, workers=2)
     whole_fleet, commits = proxy.bytes_read / 2, []
@@ -142,7 +142,7 @@ def test_f15_what_is_read_follows_what_changed_and_callers_share_transactions(de
 
 
 @on_servers
-def test_f14_a_broker_restart_and_a_vanished_caller(deploy):
+def test_the_daemon_survives_a_broker_restart_and_a_vanished_caller(deploy):
     with needing(), faults.own_broker() as broker:
         deployment = deploy(vast("a"), vast("b"), on=broker.url)
         with deployment:

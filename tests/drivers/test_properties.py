@@ -141,7 +141,7 @@ def test_export_then_import_changes_nothing(scenario):
         ({"scheduler_hints": {"different_rack": ["old"]}}, ["b", "b"], "different_rack"),
     ],
 )
-def test_the_judge_can_fail(extra, names, fault):
+def test_the_judge_detects_a_broken_rule(extra, names, fault):
     fleet = {"hosts": [host("a", 8, racks=["r"], instances=[guest("old")]), host("b", racks=["r"])]}
     request = {"resources": {"MEMORY_MB": 4096}, "instance_uuids": ["x", "y"], **extra}
     assert fault in Judge(fleet, request).fault(names)

@@ -102,7 +102,7 @@ def test_agrees_with_hail(seed, tmp_path):
 
 
 @pytest.mark.parametrize("template", ["rbd", "plain", "mixed"])
-def test_sparing_nodes_the_acting_out_changes_no_answer(tmp_path, monkeypatch, template):
+def test_skipping_failure_simulations_changes_no_answer(tmp_path, monkeypatch, template):
     path, successes = tmp_path / "message.json", set()
 
     @examples(12)
@@ -125,7 +125,7 @@ def test_sparing_nodes_the_acting_out_changes_no_answer(tmp_path, monkeypatch, t
     ("changes", "result"),
     [({}, ["n2"]), ({"required_nodes": 2, "disk_template": "drbd"}, ["n2", "n1"])],
 )
-def test_ties_go_to_the_last(arguments, changes, result):
+def test_ties_go_to_the_last_node(arguments, changes, result):
     nodes = "".join(f"n{number}|8192|0|8192|9000|9000|4|N|u\n" for number in range(3))
     reply = ganeti.ours(*arguments(message(NEW | changes), f"g|u|preferred\n\n{nodes}"))
     assert reply["result"] == result
@@ -208,7 +208,7 @@ def test_a_bad_cluster_in_a_message_names_the_entry(arguments, changes, complain
     ],
     ids=["BOM", "CRLF", "trailing space", "padded", "blank lines", "no newline", "more columns"],
 )
-def test_text_as_people_save_it(saved):
+def test_ganetis_text_format_is_read_however_it_is_saved(saved):
     assert text.parse(saved) == text.parse(CLUSTER)
 
 
@@ -236,7 +236,7 @@ def test_bad_text_names_the_line_and_field(old, new, complaint):
         text.parse(CLUSTER.replace(old, new))
 
 
-def test_text_as_a_fleet():
+def test_ganetis_text_format_converts_to_a_fleet():
     document = fleet.document(CLUSTER)
     assert len(fleet_file.decode(document).hosts) == 3
     a, b, c = document["hosts"]

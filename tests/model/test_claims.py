@@ -80,14 +80,14 @@ def test_a_resize_in_place_holds_the_larger_of_each_resource(cloud):
 def test_a_move_keeps_the_group_and_requirements_that_it_does_not_restate(driver):
     ssd = {"traits": ["CUSTOM_SSD"]}
     cloud = Cloud([host("a", **ssd), host("b", **ssd), host("c", **ssd), host("d")], driver=driver)
-    terms = {"group": APART, "project_id": "p", "required_traits": ["CUSTOM_SSD"]}
-    cloud.place(["x"], force_hosts=["a"], **terms)
-    cloud.place(["y"], force_hosts=["b"], **terms)
+    fields = {"group": APART, "project_id": "p", "required_traits": ["CUSTOM_SSD"]}
+    cloud.place(["x"], force_hosts=["a"], **fields)
+    cloud.place(["y"], force_hosts=["b"], **fields)
     cloud.call("confirm", instance_uuids=["x", "y"])
     assert cloud.allowed(["x"]) == ["a", "c"]
     assert cloud.allowed(["x"], required_traits=[]) == ["a", "c", "d"]
     cloud.place(["x"], ignore_hosts=["a"])
-    assert cloud.refusal(**terms).causes == {"traits": 1, "anti-affinity": 3}
+    assert cloud.refusal(**fields).causes == {"traits": 1, "anti-affinity": 3}
 
 
 def test_confirming_a_lapsed_claim_is_an_error_that_confirms_nothing(cloud):
@@ -165,7 +165,7 @@ class TestReports:
             marks += [claim["unreported"] for claim in cloud.manager.claims()]
         assert marks == [False, True, False]
 
-    def test_it_never_overwrites_what_an_operator_set(self):
+    def test_a_host_report_never_overwrites_what_an_operator_set(self):
         cloud = Cloud(
             [host("a", node="a.example", enabled=False, racks=["r1"], availability_zone="east")]
         )

@@ -90,7 +90,7 @@ def test_room_that_is_freed_unannounced_serves_the_very_next_boot(either):
     assert scheduler.boot() == ["b"]
 
 
-def test_a_sweep_notices_a_claim_that_was_read_and_has_gone_since_the_last(cloud):
+def test_a_full_refresh_notices_a_cached_claim_that_came_and_went_since_the_previous_one(cloud):
     cloud.add_host("a")
     source, provider = cloud.scheduler().manager.backend.cloud.source, cloud.providers["a"]
     cloud.allocate(uuid := new_uuid(), "a")
@@ -288,7 +288,7 @@ def test_a_member_that_is_evacuated_twice_counts_wherever_it_may_be(either):
     assert causes(scheduler, [new], instance_group=group, ignore_hosts=["d"])["anti-affinity"] == 3
 
 
-def test_a_sweep_keeps_an_instance_whose_claim_its_migration_holds(cloud):
+def test_a_full_refresh_keeps_an_instance_whose_claim_its_migration_holds(cloud):
     cloud.add_hosts("a", "b")
     mover, scheduler = cloud.add_instance("b"), cloud.scheduler()
     cloud.start_move(mover, "b")
@@ -473,7 +473,7 @@ def test_plain_requests_are_claimed_but_not_mirrored_or_grouped(cloud):
     assert cloud.claims() == {uuid: ["a"]}
 
 
-def test_a_trial_answers_and_writes_nothing(either, manage, as_json, file_of):
+def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, file_of):
     either.add_hosts("a", "b", "c", gib=16)
     either.add_aggregate("r1", ["a", "b"], rack="r1")
     either.set_traits("a", ["CUSTOM_FAST"])

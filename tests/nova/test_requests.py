@@ -172,7 +172,7 @@ def test_an_affinity_groups_hosts_count_only_if_no_member_is_known(cloud):
     assert cloud.ranked(instance_group=group("affinity", ["old"], hosts=["c"])) == ["a"]
 
 
-def test_f11_a_finished_move_frees_its_source_for_the_group_on_any_process(driver, connect):
+def test_a_finished_move_frees_its_source_for_the_group_on_any_process(driver, connect):
     apart = group("anti-affinity", ["first", "second"], hosts=["a"])
     one = NovaCloud(
         [host("a", instances=[guest("first")]), host("b")], backend=connect(), driver=driver

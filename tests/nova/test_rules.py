@@ -223,7 +223,7 @@ def test_aggregate_filters(cloud_of, name, metadata, request_, allowed):
         ("", "filter_tenant_id", "project_id", "tenant_aggregate"),
     ],
 )
-def test_f12_every_list_in_metadata_is_split_and_trimmed(cloud_of, name, key, field, cause):
+def test_every_list_in_metadata_is_split_and_trimmed(cloud_of, name, key, field, cause):
     confined = dict.fromkeys(
         ["limit_tenants_to_placement_aggregate", "placement_aggregate_required_for_tenants"],
         not name,
@@ -358,7 +358,7 @@ def test_a_required_metric_fails_the_request_by_name_unless_its_filter_is_on():
     assert Cloud(hosts, **options, enabled_filters=["MetricsFilter"]).ask() == [["b"]]
 
 
-def test_f9_weighing_by_share_spreads_over_unlike_hosts(weighing_driver):
+def test_weighing_by_share_spreads_over_unlike_hosts(weighing_driver):
     def spread(weigh_by):
         cloud = Cloud(
             [host("small", 512), host("big", 2048)],
@@ -372,7 +372,7 @@ def test_f9_weighing_by_share_spreads_over_unlike_hosts(weighing_driver):
     assert spread("share") == {"small": 8, "big": 32}
 
 
-def test_f10_the_one_good_host_of_1200_is_found(driver):
+def test_the_one_good_host_of_1200_is_found(driver):
     group, names = {"id": "g", "policy": "affinity"}, [f"h{number:04}" for number in range(1200)]
     last = host(names.pop(), 8, instances=[guest("member", group=group)])
     assert Cloud([*(host(n, enabled=False) for n in names), last], driver=driver).place() == [

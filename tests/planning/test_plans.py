@@ -155,7 +155,7 @@ def test_an_empty_fleet_has_nothing_to_plan(on, file_of):
     assert on([], "capacity", file_of({"resources": ram(1)}))[1] == {"fits": 0, "causes": {}}
 
 
-def test_rebalancing_mends_a_broken_group_and_does_not_skew_a_spread(on):
+def test_rebalancing_repairs_a_broken_group_and_does_not_skew_a_spread(on):
     apart, even = (
         {"id": "a", "policy": "anti-affinity"},
         {"id": "e", "policy": "spread", "max_skew": 2},

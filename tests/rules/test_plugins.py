@@ -79,7 +79,7 @@ def test_a_weigher_follows_the_batch(weighing_driver):
     assert sorted(cloud.place(4, resources={"CUSTOM_GPU": 1})) == ["a", "b", "b", "b"]
 
 
-def test_f13b_a_plug_in_adds_to_the_built_in_filters(driver):
+def test_a_plug_in_adds_to_the_built_in_filters(driver):
     cloud = Cloud(
         [host("a", instances=[guest("old")]), host("b"), host("c")],
         driver=driver,
@@ -101,14 +101,14 @@ def test_a_plug_in_may_have_hints_of_its_own():
 @pytest.mark.parametrize(
     ("name", "message"), [("Broken", "Broken raised SystemExit"), ("Vague", "Vague must answer")]
 )
-def test_one_that_fails_fails_only_that_request_and_by_name(option, name, message):
+def test_a_plug_in_that_raises_fails_only_that_request_and_by_name(option, name, message):
     cloud = Cloud([host("a")], **{option: [name]})
     with pytest.raises(RuleFailed, match=message):
         cloud.place()
     assert cloud.claims() == []
 
 
-def test_one_that_cannot_be_loaded_stops_start_up_only_if_it_is_named():
+def test_a_plug_in_that_cannot_be_loaded_stops_start_up_only_if_it_is_named():
     with pytest.raises(InvalidConfiguration, match="the plug-in Absent cannot be loaded"):
         Cloud(enabled_filters=["Absent"])
     assert Cloud([host("a")]).place() == ["a"]
