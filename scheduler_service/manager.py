@@ -191,23 +191,30 @@ class Manager:
     def set_enabled(self, hosts: Sequence[str], enabled: bool, reason: str | None = None) -> None:
         self._hosts.write(lambda state, _: edits.set_enabled(state, hosts, enabled, reason))
 
+    def set_forced_down(self, hosts: Sequence[str], down: bool) -> None:
+        self._hosts.write(lambda state, _: edits.set_forced_down(state, hosts, down))
+
     def hosts_in(self, racks: Sequence[str]) -> list[str]:
         return self._hosts.read(lambda state, _: edits.hosts_in(state, racks))
 
     def remove_hosts(self, hosts: Sequence[str], force: bool = False) -> None:
         self._hosts.write(lambda state, _: edits.remove_hosts(state, hosts, force))
 
-    def import_fleet(self, listed: FleetListing, prune: bool = False) -> Changes:
+    def import_fleet(
+        self, listed: FleetListing, prune: bool = False, force: bool = False
+    ) -> Changes:
         ttl = self.settings.claim_ttl
         return self._hosts.write(
-            lambda state, now: importing.import_fleet(state, listed, now, ttl, prune), slow=True
+            lambda state, now: importing.import_fleet(state, listed, now, ttl, prune, force),
+            slow=True,
         )
 
-    def try_import(self, listed: FleetListing, prune: bool) -> tuple[State, Changes]:
+    def try_import(self, listed: FleetListing, prune: bool, force: bool) -> tuple[State, Changes]:
         """The state that an import would meet, and what it would change there."""
         self._hosts.require_own_fleet()
         state, now = self._hosts.read(lambda state, now: (state.copy(), now))
-        return state, importing.import_fleet(state, listed, now, self.settings.claim_ttl, prune)
+        ttl = self.settings.claim_ttl
+        return state, importing.import_fleet(state, listed, now, ttl, prune, force)
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """A copy of the state, to plan on outside the lock."""

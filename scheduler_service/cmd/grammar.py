@@ -134,14 +134,15 @@ def _fleet(top: Any) -> None:
     load = _add(fleet, "fleet:fleet_import", "Add or update what a file lists, all or nothing.")
     load.add_argument("file", metavar="FILE", help="a fleet file or a CSV of hosts, or - for stdin")
     _switch(load, "--dry-run", "list what would change, and change nothing")
-    _switch(load, "--prune", "remove the hosts, aggregates and claims not listed")
+    _switch(load, "--prune", "remove what is not listed, of each kind that the file lists")
+    _switch(load, "--force", "prune even hosts that hold claims, and release those")
     _add(fleet, "fleet:fleet_export", "Print the fleet as a fleet file.")
     check = _add(fleet, "plans:fleet_check", "Find the single losses that could not be absorbed.")
     check.add_argument("--lose", choices=["host", "rack"], default="host", help="default: host")
 
 
 def _hosts(top: Any) -> None:
-    host = _group(top, "host", "List, show, enable, disable, remove or report hosts.")
+    host = _group(top, "host", "List, show, change, remove or report hosts.")
     _add(host, "hosts:host_list", "List the hosts, with their state and use.")
     show = _add(host, "hosts:host_show", "Show a host's nodes and the claims on them.")
     show.add_argument("host", metavar="HOST")
@@ -149,6 +150,8 @@ def _hosts(top: Any) -> None:
     disable = _add(host, "hosts:host_disable", "Place no more on hosts. What is there stays.")
     _hosts_or_racks(disable)
     disable.add_argument("--reason", metavar="TEXT", help="shown until the hosts are enabled")
+    _hosts_or_racks(_add(host, "hosts:host_down", "Mark hosts as down, whatever they send."))
+    _hosts_or_racks(_add(host, "hosts:host_up", "Stop forcing hosts to be down."))
     remove = _add(host, "hosts:host_remove", "Remove hosts from the fleet and its aggregates.")
     remove.add_argument("hosts", metavar="HOST", nargs="+")
     _switch(remove, "--force", "release the claims on them too")

@@ -34,7 +34,7 @@ MAX_HOSTS = 500_000
 _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
 _State = Literal["confirmed", "pending"]
-_YES = Flag(True)
+_KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable")
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -50,11 +50,11 @@ class _InventoryDocument(Document):
 class _InstanceDocument(Document):
     uuid: Name
     resources: schema.ClassTable = field(default_factory=dict)
-    project_id: Name | None = None
-    group: GroupDocument | None = None
-    secondary: Name | None = None
+    project_id: Name | UnsetType | None = UNSET
+    group: GroupDocument | UnsetType | None = UNSET
+    secondary: Name | UnsetType | None = UNSET
     state: Name = "confirmed"
-    movable: Flag = _YES
+    movable: Flag | UnsetType = UNSET
     request: RequirementsDocument | None = None
 
 
@@ -110,7 +110,7 @@ def decode(document: Any) -> FleetListing:
     for aggregate in given.aggregates:
         fields = _given(aggregate, {"metadata": schema.metadata}, f"aggregate {aggregate.name}")
         aggregates.append(AggregateEntry(fields.pop("name"), fields))
-    return FleetListing(hosts, aggregates)
+    return FleetListing(hosts, aggregates, lists_aggregates="aggregates" in document)
 
 
 def decode_host(document: Any, place: str = "host") -> HostEntry:
@@ -124,9 +124,8 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
             fields[counter] = convert(stats.pop(counter), Amount, f"{place}.stats.{counter}")
         fields["stats"] = tuple(stats.items())
     amends = document["inventory"] if isinstance(document["inventory"], Amendments) else None
-    return HostEntry(
-        fields.pop("host"), fields.pop("node"), fields, fields.pop("instances"), amends
-    )
+    host, node, instances = fields.pop("host"), fields.pop("node"), fields.pop("instances")
+    return HostEntry(host, node, fields, instances, amends, "instances" in document)
 
 
 def _given(
@@ -166,17 +165,18 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
     claim = Claim(
         node="",
         resources=schema.resources(given.resources, f"{place}.resources"),
-        project_id=given.project_id,
-        group=request.decode_group(given.group, f"{place}.group"),
+        project_id=given.project_id or None,
+        group=request.decode_group(given.group or None, f"{place}.group"),
         requirements=(
             request.decode_requirements(given.request, f"{place}.request").storable()
             if given.request
             else Requirements()
         ),
-        movable=bool(given.movable),
+        movable=given.movable is UNSET or bool(given.movable),
     )
     state = schema.choice(given.state, _State, f"{place}.state")
-    return ListedInstance(given.uuid, claim, state == "pending", given.secondary)
+    left_out = shared(tuple(key for key in _KEPT_IF_LEFT_OUT if getattr(given, key) is UNSET))
+    return ListedInstance(given.uuid, claim, state == "pending", given.secondary or None, left_out)
 
 
 def _cpu_info(table: Mapping[str, Any], place: str) -> str:

@@ -44,6 +44,13 @@ def set_enabled(
     return only_news(state, changes)
 
 
+def set_forced_down(state: State, names: Sequence[str], down: bool) -> Changes:
+    changes = Changes()
+    for host in (node for name in names for node in require_host(state, name)):
+        changes.hosts[host.key] = structs.replace(host, forced_down=down)
+    return only_news(state, changes)
+
+
 def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
     changes = Changes()
     for name in names:

@@ -1,13 +1,14 @@
 """The changes that a fleet file asks for."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
+from scheduler_service.model import lifecycle, pruning
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.edits import (
     new_aggregate,
@@ -30,15 +31,24 @@ from scheduler_service.model.listing import (
 )
 from scheduler_service.model.membership import check_policies
 from scheduler_service.model.state import Changes, State
+from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
 
 V = TypeVar("V")
 
 
 def import_fleet(
-    state: State, listing: FleetListing, now: float, claim_ttl: float, prune: bool
+    state: State,
+    listing: FleetListing,
+    now: float,
+    claim_ttl: float,
+    prune: bool,
+    force: bool = False,
 ) -> Changes:
-    """Add and update what is listed. With ``prune``, remove the rest."""
+    """Add and update what is listed. With ``prune``, remove the rest of each kind that is listed.
+
+    ``force`` allows pruning a host that holds claims which the file does not account for.
+    """
     listed, hosts = Changes(), []
     for entry in listing.hosts:
         host = updated_host(state, entry, entry.fields, now)
@@ -47,10 +57,14 @@ def import_fleet(
         listed.hosts[host.key] = host
         hosts.append(host)
     first_nodes = _first_nodes([*listed.hosts, *(() if prune else state.hosts)])
+    instances: dict[str, list[ListedInstance]] = defaultdict(list)
     for entry, host in zip(listing.hosts, hosts, strict=True):
         for instance in entry.instances:
             expiry = now + claim_ttl if instance.pending else None
-            _list_claim(listed, instance, claim_on(host, instance, first_nodes.get, expiry))
+            claim = claim_on(host, instance, first_nodes.get, expiry)
+            _add_end(instances[fold(instance.uuid)], dataclasses.replace(instance, claim=claim))
+    for key, ends in instances.items():
+        listed.instances[key] = _merged(state.instances.get(key) or Instance(ends[0].uuid), ends)
     for aggregate in listing.aggregates:
         if aggregate.name in listed.aggregates:
             raise InvalidRequest(f"aggregate {aggregate.name} is listed twice")
@@ -58,21 +72,9 @@ def import_fleet(
         listed.aggregates[aggregate.name] = structs.replace(known, **aggregate.fields)
 
     if prune:
-        if not listing.hosts:
-            raise InvalidRequest("it lists no hosts, so pruning would remove the whole fleet")
-        listed.hosts = dict.fromkeys(state.hosts) | listed.hosts
-        listed.aggregates = dict.fromkeys(state.aggregates) | listed.aggregates
-        listed.instances = dict.fromkeys(state.instances) | listed.instances
+        pruning.add_removals(state, listing, instances, listed, force)
     else:
-        for entry in listing.hosts:
-            if (unnamed := unnamed_node(state, entry.host)) and unnamed.key not in listed.hosts:
-                raise InvalidRequest(
-                    f"host {entry.host} is stored with no node name, and {entry.node} would be a "
-                    "second node: list both, leave the name out, or give --prune"
-                )
-        for key, new in listed.instances.items():
-            if new and (old := state.instances.get(key)):
-                listed.instances[key] = _merged(old, new)
+        _check_names(state, listing, listed)
     _check_aggregates(state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields})
     check_policies(state, listed)
     return only_news(state, listed)
@@ -82,47 +84,72 @@ def _first_nodes(keys: Iterable[str]) -> dict[str, str]:
     return {host_of(key): key for key in sorted(keys, reverse=True)}
 
 
-def _list_claim(changes: Changes, listed: ListedInstance, claim: Claim) -> None:
-    key = fold(listed.uuid)
-    instance = changes.instances.get(key) or Instance(listed.uuid)
-    end = "pending" if listed.pending else "confirmed"
-    if earlier := getattr(instance, end):
-        hosts = f"{host_of(earlier.node)} and {host_of(claim.node)}"
-        raise InvalidRequest(f"instance {listed.uuid} is listed twice, on {hosts}")
-    changes.instances[key] = structs.replace(instance, **{end: claim})
+def _check_names(state: State, listing: FleetListing, listed: Changes) -> None:
+    """Refuse to store a machine again under another name, unless the file lists both names."""
+    names = set(map(host_of, listed.hosts))
+    for entry in listing.hosts:
+        if (unnamed := unnamed_node(state, entry.host)) and unnamed.key not in listed.hosts:
+            raise InvalidRequest(
+                f"host {entry.host} is stored with no node name, and {entry.node} would be a "
+                "second node: list both, leave the name out, or give --prune"
+            )
+        for twin in twins_of(state.fleet, entry.host):
+            if fold(twin) not in names:
+                raise InvalidRequest(
+                    f"host {entry.host} looks like another name for the stored host {twin}: "
+                    f"call it {twin}, or list both if they are different machines"
+                )
 
 
-def _merged(stored: Instance, listed: Instance) -> Instance:
+def _add_end(ends: list[ListedInstance], listed: ListedInstance) -> None:
+    """An instance may be listed once as confirmed and once as pending. The confirmed is first."""
+    for earlier in ends:
+        if earlier.pending == listed.pending:
+            hosts = f"{host_of(earlier.claim.node)} and {host_of(listed.claim.node)}"
+            raise InvalidRequest(f"instance {listed.uuid} is listed twice, on {hosts}")
+    ends.insert(listed.pending, listed)
+
+
+def _merged(stored: Instance, ends: Sequence[ListedInstance]) -> Instance:
     """A listed claim replaces the stored one that it describes. A move in hand carries on."""
     old, new = stored.confirmed, stored.pending
-    if listed.confirmed and listed.pending:
+    listed, claim = ends[0], ends[0].claim
+    if len(ends) == 2:
         return Instance(
-            stored.uuid, _in_place_of(old, listed.confirmed), _in_place_of(new, listed.pending)
+            stored.uuid, _in_place_of(old, listed, new), _in_place_of(new, ends[1], old)
         )
-    claim = listed.claims[0]
     if listed.pending:
-        confirmed_since = old and not new and _describes(claim, old)
-        return stored if confirmed_since else Instance(stored.uuid, old, _in_place_of(new, claim))
+        if old and not new and _describes(claim, old):
+            return stored  # It has been confirmed since the file was written.
+        return Instance(stored.uuid, old, _in_place_of(new, listed, old))
     if new and (not old or (_describes(claim, new) and not _describes(claim, old))):
-        return Instance(stored.uuid, _in_place_of(new, claim))
-    return Instance(stored.uuid, _in_place_of(old, claim), new)
+        return Instance(stored.uuid, _in_place_of(new, listed))
+    return Instance(stored.uuid, _in_place_of(old, listed), new)
 
 
 def _describes(listed: Claim, stored: Claim) -> bool:
     return listed.node == stored.node and listed.resources in ((), stored.resources)
 
 
-def _in_place_of(stored: Claim | None, listed: Claim) -> Claim:
-    if stored is None:
+def _in_place_of(
+    stored: Claim | None, entry: ListedInstance, other_end: Claim | None = None
+) -> Claim:
+    """Return the listed claim, with stored values for the keys that its entry leaves out.
+
+    A new end of a move takes them from the ``other_end``.
+    """
+    listed, source = entry.claim, stored or other_end
+    if source is None:
         return listed
+    kept = {key: getattr(source, key) for key in entry.left_out}
+    if "secondary" in kept:
+        kept["secondary"] = lifecycle.secondary_after(source, listed)
     return structs.replace(
         listed,
-        resources=listed.resources or stored.resources,
-        project_id=listed.project_id or stored.project_id,
-        group=listed.group or stored.group,
-        requirements=listed.requirements.over(stored.requirements),
-        call=stored.call if _describes(listed, stored) else None,
-        secondary=lifecycle.secondary_after(stored, listed),
+        resources=listed.resources or source.resources,
+        requirements=listed.requirements.over(source.requirements),
+        call=stored.call if stored and _describes(listed, stored) else None,
+        **kept,
     )
 
 

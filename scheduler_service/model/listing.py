@@ -36,6 +36,7 @@ class ListedInstance:
     claim: Claim  # Its node is not known until the host's entry has been matched to a record.
     pending: bool = False
     secondary: str | None = None  # A host's name.
+    left_out: tuple[str, ...] = ()  # The fields of the claim that keep their stored values.
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class HostEntry:
     instances: Sequence[ListedInstance] = ()
     # If its inventory only amends the stored one: the fields that it states of each class.
     amends: Mapping[str, Collection[str]] | None = None
+    lists_instances: bool = False  # An empty list says that there are none. No list says nothing.
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class AggregateEntry:
 class FleetListing:
     hosts: Sequence[HostEntry]
     aggregates: Sequence[AggregateEntry] = field(default_factory=list)
+    lists_aggregates: bool = False
 
 
 def stored_node(state: State, entry: HostEntry) -> Host | None:

@@ -22,6 +22,7 @@ from scheduler_service.model.listing import (
 )
 from scheduler_service.model.membership import check_policies
 from scheduler_service.model.state import Changes, State
+from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
 
 
@@ -29,6 +30,12 @@ def report_host(
     state: State, entry: HostEntry, complete: bool, totals_only: bool, now: float
 ) -> Changes:
     """Record what a host says of itself, leaving alone what is an operator's to set."""
+    if twin := next(twins_of(state.fleet, entry.host), None):
+        raise InvalidRequest(
+            f"host {entry.host} looks like another name for the stored host {twin}: report it as "
+            f"{twin} (the option host sets a machine's name), or import a file that lists both "
+            "if they are different machines"
+        )
     fields = dict(entry.fields)
     aggregates = state.aggregates_of(entry.host)
     if unnamed_node(state, entry.host):

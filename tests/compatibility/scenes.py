@@ -359,9 +359,9 @@ _LOAD = {"metrics": {"load": 0.5}}
 _SMALL_FLEET = {
     "hosts": [
         EVERY_FIELD | {"instances": _RESIDENTS[:3]},
-        host("c2", "east", "r1", 49152, **_LOAD),
-        host("c3", "east", "r2", 32768, traits=["CUSTOM_SSD"], **_LOAD),
-        *(each | _LOAD for each in LAB),
+        host("c2", "east", "r1", 49152, instances=[], **_LOAD),
+        host("c3", "east", "r2", 32768, traits=["CUSTOM_SSD"], instances=[], **_LOAD),
+        *(each | _LOAD | {"instances": []} for each in LAB),
     ],
     "aggregates": _FLEET["aggregates"][:1],
 }
@@ -451,7 +451,7 @@ _COMMANDS = [
     ),
     *map(command, ("db sync", "db purge", "status", "status --rpc", "fleet export")),
     command("fleet import hosts.csv --dry-run", {"hosts.csv": "host,VCPU\nc2,8\nnew,8\n"}),
-    command("fleet import fleet.json --prune --dry-run"),
+    command("fleet import fleet.json --prune --force --dry-run"),
     *map(command, ("host disable --rack r5 --reason repair", "host list", "host enable lab1 lab2")),
     command(
         "host report host.json --complete --heartbeat", {"host.json": host("c4", "west", "r3")}
@@ -479,7 +479,7 @@ _COMMANDS = [
     command("fleet check --lose rack --fleet lone.json", {"lone.json": _LONE_HOST}, fails=3),
     command("iallocator -v --mond no -t cluster.data message.json", _GANETI),
 ]
-_LOAD_IT = command("fleet import fleet.json --prune", {"fleet.json": _SMALL_FLEET})
+_LOAD_IT = command("fleet import fleet.json --prune --force", {"fleet.json": _SMALL_FLEET})
 CALLS = [
     {"options": LASTING, "steps": [_LOAD_IT, *_RPC, *_COMMANDS]},
     {

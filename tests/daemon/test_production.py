@@ -116,13 +116,13 @@ def test_rival_processes_neither_collide_nor_fail(deploy):
     assert Counter(moves) == {"spare": 1, "ignore_hosts,anti-affinity": 3}
 
     # Every request wants the same host, the fullest.
-    cloud.load({"hosts": [host(f"h{n}", 16) for n in range(10)]}, prune=True)
+    cloud.load({"hosts": [host(f"h{n}", 16) for n in range(10)]}, prune=True, force=True)
     answers = at_once(lambda n: select(api, f"vm{n}"), range(40))
     assert Counter(answers) == {f"h{n}": 4 for n in range(10)}
     assert select(api, "one-more") == "MEMORY_MB"
 
     # The same large call arrives three times at once.
-    cloud.load({"hosts": [host(f"h{n}", 60) for n in range(100)]}, prune=True)
+    cloud.load({"hosts": [host(f"h{n}", 60, instances=[]) for n in range(100)]}, prune=True)
     call = ({"request_id": "req-big"}, {"resources": VM}, [f"big{n}" for n in range(1000)])
     first, *others = at_once(lambda _: api.select_destinations(*call), range(3))
     assert others == [first, first]

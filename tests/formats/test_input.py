@@ -171,6 +171,8 @@ def test_an_import_adds_and_updates_but_removes_only_when_asked():
         cloud.load({}, prune=True)
     cloud.load(update, prune=True)
     assert cloud.used() == {"a": 4 * GIB, "c": 0}
+    assert [each["hosts"] for each in cloud.export()["aggregates"]] == [["a"]]
+    cloud.load(update | {"aggregates": []}, prune=True)
     assert cloud.export()["aggregates"] == []
 
 

@@ -86,7 +86,9 @@ def service(broker, tmp_path_factory):
 
 @pytest.fixture
 def scheduler(service):
-    service.cloud.load(json.loads((WIRE / "fleet/fleet-24.json").read_text()), prune=True)
+    service.cloud.load(
+        json.loads((WIRE / "fleet/fleet-24.json").read_text()), prune=True, force=True
+    )
     return service
 
 

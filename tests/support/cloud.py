@@ -57,8 +57,8 @@ class Cloud:
         if hosts or aggregates:
             self.load({"hosts": list(hosts), "aggregates": list(aggregates)})
 
-    def load(self, document, prune=False):
-        return self.manager.import_fleet(fleet_file.decode(document), prune)
+    def load(self, document, prune=False, force=False):
+        return self.manager.import_fleet(fleet_file.decode(document), prune, force)
 
     def call(self, method, context=None, /, **arguments):
         endpoint = next(e for e in self._endpoints if hasattr(e, method))

@@ -10,17 +10,20 @@ from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import differences, fleet_file
 
 
 def fleet_import(session: Session, arguments: Namespace) -> Result:
+    if arguments.force and not arguments.prune:
+        raise InvalidRequest("--force applies only with --prune")
     manager = session.manager
     with fleet_sources.reading(arguments.file) as document:
         listed = fleet_file.decode(document)
         if arguments.dry_run:
-            state, changes = manager.try_import(listed, arguments.prune)
+            state, changes = manager.try_import(listed, arguments.prune, arguments.force)
         else:
-            changes = manager.import_fleet(listed, arguments.prune)
+            changes = manager.import_fleet(listed, arguments.prune, arguments.force)
     kinds = {kind: getattr(changes, kind) for kind in ("hosts", "aggregates", "instances")}
     removed = {kind: list(records.values()).count(None) for kind, records in kinds.items()}
     written = {kind: len(records) - removed[kind] for kind, records in kinds.items()}

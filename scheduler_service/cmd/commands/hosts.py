@@ -1,4 +1,4 @@
-"""The ``host`` commands: list, show, enable, disable, remove and report."""
+"""The ``host`` commands: list, show, enable, disable, down, up, remove and report."""
 
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
@@ -35,6 +35,18 @@ def host_disable(session: Session, arguments: Namespace) -> Result:
     hosts = session.hosts_meant(arguments)
     session.manager.set_enabled(hosts, False, convert(arguments.reason, Text | None, "--reason"))
     return done(f"Disabled {', '.join(hosts)}.", disabled=hosts)
+
+
+def host_down(session: Session, arguments: Namespace) -> Result:
+    hosts = session.hosts_meant(arguments)
+    session.manager.set_forced_down(hosts, True)
+    return done(f"Forced down {', '.join(hosts)}.", down=hosts)
+
+
+def host_up(session: Session, arguments: Namespace) -> Result:
+    hosts = session.hosts_meant(arguments)
+    session.manager.set_forced_down(hosts, False)
+    return done(f"No longer forced down: {', '.join(hosts)}.", up=hosts)
 
 
 def host_remove(session: Session, arguments: Namespace) -> Result:

@@ -1,0 +1,76 @@
+"""What ``fleet import --prune`` removes: only things of the kinds that the file lists."""
+
+from collections.abc import Collection, Container, Mapping
+
+from msgspec import structs
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model import lifecycle
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.host import host_of
+from scheduler_service.model.listing import FleetListing, ListedInstance, stored_node
+from scheduler_service.model.state import Changes, State
+from scheduler_service.model.values import fold
+
+
+def add_removals(
+    state: State,
+    listing: FleetListing,
+    instances: Mapping[str, Collection[ListedInstance]],
+    changes: Changes,
+    force: bool,
+) -> None:
+    """Add the removals to ``changes``, which already holds all that the file lists."""
+    if not listing.hosts:
+        raise InvalidRequest("it lists no hosts, so pruning would remove the whole fleet")
+    removed = dict.fromkeys(key for key in state.hosts if key not in changes.hosts)
+    _prune_aggregates(state, listing, changes, removed)
+    changes.hosts |= removed
+
+    complete = (stored_node(state, entry) for entry in listing.hosts if entry.lists_instances)
+    pruned = removed | dict.fromkeys(host.key for host in complete if host)
+    for key, stored in state.instances.items():
+        listed = instances.get(key, ())
+        kept = _without_unlisted(changes.instances.get(key) or stored, listed, pruned)
+        if removed and not force:
+            lost = [] if listed else [claim.node for claim in stored.claims]
+            lost += [claim.secondary for claim in kept.claims if claim.secondary] if kept else []
+            if node := next(filter(removed.__contains__, lost), None):
+                raise InvalidRequest(
+                    f"pruning would remove host {state.hosts[node].host}, which still holds a "
+                    f"claim of instance {stored.uuid}: list the host, move or release its "
+                    "claims, or give --force"
+                )
+        changes.instances[key] = lifecycle.unmirrored(kept, removed) if kept and removed else kept
+
+
+def _prune_aggregates(
+    state: State, listing: FleetListing, changes: Changes, removed: Collection[str]
+) -> None:
+    gone = set(map(host_of, removed)) - set(map(host_of, changes.hosts))
+    relisted = {entry.name for entry in listing.aggregates if "hosts" in entry.fields}
+    for name, stored in state.aggregates.items():
+        if listing.lists_aggregates and name not in changes.aggregates:
+            changes.aggregates[name] = None
+        elif name not in relisted:
+            remaining = tuple(host for host in stored.hosts if fold(host) not in gone)
+            aggregate = changes.aggregates.get(name) or stored
+            changes.aggregates[name] = structs.replace(aggregate, hosts=remaining)
+
+
+def _without_unlisted(
+    instance: Instance, listed: Collection[ListedInstance], pruned: Container[str]
+) -> Instance | None:
+    """Drop the claims that an instance has on the ``pruned`` nodes, unless they are listed."""
+    if len(listed) == len(instance.claims):
+        return instance
+    ends = {entry.pending for entry in listed}
+    old, new = (
+        claim if claim and (is_pending in ends or claim.node not in pruned) else None
+        for claim, is_pending in ((instance.confirmed, False), (instance.pending, True))
+    )
+    if not (old or new):
+        return None
+    kept = structs.replace(instance, confirmed=old, pending=new)
+    has_arrived = instance.confirmed and not (old or listed)  # Its move has lost its source.
+    return lifecycle.keep_new(kept) if has_arrived else kept
