@@ -53,6 +53,7 @@ class Proposal:
     nodes: Sequence[str] = ()  # A node's key for each instance, in request order; or none.
     solver: SolverStatus | None = None
     out_of_time: bool = False
+    unpinned: bool = False  # The search did not keep any instance on its current host.
 
 
 # Slow work, to be run outside the lock. It is passed a function that returns the seconds left.

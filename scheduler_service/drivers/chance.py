@@ -5,7 +5,14 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from scheduler_service.drivers.base import Finalists, Placed, Proposal, Stuck, place_in_turn
+from scheduler_service.drivers.base import (
+    Finalists,
+    PickerFactory,
+    Placed,
+    Proposal,
+    Stuck,
+    place_in_turn,
+)
 from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Bools
@@ -42,8 +49,11 @@ class _Draw:
         return {}
 
 
+def drawing(problem: Problem, rng: Generator) -> PickerFactory:
+    return partial(_Draw, rng, np.ones(len(problem.fleet), np.bool_))
+
+
 def place(
     problem: Problem, settings: Settings, rng: Generator, proposal: Proposal | None = None
 ) -> Placed | Stuck:
-    undrawn = np.ones(len(problem.fleet), np.bool_)
-    return place_in_turn(problem, settings, partial(_Draw, rng, undrawn))
+    return place_in_turn(problem, settings, drawing(problem, rng))

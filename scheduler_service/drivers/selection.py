@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 from numpy.random import Generator
 
-from scheduler_service.drivers import chance, diagnosis, filter, solver
+from scheduler_service.drivers import chance, diagnosis, filter, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim
@@ -54,7 +54,10 @@ def select(
     """Return a decision and its changes, or else a slow search that must be run first."""
     settings = rulebook.settings
     problem = pose(state, call.request, rulebook, now, findings)
-    result = _DRIVERS[settings.driver](problem, settings, rng, proposal)
+    driver = _DRIVERS[settings.driver]
+    if any(part.prefers_current_host for part in call.request.parts):
+        driver = partial(staying.place, driver, state)
+    result = driver(problem, settings, rng, proposal)
     heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
     if isinstance(result, Stuck):
         reasons = diagnosis.of_refusal(state, problem, result)

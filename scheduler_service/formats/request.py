@@ -13,7 +13,7 @@ from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
 from scheduler_service.model.group import Group, Policy, Scope
-from scheduler_service.model.request import HINTS, Objective, Part, Request, Requirements
+from scheduler_service.model.request import HINTS, STAY_HINT, Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules.filters import query
 from scheduler_service.rules.problem import MAX_DEMANDS
@@ -172,6 +172,9 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
         # An empty soft hint names no other instance, so it applies only within the batch.
         if name.startswith("soft_") and value == "":
             value = []
+        if name == STAY_HINT:  # ``explain`` wraps this in a list of one, too.
+            flag = value[0] if isinstance(value, list) and len(value) == 1 else value
+            value = "true" if convert(flag, schema.Flag, f"{place}.{name}") else "false"
         kind = schema.Text if name == "query" else Name | int | Uuids
         values = convert(value, kind, f"{place}.{name}")
         hints[name] = tuple(values) if isinstance(values, list) else (str(values),)

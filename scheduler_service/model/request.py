@@ -11,7 +11,9 @@ from scheduler_service.model.values import YES, Metadata, Resources, by_class
 
 Objective = Literal["weights", "fewest_hosts"]
 
+STAY_HINT = "prefer_current_host"
 HINTS = (
+    STAY_HINT,
     *("same_host", "different_host", "same_rack", "different_rack"),
     *("soft_same_host", "soft_different_host"),
     *("build_near_host_ip", "cidr", "query"),
@@ -97,6 +99,10 @@ class Part(Struct, frozen=True, omit_defaults=True):
     def cell(self) -> str | None:
         """The cell that the instances must stay in, if there is one."""
         return self.target.cell if self.target and not self.target.may_leave_cell else None
+
+    @property
+    def prefers_current_host(self) -> bool:
+        return any(value.lower() in YES for value in self.hints.get(STAY_HINT, ()))
 
     @property
     def ungrouped_resources(self) -> Resources:

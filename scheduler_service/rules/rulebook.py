@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from typing import Any
 
-from scheduler_service.model.request import HINTS, Part
+from scheduler_service.model.request import HINTS, STAY_HINT, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
@@ -118,6 +118,7 @@ class Rulebook:
             return []
         read = {hint for rule in self._filters_for(context) for hint in rule.hints}
         read |= {hint for weigher in self._weighers_for(context).values() for hint in weigher.hints}
+        read.add(STAY_HINT)  # The drivers read this one.
         unread = [hint for hint in context.part.hints if hint not in read]
         # There is no telling which hints a plug-in reads.
         return [hint for hint in unread if hint in HINTS] if self.has_plugins else unread
