@@ -18,6 +18,7 @@ from scheduler_service.backends.base import (
 from scheduler_service.backends.heartbeats import Heartbeats
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model import lifecycle
+from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
 from scheduler_service.model.state import Changes, State
 
 R = TypeVar("R")
@@ -46,12 +47,19 @@ class HostManager:
     transaction. A thread set aside for that would cost a lone caller two handovers.
     """
 
-    def __init__(self, backend: Backend, default_zone: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        default_zone: str,
+        clock: Callable[[], float],
+        grace: Callable[[], float],
+    ) -> None:
+        """``grace`` returns the seconds by which a claim must be overdue before it lapses."""
         self._source, self._store = backend.fleet, backend.store
         self._decisions = backend.decisions
         self._heartbeats = Heartbeats(backend.store, clock) if backend.store else None
         self._default_zone = default_zone
-        self._clock = clock
+        self._clock, self._grace = clock, grace
         self._state: State | None = None
         self._version = 0
         self._wants_detail = self._has_detail = False
@@ -163,7 +171,7 @@ class HostManager:
             self._heartbeats.poll()
         if not (self._store and any(entry.writes for entry in entries)):
             now = self._catch_up(state, self._source.news(self._version))
-            if not (self._store and state.has_overdue(now)):
+            if not (self._store and state.has_overdue(now - self._grace())):
                 return [_apply(entry.job, state, now)[0] for entry in entries]
         return self._transact(self._store, state, entries, patience, lapses)
 
@@ -174,7 +182,10 @@ class HostManager:
         try:
             with store.locked(self._version, patience) as transaction:
                 now = self._catch_up(state, transaction.news)
-                steps, results = [lifecycle.lapse(state.take_overdue(now, lapses))], []
+                steps, results = (
+                    [lifecycle.lapse(state.take_overdue(now - self._grace(), lapses))],
+                    [],
+                )
                 undo.append(state.apply(steps[0]))
                 for entry in entries:
                     job = entry.job if _is_first_copy(entry, transaction, now) else _skip
@@ -214,9 +225,10 @@ class HostManager:
         """Apply the news and the latest heartbeats, and return the time."""
         state.apply(news.changes)
         self._version = news.version
-        if self._heartbeats:
-            state.hear(self._heartbeats.take())
-        return self._clock()
+        heard = self._heartbeats.take() if self._heartbeats else {}
+        now = self._clock()
+        state.hear(heard, horizon=now + CLOCK_SKEW_SECONDS)
+        return now
 
 
 def _apply(job: Job[Any], state: State, now: float) -> tuple[Any, Changes, Changes]:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.backends.base import Backend
+from scheduler_service.clock import SteadyClock
 from scheduler_service.conf import plugins
 from scheduler_service.drivers import selection
 from scheduler_service.drivers.base import Search
@@ -18,16 +19,18 @@ from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager
-from scheduler_service.model import edits, importing, lifecycle, reporting, updates
+from scheduler_service.model import edits, importing, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
+from scheduler_service.model.values import Bools
 from scheduler_service.planning import moves
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
@@ -53,7 +56,7 @@ class Manager:
         self.backend = backend
         self._clock = clock
         self._rng = np.random.default_rng(seed)
-        self._hosts = HostManager(backend, settings.default_availability_zone, clock)
+        self._hosts = HostManager(backend, settings.default_availability_zone, clock, self._grace)
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -287,6 +290,11 @@ class Manager:
         fleet, now = self._hosts.read(lambda state, now: (state.fleet, now))
         return Occupancy(fleet, fleet.usable(now, self.settings.service_down_time))
 
+    def liveness(self) -> tuple[Fleet, Bools]:
+        """Return the fleet, and flags for the hosts that are up."""
+        fleet, now = self._hosts.read(lambda state, now: (state.fleet, now))
+        return fleet, fleet.up(now, self.settings.service_down_time)
+
     def _status(self, state: State, now: float) -> dict[str, Any]:
         return {
             "version": _VERSION,
@@ -301,11 +309,31 @@ class Manager:
         status = None
         while status is None:
             status = self._hosts.read(
-                lambda state, now: None if state.has_overdue(now) else self._status(state, now)
+                lambda state, now: (
+                    None if state.has_overdue(now - self._grace()) else self._status(state, now)
+                )
             )
         return status
 
     def purge(self) -> dict[str, int]:
-        return self.backend.decisions.purge(
-            self._clock() - self.settings.decision_ttl, self._clock()
-        )
+        ttl = self.settings.decision_ttl
+        now = self._clock() - self._leap(ttl)
+        return self.backend.decisions.purge(now - ttl, now)
+
+    def restart_timers(self) -> None:
+        """Mend the claims, failed builds and heartbeats that a wrong clock dated far ahead."""
+        if not (store := self.backend.store):
+            return
+        now = self._clock()
+        overdue = now - self.settings.service_down_time - 1
+        store.backdate_heartbeats(now + timers.FAR_AHEAD_SECONDS, overdue)
+        restart = partial(timers.restart, claim_ttl=self.settings.claim_ttl, overdue=overdue)
+        if self._hosts.read(restart):  # There is seldom any, so look before taking the lock.
+            self._hosts.write(restart)
+
+    def _grace(self) -> float:
+        """After the clock has stepped ahead, pending claims must not all lapse at once."""
+        return self._leap(self.settings.claim_ttl)
+
+    def _leap(self, span: float) -> float:
+        return self._clock.leap(span) if isinstance(self._clock, SteadyClock) else 0.0

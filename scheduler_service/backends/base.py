@@ -91,6 +91,9 @@ class FleetStore(FleetSource, Protocol):
 
     def heartbeats(self, since: float) -> dict[str, float]: ...
 
+    def backdate_heartbeats(self, after: float, to: float) -> None:
+        """Give an earlier date to the stored heartbeats that are dated after this moment."""
+
 
 class Attempts(Protocol):
     """One call's attempts to claim room. Each is a refresh, a decision and a claim."""

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 
 from scheduler_service.backends.base import FleetStore
+from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
 from scheduler_service.model.values import fold
 
 _POLL_SECONDS = 1.0
-_CLOCK_SKEW_SECONDS = 7.0  # This allows five for the clocks, and two for a heartbeat to be stored.
 
 
 class Heartbeats:
@@ -31,11 +31,12 @@ class Heartbeats:
         now = self._clock()
         if abs(now - self._polled_at) >= _POLL_SECONDS:
             self._save(now)
-            polled = self._store.heartbeats(min(now, self._polled_at) - _CLOCK_SKEW_SECONDS)
+            polled = self._store.heartbeats(min(now, self._polled_at) - CLOCK_SKEW_SECONDS)
             self._polled_at = now
             with self._lock:
                 for host, moment in polled.items():
-                    self._untaken[host] = max(moment, self._untaken.get(host, moment))
+                    if moment <= now + CLOCK_SKEW_SECONDS or host not in self._untaken:
+                        self._untaken[host] = max(moment, self._untaken.get(host, moment))
 
     def take(self) -> dict[str, float]:
         """Return the time of each host's heartbeat, for those heard since the last call."""

@@ -61,6 +61,9 @@ class _LoneFleet(FleetStore):
     def record_heartbeats(self, seen: dict[str, float]) -> None:
         """The only manager that could want these heartbeats has them already."""
 
+    def backdate_heartbeats(self, after: float, to: float) -> None:
+        """None is stored."""
+
     def heartbeats(self, since: float) -> dict[str, float]:
         return {}
 

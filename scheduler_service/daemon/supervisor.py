@@ -69,8 +69,8 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._signals.add(received))
         try:
-            for _ in range(self._settings.workers):
-                self._children.append(self._fork())
+            for index in range(self._settings.workers):
+                self._children.append(self._fork(index))
             self._watch()
         finally:
             self._stop()
@@ -93,16 +93,16 @@ class Supervisor:
                 next_pulse = time.monotonic() + int(os.environ["WATCHDOG_USEC"]) / 4e6
                 tell_systemd("WATCHDOG=1")
 
-    def _fork(self) -> _Child:
+    def _fork(self, index: int) -> _Child:
         ours, theirs = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(
-            target=self._work, args=(ours, theirs)
+            target=self._work, args=(ours, theirs, index)
         )
         process.start()
         theirs.close()
         return _Child(process, ours, time.monotonic(), time.monotonic())
 
-    def _work(self, ours: connection.Connection, theirs: connection.Connection) -> None:
+    def _work(self, ours: connection.Connection, theirs: connection.Connection, index: int) -> None:
         for inherited in (ours, *(child.pipe for child in self._children)):
             inherited.close()  # Otherwise a worker's pipe would stay open if the supervisor died.
         if self._monitor:
@@ -112,7 +112,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         from scheduler_service.daemon import worker
 
-        worker.run(self._conf, self._settings, theirs)
+        worker.run(self._conf, self._settings, theirs, logs_hosts=index == 0)
         os._exit(0)  # A normal exit would wait for threads that are retrying a connection.
 
     def _listen(self) -> None:
@@ -149,7 +149,7 @@ class Supervisor:
                 LOG.error("Worker %s ended (%s); starting another", process.pid, reason)
                 if self._monitor:
                     self._monitor.retire(child.report)
-                self._children[index] = self._fork()
+                self._children[index] = self._fork(index)
 
     def _reload(self) -> None:
         try:

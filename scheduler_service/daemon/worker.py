@@ -12,8 +12,10 @@ from typing import Any
 from oslo_config import cfg
 from oslo_log import log
 
+from scheduler_service.clock import SteadyClock
 from scheduler_service.conf import backends
 from scheduler_service.daemon.http.monitoring import Report
+from scheduler_service.daemon.liveness import LivenessLog
 from scheduler_service.daemon.rpc.service import Service
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.manager import Manager
@@ -28,10 +30,13 @@ _PING_SECONDS = 3.0
 _PURGE_SECONDS = 60.0
 
 
-def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Connection) -> None:
-    """Serve until SIGTERM, or until the supervisor is gone."""
+def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Connection, logs_hosts: bool) -> None:
+    """Serve until SIGTERM, or until the supervisor is gone.
+
+    One worker of each daemon ``logs_hosts`` that go down or come back.
+    """
     try:
-        _Worker(conf, settings).serve(supervisor)
+        _Worker(conf, settings, logs_hosts).serve(supervisor)
     except InvalidConfiguration as error:
         supervisor.send(Report(fatal=str(error)))
 
@@ -43,9 +48,10 @@ class _Worker:
     the database or the broker is down, and the worker is not killed as frozen.
     """
 
-    def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
+    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, logs_hosts: bool) -> None:
         self._conf = conf
-        self._manager = Manager(settings, backends.configured(conf, settings))
+        self._liveness = LivenessLog() if logs_hosts else None
+        self._manager = Manager(settings, backends.configured(conf, settings), SteadyClock())
         self._service = Service(conf, self._manager)
         self._stopping = threading.Event()
         self._ready = False
@@ -88,14 +94,17 @@ class _Worker:
             self._failure = error
 
     def _tend(self) -> None:
-        """Refresh the fleet every second, and purge old history every minute."""
+        """Refresh the fleet every second, and tidy the history and the timers every minute."""
         next_purge = time.monotonic()
         while not self._stopping.is_set():
             try:
                 self._status, self._status_at = self._manager.refresh(), time.monotonic()
+                if self._liveness:
+                    self._liveness.observe(*self._manager.liveness())
                 if time.monotonic() >= next_purge:
                     next_purge = time.monotonic() + _PURGE_SECONDS
                     self._manager.purge()
+                    self._manager.restart_timers()
             except SchedulerError as error:
                 LOG.error("%s", error)
             self._stopping.wait(_REFRESH_SECONDS)

@@ -18,6 +18,7 @@ from scheduler_service.model.usage import Standby, Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
 NEVER_SEEN = float("inf")  # With this time, a host that sends no heartbeats is never overdue.
+CLOCK_SKEW_SECONDS = 7.0  # This allows five for the clocks, and two for a heartbeat to be stored.
 
 
 class Node(NamedTuple):
@@ -167,8 +168,13 @@ class Fleet:
         )
 
     def up(self, now: float, service_down_time: float) -> Bools:
-        """Flag the hosts that are not forced down, and whose heartbeat is not overdue."""
-        return (self.last_seen >= now - service_down_time) & ~self["forced_down"].where(bool)
+        """Flag the hosts that are not forced down, and whose heartbeat is not overdue.
+
+        A heartbeat from well in the future was dated by a wrong clock, and counts as overdue.
+        """
+        seen, horizon = self.last_seen, now + max(service_down_time, CLOCK_SKEW_SECONDS)
+        is_fresh = (seen >= now - service_down_time) & ((seen <= horizon) | (seen == NEVER_SEEN))
+        return is_fresh & ~self["forced_down"].where(bool)
 
     def switches(self, within_cell: bool = False) -> dict[str, Bools]:
         """Return a mask of the enabled hosts for each way of disabling one: host, trait or cell.

@@ -2,16 +2,18 @@
 
 import copy
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
 from msgspec import structs
 
 from scheduler_service.model.claim import NEVER, Instance
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.fleet import Fleet, Node
+from scheduler_service.model.fleet import NEVER_SEEN, Fleet, Node
 from scheduler_service.model.group import GroupKey
 from scheduler_service.model.host import (
     RACK_KEY,
@@ -110,15 +112,36 @@ class State:
                 overdue[key] = instance
         return list(overdue.values())
 
-    def hear(self, heartbeats: Mapping[str, float]) -> None:
+    def expiring_after(self, moment: float) -> list[Instance]:
+        """The instances whose pending claims will lapse, but not until after this moment."""
+        keys = {key for expiry, key in self._expiries if expiry > moment}
+        found = filter(None, map(self.instances.get, keys))
+        return [i for i in found if i.pending and moment < (i.pending.expires_at or 0) < NEVER]
+
+    def hear(self, heartbeats: Mapping[str, float], horizon: float = -math.inf) -> None:
+        """Keep each host's latest heartbeat, but prefer any to one dated after ``horizon``.
+
+        With no horizon, the heartbeats that are given replace those that are known.
+        """
+
+        def is_news(known: float, moment: float) -> bool:
+            return moment != known if known > horizon else known < moment <= horizon
+
         news = {
             name: moment
             for name, moment in heartbeats.items()
-            if moment > self._heartbeats.get(name, 0) and self.fleet.rows_of_host(name)
+            if is_news(self._heartbeats.get(name, math.inf), moment)
+            and self.fleet.rows_of_host(name)
         }
         if news:
             self._heartbeats.update(news)
             self.fleet = self.fleet.with_heartbeats(news)
+
+    def heard_after(self, moment: float) -> list[str]:
+        """The hosts whose last heartbeats are dated after this moment."""
+        seen = self.fleet.last_seen
+        rows = np.flatnonzero((seen > moment) & (seen != NEVER_SEEN))
+        return [host_of(self.fleet.keys[row]) for row in rows.tolist()]
 
     def apply(self, changes: Changes) -> Changes:
         """Make the changes, and return the ones that undo them."""

@@ -88,6 +88,10 @@ class SqlFleet(FleetStore):
             connection.execute(self._upsert_heartbeat, rows)
             connection.commit()
 
+    def backdate_heartbeats(self, after: float, to: float) -> None:
+        if names := self.heartbeats(after):
+            self.record_heartbeats(dict.fromkeys(names, to))
+
     def heartbeats(self, since: float) -> dict[str, float]:
         query = tables.heartbeats.select().where(tables.heartbeats.c.seen_at > since)
         with self._database.connect() as connection:

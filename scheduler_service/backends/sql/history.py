@@ -120,8 +120,8 @@ class SqlHistory:
             connection.execute(tables.receipts.delete().where(is_old))
             connection.commit()
             return {
-                "decisions": _purge_history(connection, before),
-                "tombstones": _purge_tombstones(connection, before),
+                "decisions": _purge_history(connection, before, now),
+                "tombstones": _purge_tombstones(connection, before, now),
             }
 
     def _first_version(self, table: sa.Table, since: float) -> int:
@@ -145,30 +145,39 @@ def _decoded(bodies: Iterable[str]) -> Iterator[Decision]:
             LOG.warning("Passing over a stored decision that this release cannot read: %s", error)
 
 
-def _expired_pages(connection: sa.Connection, table: sa.Table, before: float) -> Iterator[Any]:
+def _expired_pages(
+    connection: sa.Connection, table: sa.Table, before: float, now: float
+) -> Iterator[Any]:
     """Yield the last version of each page of old rows, oldest first. Each is then deleted."""
     oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
+    oldest = oldest.where(table.c.created_at <= now)  # Rows dated ahead must not block the rest.
     while expired := [version for version, at in connection.execute(oldest) if at < before]:
         yield expired[-1]
         connection.commit()
 
 
-def _purge_history(connection: sa.Connection, before: float) -> int:
+def _due(table: sa.Table, last: int, before: float, now: float) -> sa.Delete:
+    """A row dated in the future is really at least as old as the expired one that follows it."""
+    created_at = table.c.created_at
+    return table.delete().where(table.c.version <= last, (created_at < before) | (created_at > now))
+
+
+def _purge_history(connection: sa.Connection, before: float, now: float) -> int:
     purged = 0
-    for last in _expired_pages(connection, tables.history, before):
-        due = tables.history.delete().where(_h.version <= last, _h.created_at < before)
+    for last in _expired_pages(connection, tables.history, before, now):
+        due = _due(tables.history, last, before, now)
         purged += connection.execute(due.where(_IS_DECISION, _h.member == 0)).rowcount
         connection.execute(due)
     return purged
 
 
-def _purge_tombstones(connection: sa.Connection, before: float) -> int:
+def _purge_tombstones(connection: sa.Connection, before: float, now: float) -> int:
     purged = 0
-    for last in _expired_pages(connection, tables.tombstones, before):
+    for last in _expired_pages(connection, tables.tombstones, before, now):
         # This mark tells a process that has not yet seen them that it must load everything again.
         is_behind = tables.fleet.c.purged_through < last
         connection.execute(tables.fleet.update().where(is_behind).values(purged_through=last))
         connection.commit()
-        due = tables.tombstones.delete().where(_t.version <= last, _t.created_at < before)
+        due = _due(tables.tombstones, last, before, now)
         purged += connection.execute(due).rowcount
     return purged
