@@ -16,6 +16,7 @@ from scheduler_service.backends.base import (
     Transaction,
 )
 from scheduler_service.backends.heartbeats import Heartbeats
+from scheduler_service.backends.retries import persist
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model import lifecycle
 from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
@@ -154,15 +155,19 @@ class HostManager:
 
     def _run_with_retries(self, entries: list[_Entry]) -> list[Any]:
         patience = _SLOW_JOB_SECONDS if any(entry.slow for entry in entries) else IDLE_SECONDS
-        for attempt in range(_ATTEMPTS):
+
+        def attempt(drops: int) -> list[Any]:
             try:
                 # The database may have cut us off for our own slowness, so allow longer each time.
-                return self._run(entries, patience * 2**attempt)
-            except Interrupted as error:
-                reason = str(error)
-                if isinstance(error, OutOfStep):
-                    self._state = None
-        raise Unavailable(reason)
+                return self._run(entries, patience * 2**drops)
+            except OutOfStep:
+                self._state = None
+                raise
+
+        try:
+            return persist(attempt, _ATTEMPTS)
+        except Interrupted as error:
+            raise Unavailable(str(error)) from None
 
     def _run(self, entries: list[_Entry], patience: int) -> list[Any]:
         lapses = _LAPSES_PER_TURN if self._state else math.inf  # A command gets only one turn.

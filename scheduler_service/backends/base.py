@@ -26,6 +26,10 @@ class Interrupted(Unavailable):
     """A connection dropped or a transaction deadlocked, so trying again may well work."""
 
 
+class Conflict(Interrupted):
+    """A transaction lost to a rival, in a deadlock or to a write on another Galera node."""
+
+
 class OutOfStep(Interrupted):
     """The changes since the reader's version are no longer known, so it must load everything."""
 

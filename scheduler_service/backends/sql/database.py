@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,7 +11,8 @@ import platformdirs
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 
-from scheduler_service.backends.base import IDLE_SECONDS, Interrupted
+from scheduler_service.backends.base import IDLE_SECONDS, Conflict, Interrupted
+from scheduler_service.backends.retries import persist
 from scheduler_service.backends.sql import tables
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 
@@ -73,7 +74,9 @@ class Database:
         reason = str(arguments[-1] if arguments else error.orig).strip().partition("\n")[0]
         message = f"the database {self.location} failed: {reason}"
         code = getattr(error.orig, "sqlstate", None) if self.kind == "postgresql" else None
-        if error.connection_invalidated or (code or next(iter(arguments), 0)) in _CONFLICT_CODES:
+        if (code or next(iter(arguments), 0)) in _CONFLICT_CODES:
+            return Conflict(message)
+        if error.connection_invalidated:
             return Interrupted(message)
         if isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
             return Unavailable(message)
@@ -116,15 +119,13 @@ class Database:
 
 
 def retried(operation: Callable[P, R]) -> Callable[P, R]:
-    """Run an operation once more if it is interrupted, as it is by a dead pooled connection."""
+    """Run an operation again after a conflict, and once more if its connection was dead."""
 
     @functools.wraps(operation)
-    def twice(*args: P.args, **kwargs: P.kwargs) -> R:
-        with suppress(Interrupted):
-            return operation(*args, **kwargs)
-        return operation(*args, **kwargs)
+    def persistent(*args: P.args, **kwargs: P.kwargs) -> R:
+        return persist(lambda _: operation(*args, **kwargs), attempts=2)
 
-    return twice
+    return persistent
 
 
 def chunks(items: Iterable[R]) -> Iterator[list[R]]:
@@ -178,14 +179,26 @@ def _engine(url: sa.URL, silence: int) -> sa.Engine:
         url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
     )
     # Listen on the pool, because any listener on the engine itself slows every statement.
-    sa.event.listen(engine.pool, "connect", functools.partial(_limit_idleness, engine.dialect))
+    sa.event.listen(engine.pool, "connect", functools.partial(_set_up_session, engine.dialect))
     return engine
 
 
-def _limit_idleness(dialect: sa.Dialect, connection: Any, _: Any) -> None:
+def _set_up_session(dialect: sa.Dialect, connection: Any, _: Any) -> None:
     with closing(connection.cursor()) as cursor:
         cursor.execute(_idle_limit(dialect, IDLE_SECONDS))
+        if dialect.name == "mysql":
+            _wait_for_galera(cursor)
     connection.commit()
+
+
+def _wait_for_galera(cursor: Any) -> None:
+    """Make a Galera node apply what other nodes have committed, before it reads or updates.
+
+    Otherwise a process could miss a commit, or see the fleet's version go back on another node.
+    """
+    cursor.execute("SHOW VARIABLES LIKE 'wsrep_on'")
+    if any(value == "ON" for _, value in cursor.fetchall()):
+        cursor.execute("SET SESSION wsrep_sync_wait = @@wsrep_sync_wait | 3")
 
 
 def _idle_limit(dialect: sa.Dialect, seconds: int) -> str:
