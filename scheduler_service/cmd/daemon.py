@@ -6,6 +6,7 @@ from oslo_log import log
 
 from scheduler_service.cmd import exits
 from scheduler_service.conf import loading, plugins
+from scheduler_service.daemon import logs
 from scheduler_service.daemon.supervisor import Supervisor
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.rules.rulebook import Rulebook
@@ -32,6 +33,7 @@ def _serve(files: Sequence[str]) -> int:
         log.setup(conf, loading.PROJECT)
     except (OSError, log.LogConfigError) as error:
         raise InvalidConfiguration(f"cannot set up the log: {error}") from None
+    logs.escape_unprintable()
     if unused := loading.unused_options(conf):
         LOG.warning("These options have no effect here: %s", ", ".join(unused))
     supervisor.run()
