@@ -27,6 +27,18 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Refuse a value that does not suit its tag. PyYAML raises all sorts of errors for one."""
+        try:
+            value = super().construct_object(node, deep)
+            if isinstance(value, int):
+                str(value)  # Python refuses to write out a number of thousands of digits.
+            return value
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            text = node.value[:40] if isinstance(node.value, str) else ""
+            problem = f"{text or 'the value'} cannot be read as !!{node.tag.rpartition(':')[2]}"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
 
 for _tag, _pattern in {
     "null": "~|null|Null|NULL|",

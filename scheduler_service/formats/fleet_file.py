@@ -68,7 +68,7 @@ class _HostDocument(Document):
     uuid: Name | UnsetType = UNSET
     cell_uuid: Name | UnsetType | None = UNSET
     availability_zone: Name | UnsetType | None = UNSET
-    racks: Annotated[list[Name | int], Meta(max_length=MAX_RACKS_PER_HOST)] | UnsetType = UNSET
+    racks: Annotated[list[str | int], Meta(max_length=MAX_RACKS_PER_HOST)] | UnsetType = UNSET
     traits: schema.Names | UnsetType = UNSET
     enabled: Flag | UnsetType = UNSET
     forced_down: Flag | UnsetType = UNSET
@@ -179,6 +179,10 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
     return ListedInstance(given.uuid, claim, state == "pending", given.secondary or None, left_out)
 
 
+def _racks(racks: Iterable[str | int], place: str) -> tuple[str, ...]:
+    return tuple(sorted({schema.label(rack, f"{place}[{n}]") for n, rack in enumerate(racks)}))
+
+
 def _cpu_info(table: Mapping[str, Any], place: str) -> str:
     schema.check_extent(table, place, max_depth=8, max_values=schema.MAX_ITEMS)
     try:
@@ -196,7 +200,7 @@ _HOST_READERS: dict[str, Callable[[Any, str], Any]] = {
     "instances": _instances,
     "enabled": lambda flag, _: bool(flag),
     "forced_down": lambda flag, _: bool(flag),
-    "racks": lambda racks, _: tuple(sorted(set(map(str, racks)))),
+    "racks": _racks,
     "traits": lambda names, place: shared(schema.traits(names, place)),
     "stats": schema.metadata,
     "cpu_info": _cpu_info,

@@ -30,7 +30,7 @@ _OF_THE_WHOLE_BATCH = ("parts", "objective", "instance_uuids")
 class GroupDocument(Document):
     """A server group, as a request or a fleet file writes it."""
 
-    id: Name | int
+    id: str | int
     policy: Name
     scope: Name = "host"
     max_per_domain: Positive | None = None
@@ -177,7 +177,9 @@ def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str
             value = "true" if convert(flag, schema.Flag, f"{place}.{name}") else "false"
         kind = schema.Text if name == "query" else Name | int | Uuids
         values = convert(value, kind, f"{place}.{name}")
-        hints[name] = tuple(values) if isinstance(values, list) else (str(values),)
+        if isinstance(values, int):
+            values = convert(str(values), Name, f"{place}.{name}")
+        hints[name] = tuple(values) if isinstance(values, list) else (values,)
     return hints
 
 
@@ -193,7 +195,7 @@ def decode_group(given: GroupDocument | None, place: str) -> Group | None:
             raise InvalidRequest(f"{place}.{key}: it applies only to the policy {owner}")
     partition = None if given.partition is None else str(given.partition)
     return Group(
-        str(given.id),
+        schema.label(given.id, f"{place}.id"),
         policy,
         schema.choice(given.scope, Scope, f"{place}.scope"),
         given.max_per_domain or 1,

@@ -38,6 +38,7 @@ ClassTable = Annotated[dict[Name, Any], Meta(max_length=MAX_CLASSES)]
 
 _NO = ("0", "f", "false", "off", "n", "no")
 _CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
+_NUMERAL = re.compile(r"-?[0-9]{1,4300}")  # Python reads no longer number.
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _STANDARD_TRAITS = frozenset(os_traits.get_traits())
 
@@ -74,6 +75,18 @@ def convert(value: Any, kind: Any, place: str) -> Any:
     problem = problem.replace("Object missing required field", "missing key")
     path = path.replace("`key` in ", "").strip("`$").removeprefix("[0]")
     raise InvalidRequest(f"{place}{path}: {problem[0].lower()}{problem[1:]}")
+
+
+def label(value: str | int, place: str) -> str:
+    """Return a name that may be given as a number, such as a rack's, as text.
+
+    A number is exported as text, so its digits are accepted even if they are too many for a name.
+    """
+    return str(value) if _is_numeral(value) else convert(value, Name, place)
+
+
+def _is_numeral(value: Any) -> bool:
+    return isinstance(value, str | int) and bool(_NUMERAL.fullmatch(str(value)))
 
 
 def choice(text: str, kind: Any, place: str) -> Any:
@@ -118,7 +131,8 @@ def metadata(table: Mapping[str, Any], place: str) -> Metadata:
     """Return a table as sorted pairs of text. The values 1 and true become "1" and "true"."""
     pairs = []
     for key, value in sorted(table.items()):
-        value = convert(value, Text | bool | int | float, f"{place}.{key}")
+        if not _is_numeral(value):
+            value = convert(value, Text | bool | int | float, f"{place}.{key}")
         pairs.append((key, str(value).lower() if isinstance(value, bool) else str(value)))
     return tuple(pairs)
 

@@ -13,7 +13,7 @@ from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.host import Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
-from scheduler_service.model.values import by_class
+from scheduler_service.model.values import by_class, exact_sum
 
 _HOSTS_NAMED = 10
 
@@ -35,11 +35,11 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     resources = {}
     for name in fleet.resource_classes():
         capacity, used = fleet.stock(name).capacity, fleet.used(name)
-        free = np.maximum(fleet.room(name), 0) @ (is_up & enabled)
+        free = np.maximum(fleet.room(name), 0)[is_up & enabled]
         resources[name] = {
-            "capacity": int(capacity.sum()),
-            "used": int(used.sum()),
-            "free": int(free),
+            "capacity": exact_sum(capacity),
+            "used": exact_sum(used),
+            "free": exact_sum(free),
         }
     return {
         "hosts": {"total": len(fleet), "up": up, "down": len(fleet) - up, "disabled": disabled},

@@ -47,6 +47,11 @@ def shared(value: Any) -> Any:
     return value
 
 
+def exact_sum(values: Ints) -> int:
+    """Return the sum, even if it is too large for 64 bits, where NumPy's own would wrap around."""
+    return (int((values >> 32).sum()) << 32) + int((values & 0xFFFFFFFF).sum())
+
+
 def read_only(array: A) -> A:
     array.flags.writeable = False
     return array

@@ -12,12 +12,13 @@ from scheduler_service.drivers.filter import BestFirst
 from scheduler_service.drivers.solver.objective import rank_within
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.request import Part, Request
-from scheduler_service.model.values import Ints
+from scheduler_service.model.values import Ints, exact_sum
 from scheduler_service.planning.sandbox import Causes, Sandbox
 from scheduler_service.rules.problem import Demand
 from scheduler_service.rules.shapes import Shape
 
-_UNLIMITED = 2**31  # No host has this much of anything to give.
+# The second is more than the largest total at the largest ratio. The first is nearly always enough.
+_BATCH_SIZES = (2**31, 2**51)
 
 
 class Headroom(NamedTuple):
@@ -33,8 +34,11 @@ def count(sandbox: Sandbox, request: Request, without: Sequence[str]) -> Headroo
     if len(request.parts) > 1:
         raise InvalidRequest("capacity counts one kind of instance: ask about each part by itself")
     sandbox.disable(without)
-    part = structs.replace(request.parts[0], count=_UNLIMITED, instance_uuids=())
-    [demand] = sandbox.pose([part]).demands
+    for size in _BATCH_SIZES:
+        part = structs.replace(request.parts[0], count=size, instance_uuids=())
+        [demand] = sandbox.pose([part]).demands
+        if (demand.room < size).all():
+            break
     wide = [shape for shape in demand.shapes if not shape.is_local]
     if not (wide and demand.room.any()):
         return _headroom_after(demand, demand.room)
@@ -52,7 +56,7 @@ def _headroom_after(demand: Demand, counts: Ints) -> Headroom:
 
     This works on the counts, because the instances can be too many to list one by one.
     """
-    rows, total = np.flatnonzero(counts), int(counts.sum())
+    rows, total = np.flatnonzero(counts), exact_sum(counts)
     tally = {shape.key: shape.bulk_load(rows, counts[rows]) for shape in demand.shapes if total}
     return Headroom(total, demand.sift(tally)[1])
 
@@ -63,7 +67,9 @@ def _quotas(sandbox: Sandbox, demand: Demand, shape: Shape) -> Ints | None:
     table = shape.domains.table(rows)
     if (table != table[0]).any():
         return None
-    seats = shape.domains.count(rows, demand.room[rows]).astype(np.int64)
+    room = _summable(demand.room[rows])
+    seats = np.zeros(shape.domains.size, room.dtype)
+    np.add.at(seats, table[0], room)
 
     def choose() -> int:
         if sandbox.configured_driver == "solver":
@@ -78,11 +84,16 @@ def _fill_to_quotas(room: Ints, shape: Shape, quotas: Ints) -> Ints:
     """Fill the hosts of each domain in order, up to its quota."""
     domains = shape.domains.table(np.arange(len(room)))[0]
     order = np.argsort(domains, kind="stable")
-    before = np.cumsum(room[order]) - room[order]
+    before = np.cumsum(_summable(room[order])) - room[order]
     before -= before[np.arange(len(room)) - rank_within(domains[order])]
     counts = np.empty_like(room)
     counts[order] = np.clip(quotas[domains[order]] - before, 0, room[order])
     return counts
+
+
+def _summable(room: Ints) -> Ints:
+    """Return the numbers as Python's own integers if their sum could overflow 64 bits."""
+    return room if exact_sum(room) < 2**62 else room.astype(object)
 
 
 def _picks(sandbox: Sandbox, feasible: FeasibleHosts) -> Iterator[int]:
@@ -102,7 +113,7 @@ def _by_bisection(
     sandbox: Sandbox, part: Part, demand: Demand, found: Headroom, seconds_left: Callable[[], float]
 ) -> Headroom:
     """Search for the largest batch that the solver can place, which may exceed ``found``."""
-    too_many, trial = int(demand.room.sum()) + 1, found.fits + 1
+    too_many, trial = exact_sum(demand.room) + 1, found.fits + 1
     while found.fits + 1 < too_many:
         problem = sandbox.pose([structs.replace(part, count=trial)])
         result = sandbox.decide(problem, seconds_left)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_class
+from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_class, exact_sum
 
 
 class Occupancy:
@@ -42,7 +42,7 @@ class Occupancy:
         fleet, is_stuck = self._fleet, self._usable.copy()
         for size in sizes:
             is_stuck &= ~np.logical_and.reduce([fleet.room(name) >= n for name, n in size])
-        return {name: int(np.maximum(fleet.room(name), 0) @ is_stuck) for name in self.capacity}
+        return {name: exact_sum(fleet.room(name)[is_stuck].clip(0)) for name in self.capacity}
 
     def deviations(self) -> dict[str, float]:
         """Return the standard deviation of each resource's used share, over hosts that have it."""
@@ -73,4 +73,4 @@ class Occupancy:
         return dict(zip(names.tolist(), loads.tolist(), strict=True))
 
     def _sum(self, values: Ints) -> int:
-        return int(values @ self._usable)
+        return exact_sum(values[self._usable])

@@ -8,6 +8,27 @@ metadata = sa.MetaData()
 _BODY = sa.Text().with_variant(mysql.LONGTEXT(), "mysql")
 _NAME = sa.String(255)
 _FOLDED_NAME = sa.String(510)  # In lower case, one character can become two.
+_KEY_LENGTH = 768  # MySQL indexes no more.
+_GROWN = "İ".lower()  # No other letter grows in lower case.
+_SHRUNK = "\x01"  # No name holds a control character.
+
+
+class _Key(sa.TypeDecorator[str]):
+    """A record's key. A node's key holds two names, so it may have to be shortened to fit.
+
+    SQLite ignores a column's length, and keeps every key as it is.
+    """
+
+    impl = sa.String(_KEY_LENGTH)
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        if value and len(value) > _KEY_LENGTH and dialect.name != "sqlite":
+            return value.replace(_GROWN, _SHRUNK)
+        return value
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace(_SHRUNK, _GROWN)
 
 
 def _table(name: str, *columns: sa.schema.SchemaItem) -> sa.Table:
@@ -43,7 +64,7 @@ fleet = _table(
 
 # These are named after the fields of ``Changes``.
 records = {
-    kind: _records(kind, sa.Column("name", sa.String(768), primary_key=True))
+    kind: _records(kind, sa.Column("name", _Key, primary_key=True))
     for kind in ("hosts", "aggregates", "instances")
 }
 
@@ -59,7 +80,7 @@ tombstones = _log(
     "tombstones",
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("kind", sa.String(16), nullable=False),
-    sa.Column("name", sa.String(768), nullable=False),
+    sa.Column("name", _Key, nullable=False),
 )
 
 _SEARCHED = ("operation", "outcome", "cause", "project_id", "instance", "instance_name")

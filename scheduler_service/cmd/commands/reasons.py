@@ -1,6 +1,7 @@
 """Commands that say what was decided, and why."""
 
 import itertools
+import sys
 from argparse import Namespace
 
 from scheduler_service.cmd.display import decisions as display
@@ -26,6 +27,7 @@ def decision_list(session: Session, arguments: Namespace) -> Result:
     found = session.database.decisions.search(
         Query(arguments.since, only_unplaced=arguments.refused)
     )
-    entries = list(map(decisions.entry, itertools.islice(found, arguments.limit)))
+    newest = itertools.islice(found, min(arguments.limit, sys.maxsize))
+    entries = list(map(decisions.entry, newest))
     report = {"decisions": entries, "cut_short": next(found, None) is not None}
     return Result(report, lambda: display.listing(report))

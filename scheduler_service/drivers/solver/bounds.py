@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from scheduler_service.model.reason import Reason
+from scheduler_service.model.values import exact_sum
 from scheduler_service.rules.problem import Demand, Problem
 from scheduler_service.rules.shapes import ModelledShape
 from scheduler_service.rules.shapes.solving import Use
@@ -24,6 +25,6 @@ def disproof(problem: Problem) -> Reason | None:
 
 
 def _disproof_alone(demand: Demand) -> Reason | None:
-    if (room := int(demand.room.sum())) < demand.count:
+    if (room := exact_sum(demand.room)) < demand.count:
         return Reason("hosts_too_small", {"room": room, "count": demand.count})
     return next(filter(None, (shape.disprove_alone(demand.use) for shape in demand.models)), None)

@@ -232,7 +232,7 @@ class CountingShape(ModelledShape):
         return self.domains.count(rows) if load is None else load + self.domains.count(rows)
 
     def bulk_load(self, rows: Ints, counts: Ints) -> Ints:
-        return self.domains.count(rows, counts).astype(np.int64)
+        return self.domains.count(rows, counts).clip(max=2**62).astype(np.int64)
 
 
 def room_under(constraints: Sequence[Constraint], count: int) -> Ints:

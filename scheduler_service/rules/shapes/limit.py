@@ -10,7 +10,7 @@ import numpy as np
 
 from scheduler_service.model.domains import Rows
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.values import Bools, Floats, Ints
+from scheduler_service.model.values import Bools, Floats, Ints, exact_sum
 from scheduler_service.rules.shapes.base import (
     Load,
     ModelledShape,
@@ -97,7 +97,7 @@ class Limit(ModelledShape):
     def disprove(self, uses: Sequence[tuple["Limit", Use]]) -> Reason | None:
         needed = sum(use.instances * limit.least_cost for limit, use in uses)
         usable = np.flatnonzero(functools.reduce(np.logical_or, (use.room > 0 for _, use in uses)))
-        room = int(np.maximum(self.room[self.domains.count(usable) > 0], 0).sum())
+        room = exact_sum(np.maximum(self.room[self.domains.count(usable) > 0], 0))
         if needed <= room:
             return None
         return Reason(self._proof_kind, {"cause": self.cause, "needed": needed, "room": room})

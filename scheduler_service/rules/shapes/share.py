@@ -49,7 +49,7 @@ class Share(LocalShape):
         return bool((load <= _WHOLE).all())
 
     def room_for(self, count: int) -> Ints:
-        return np.minimum(self.allowance, MOST).astype(np.int64)
+        return np.minimum(self.allowance, max(count, MOST)).astype(np.int64)
 
     def agree(self, peers: Sequence["Share"]) -> None:
         limited = [peer for peer in peers if np.isfinite(peer.allowance[peer.candidates]).any()]

@@ -44,6 +44,7 @@ class Together(ModelledShape):
         return bool(self._remaining(load).any())
 
     def bulk_load(self, rows: Ints, counts: Ints) -> Ints:
+        counts = counts.clip(max=2**31)  # One stray is already too many, and this keeps sums exact.
         return counts.sum() - self.domains.count(rows, counts).astype(np.int64)
 
     def saturation(self, seats: Ints, choose: Callable[[], int]) -> Ints:
