@@ -173,7 +173,7 @@ def test_an_evacuation_needs_no_stored_decisions(cloud):
     uuid, scheduler = cloud.add_instance("a"), cloud.scheduler()
     cloud.start_move(uuid, "a", hands_over=False)
     with closing(sqlite3.connect(cloud.directory / "state.sqlite")) as state:
-        state.execute("DROP TABLE scheduler_decisions")
+        state.execute("DROP TABLE scheduler_history")
     assert scheduler.boot([uuid], ignore_hosts=["a"]) == ["b"]
 
 

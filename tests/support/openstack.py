@@ -3,6 +3,7 @@
 import json
 import uuid as uuids
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import requests
@@ -199,6 +200,7 @@ class OpenStack(ExitStack):
         scheduler = Scheduler(
             backend=backend, real_time=True, driver=driver, max_attempts=3, **dict(options)
         )
+        scheduler.manager.reconfigure(replace(scheduler.manager.settings, backend="nova"))
         scheduler.manager.status()
         return scheduler
 
