@@ -18,7 +18,9 @@ from scheduler_service.backends.base import (
 from scheduler_service.backends.heartbeats import Heartbeats
 from scheduler_service.backends.retries import persist
 from scheduler_service.exceptions import InvalidRequest, Unavailable
-from scheduler_service.model import lifecycle
+from scheduler_service.model import lifecycle, sightings
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
 from scheduler_service.model.state import Changes, State
 
@@ -60,6 +62,8 @@ class HostManager:
         self._decisions = backend.decisions
         self._heartbeats = Heartbeats(backend.store, clock) if backend.store else None
         self._default_zone = default_zone
+        self.claim_ttl = math.inf
+        self.on_lapse: Callable[[list[Instance]], None] = lambda instances: None
         self._clock, self._grace = clock, grace
         self._state: State | None = None
         self._version = 0
@@ -176,6 +180,8 @@ class HostManager:
             self._heartbeats.poll()
         if not (self._store and any(entry.writes for entry in entries)):
             now = self._catch_up(state, self._source.news(self._version))
+            if not self._store:
+                state.apply(self._expire(state, now, lapses)[1])
             if not (self._store and state.has_overdue(now - self._grace())):
                 return [_apply(entry.job, state, now)[0] for entry in entries]
         return self._transact(self._store, state, entries, patience, lapses)
@@ -187,10 +193,8 @@ class HostManager:
         try:
             with store.locked(self._version, patience) as transaction:
                 now = self._catch_up(state, transaction.news)
-                steps, results = (
-                    [lifecycle.lapse(state.take_overdue(now - self._grace(), lapses))],
-                    [],
-                )
+                lapsed, expiry = self._expire(state, now, lapses)
+                steps, results = [expiry], []
                 undo.append(state.apply(steps[0]))
                 for entry in entries:
                     job = entry.job if _is_first_copy(entry, transaction, now) else _skip
@@ -202,12 +206,24 @@ class HostManager:
                     transaction.commit(steps, now)
                     self._version += 1
                     undo.clear()
+                if lapsed:
+                    self.on_lapse(lapsed)
                 return results
         except BaseException:
             # If the commit did go through, the next transaction reads it back as news.
             for changes in reversed(undo):
                 state.apply(changes)
             raise
+
+    def _expire(self, state: State, now: float, most: float) -> tuple[list[Instance], Changes]:
+        """Return the instances whose pending claims lapse now, and the changes that time makes."""
+        edits, due = ClaimEdits(state, now, self.claim_ttl), now - self._grace()
+        for key in state.take_expired_trails(due, most):
+            sightings.forget(edits, key)
+        lapsed = edits.find([each.uuid for each in state.take_overdue(due, most)])
+        for instance in lapsed:
+            lifecycle.lapse(edits, instance)
+        return lapsed, edits.changes
 
     @property
     def _needs_loading(self) -> bool:

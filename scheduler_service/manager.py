@@ -1,5 +1,6 @@
 """The service's operations. RPC, the command line and tests all come through here."""
 
+import random
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,10 +22,12 @@ from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager
 from scheduler_service.model import edits, importing, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
+from scheduler_service.model.lifecycle import OPERATOR, Sender
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
@@ -55,6 +58,7 @@ class Manager:
     ) -> None:
         self.backend = backend
         self._clock = clock
+        self._nonces = random.Random(seed)  # These are drawn apart, so they change no placement.
         self._rng = np.random.default_rng(seed)
         self._hosts = HostManager(backend, settings.default_availability_zone, clock, self._grace)
         self.reconfigure(settings)
@@ -62,6 +66,7 @@ class Manager:
     def reconfigure(self, settings: Settings) -> None:
         self.rulebook = Rulebook(settings, plugins.installed())
         self.settings = settings
+        self._hosts.claim_ttl = settings.claim_ttl
         if self.rulebook.looks_at_residents:
             self.require_detail()
 
@@ -69,24 +74,31 @@ class Manager:
         """From now on, know the project, group and requirements of every instance."""
         self._hosts.require_detail()
 
-    def select(self, request_id: str, request: Request) -> Decision:
+    def on_lapse(self, listener: Callable[[list[Instance]], None]) -> None:
+        """Have ``listener`` told of the pending claims that this process lets lapse."""
+        self._hosts.on_lapse = listener
+
+    def now(self) -> float:
+        return self._clock()
+
+    def select(self, request_id: str, request: Request, sender: Sender = OPERATOR) -> Decision:
         """Refresh, decide and claim, until a decision holds. A refusal is a decision too."""
-        call = Call(request_id, request)
+        call = Call(request_id, request, self._nonce())
         self._hosts.require_loaded()
         with self.backend.claims.attempts(request, self.settings) as attempts:
             while True:
                 findings = attempts.refresh()
-                result = self._decide(call, findings, may_repeat=True)
+                result = self._decide(call, sender, findings, may_repeat=True)
                 if isinstance(result, PossibleRepeat):
                     if earlier := result.answer(self.backend.decisions.of_request(request_id)):
                         return earlier
-                    result = self._decide(call, findings, may_repeat=False)
+                    result = self._decide(call, sender, findings, may_repeat=False)
                 assert isinstance(result, Decision)
                 if decision := attempts.claim(result):
                     return decision
 
     def _decide(
-        self, call: Call, findings: Sequence[Findings], may_repeat: bool
+        self, call: Call, sender: Sender, findings: Sequence[Findings], may_repeat: bool
     ) -> Decision | PossibleRepeat:
         """Decide in the host manager's turn. A slow search is run between two such turns."""
         deadline, proposal = time.monotonic() + self.settings.pulp_solver_timeout_seconds, None
@@ -94,6 +106,9 @@ class Manager:
         def job(state: State, now: float) -> tuple[Decision | PossibleRepeat | Search, Changes]:
             if may_repeat and (repeat := possible_repeat(state, call, self.settings.driver, now)):
                 return repeat, Changes()
+            lifecycle.check_request(
+                self._claim_edits(state, now), call.request, call.fingerprint, sender
+            )
             return selection.select(state, call, self.rulebook, now, self._rng, proposal, findings)
 
         while True:
@@ -102,6 +117,19 @@ class Manager:
                 return result
             # Checking and claiming a proposal takes about as long again as posing the problem did.
             proposal = result(partial(_seconds_until, deadline - (time.monotonic() - began)))
+
+    def _nonce(self) -> str:
+        return self._nonces.randbytes(4).hex()
+
+    def _claim_edits(self, state: State, now: float) -> ClaimEdits:
+        return ClaimEdits(state, now, self.settings.claim_ttl)
+
+    def _edit_claims(self, edit: Callable[[ClaimEdits], None], once: str | None = None) -> Changes:
+        def changes(state: State, now: float) -> Changes:
+            edit(claim_edits := self._claim_edits(state, now))
+            return claim_edits.changes
+
+        return self._hosts.write(changes, once)
 
     def explain(
         self, request_id: str | None, uuid: str | None = None, host: str | None = None
@@ -134,40 +162,67 @@ class Manager:
             raise InvalidRequest(f"instance {uuid} has no claim, and no decision is stored for it")
         return None, decisions.undecided(uuid, hosts[0]) | named
 
-    def confirm(self, uuids: Sequence[str]) -> Changes:
-        return self._hosts.write(lambda state, _: lifecycle.confirm(state, uuids))
+    def confirm(
+        self,
+        uuids: Sequence[str],
+        claim_ids: Sequence[str] | None = None,
+        sender: Sender = OPERATOR,
+    ) -> Changes:
+        return self._edit_claims(lambda e: lifecycle.confirm(e, uuids, claim_ids, sender))
 
-    def revert(self, uuids: Sequence[str], missing_ok: bool = True) -> Changes:
-        return self._hosts.write(lambda state, _: lifecycle.revert(state, uuids, missing_ok))
+    def renew(self, uuids: Sequence[str]) -> Changes:
+        return self._edit_claims(lambda e: lifecycle.renew(e, uuids))
 
-    def release(self, uuids: Sequence[str], missing_ok: bool = True) -> None:
-        self._hosts.write(lambda state, _: lifecycle.release(state, uuids, missing_ok))
+    def revert(
+        self,
+        uuids: Sequence[str],
+        claim_ids: Sequence[str] | None = None,
+        sender: Sender = OPERATOR,
+        missing_ok: bool = True,
+    ) -> Changes:
+        return self._edit_claims(
+            lambda e: lifecycle.revert(e, uuids, claim_ids, sender, missing_ok)
+        )
+
+    def release(
+        self, uuids: Sequence[str], sender: Sender = OPERATOR, missing_ok: bool = True
+    ) -> None:
+        self._edit_claims(lambda e: lifecycle.release(e, uuids, sender, missing_ok))
+
+    def report_build(
+        self, uuid: str, succeeded: bool, claim_id: str | None, sender: Sender
+    ) -> None:
+        ttl = self.settings.build_failure_ttl
+        self._edit_claims(
+            lambda e: lifecycle.report_build(e, uuid, succeeded, claim_id, sender, ttl)
+        )
 
     def audit(self, fix: bool) -> list[dict[str, Any]]:
-        """The claims that their hosts' complete reports have left out."""
+        """Return the claims that their hosts' complete reports left out. ``fix`` releases them."""
         self._hosts.require_own_fleet()
 
-        def job(state: State, _: float) -> tuple[Any, Changes]:
+        def job(state: State, now: float) -> tuple[Any, Changes]:
             found = [Instance(each.uuid, each.confirmed) for each in lifecycle.unreported(state)]
-            changes = lifecycle.release_unreported(state) if fix else Changes()
-            return views.claims(found, state.hosts, state.hosts), changes
+            claim_edits = self._claim_edits(state, now)
+            if fix:
+                lifecycle.release_unreported(claim_edits)
+            return views.claims(found, state.hosts, state.hosts), claim_edits.changes
 
         return self._hosts.run(job, slow=fix)
 
-    # Of the calls with the same ``once``, on any process, only the first has any effect.
-
-    def report_build(self, uuid: str, succeeded: bool, once: str | None) -> None:
-        ttl = self.settings.build_failure_ttl
-        self._hosts.write(lambda s, now: lifecycle.report_build(s, uuid, succeeded, now, ttl), once)
+    # Every worker gets a copy of Nova's casts. Of those with the same ``once``, one takes effect.
+    # If the fleet is not our own, they are passed over, as the same news is read from the cloud.
 
     def instances_seen(
         self, host: str, seen: Sequence[Sighting], complete: bool, once: str | None
     ) -> None:
-        self._hear(lambda state: updates.instances_seen(state, host, seen, complete), once)
+        if self.backend.store:
+            self._edit_claims(lambda e: updates.instances_seen(e, host, seen, complete), once)
 
     def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
         self.backend.fleet.refresh(suspects=[uuid])
-        self._hear(lambda state: updates.instance_gone(state, host, uuid), once)
+        if self.backend.store:
+            self._edit_claims(lambda e: updates.instance_gone(e, host, uuid), once)
 
     def update_aggregates(self, aggregates: Sequence[AggregateUpdate], once: str | None) -> None:
         self._hear(lambda state: updates.update_aggregates(state, aggregates), once)
@@ -176,15 +231,13 @@ class Manager:
         self._hear(lambda state: updates.delete_aggregate(state, aggregate), once)
 
     def _hear(self, news: Callable[[State], Changes], once: str | None) -> None:
-        if self.backend.store:  # Otherwise the same news is read from the cloud itself.
+        if self.backend.store:
             self._hosts.write(lambda state, _: news(state), once)
 
     def report_host(
         self, entry: HostEntry, complete: bool = False, totals_only: bool = False
     ) -> None:
-        self._hosts.write(
-            lambda s, now: reporting.report_host(s, entry, complete, totals_only, now)
-        )
+        self._edit_claims(lambda e: reporting.report_host(e, entry, complete, totals_only))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
@@ -243,8 +296,14 @@ class Manager:
             plan = plan or planner(self._sandbox(progress, state, now))
             if plan.unplaced:
                 return plan, Changes()
-            changes = moves.claims(self._sandbox(quietly, state, now), plan)
-            return (None, Changes()) if changes is None else (plan, changes)
+            if (pending := moves.claims(self._sandbox(quietly, state, now), plan)) is None:
+                return None, Changes()
+            claim_edits, nonce = self._claim_edits(state, now), self._nonce() + self._nonce()
+            for position, (uuid, claim) in enumerate(pending.items()):
+                lifecycle.claim(
+                    claim_edits, uuid, structs.replace(claim, id=f"{nonce}-{position}", made_at=now)
+                )
+            return plan, claim_edits.changes
 
         # If rivals keep spoiling it, the last plan is made under the lock.
         for is_last in (False, False, True):
@@ -282,9 +341,11 @@ class Manager:
         return views.claims(*self._hosts.read(copy))
 
     def status(self) -> dict[str, Any]:
-        status, fleet, now = self._hosts.read(lambda s, now: (self._status(s, now), s.fleet, now))
+        status, fleet, conflicts, now = self._hosts.read(
+            lambda state, now: (self._status(state, now), state.fleet, views.conflicts(state), now)
+        )
         unseen = [{"kind": "unreadable", "message": text} for text in self.backend.fleet.warnings()]
-        return status | {"warnings": unseen + views.warnings(fleet, self.settings, now)}
+        return status | {"warnings": unseen + conflicts + views.warnings(fleet, self.settings, now)}
 
     def occupancy(self) -> Occupancy:
         fleet, now = self._hosts.read(lambda state, now: (state.fleet, now))

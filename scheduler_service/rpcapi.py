@@ -92,22 +92,48 @@ class SchedulerAPI:
             dry_run=dry_run,
         )
 
-    def confirm(self, context: Context, instance_uuids: Sequence[str]) -> None:
-        """Make these instances' pending claims permanent."""
-        self._call(self._fleet, context, "confirm", instance_uuids=instance_uuids)
+    def confirm(
+        self,
+        context: Context,
+        instance_uuids: Sequence[str],
+        claim_ids: Sequence[str] | None = None,
+    ) -> None:
+        """Make these instances' pending claims permanent.
 
-    def revert(self, context: Context, instance_uuids: Sequence[str]) -> None:
+        With ``claim_ids``, one for each instance, the call cannot touch a newer claim by mistake.
+        """
+        more = _given(claim_ids=claim_ids)
+        self._call(self._fleet, context, "confirm", instance_uuids=instance_uuids, **more)
+
+    def renew(self, context: Context, instance_uuids: Sequence[str]) -> None:
+        """Start the time of these instances' pending claims again, so that they do not lapse."""
+        self._call(self._fleet, context, "renew", instance_uuids=instance_uuids)
+
+    def revert(
+        self,
+        context: Context,
+        instance_uuids: Sequence[str],
+        claim_ids: Sequence[str] | None = None,
+    ) -> None:
         """Drop these instances' pending claims, and keep their confirmed ones."""
-        self._call(self._fleet, context, "revert", instance_uuids=instance_uuids)
+        more = _given(claim_ids=claim_ids)
+        self._call(self._fleet, context, "revert", instance_uuids=instance_uuids, **more)
 
     def release(self, context: Context, instance_uuids: Sequence[str]) -> None:
         """Drop all the claims of these instances."""
         self._call(self._fleet, context, "release", instance_uuids=instance_uuids)
 
-    def report_build(self, context: Context, instance_uuid: str, succeeded: bool) -> None:
+    def report_build(
+        self, context: Context, instance_uuid: str, succeeded: bool, claim_id: str | None = None
+    ) -> None:
         """Tell the scheduler whether an instance was built on its host."""
         self._call(
-            self._fleet, context, "report_build", instance_uuid=instance_uuid, succeeded=succeeded
+            self._fleet,
+            context,
+            "report_build",
+            instance_uuid=instance_uuid,
+            succeeded=succeeded,
+            **_given(claim_id=claim_id),
         )
 
     def report_host(

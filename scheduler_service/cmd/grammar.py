@@ -166,7 +166,7 @@ def _hosts(top: Any) -> None:
 
 
 def _claims(top: Any) -> None:
-    claim = _group(top, "claim", "List, audit, confirm, revert or release claims.")
+    claim = _group(top, "claim", "List, audit, confirm, renew, revert or release claims.")
     listing = _add(claim, "claims:claim_list", "List the claims. A moving instance has two.")
     listing.add_argument("--host", help="only the claims on this host")
     listing.add_argument("--state", choices=["pending", "confirmed"])
@@ -174,6 +174,7 @@ def _claims(top: Any) -> None:
     _switch(audit, "--fix", "release them")
     for command, meaning in (
         ("claims:claim_confirm", "Keep the pending claims of these instances for good."),
+        ("claims:claim_renew", "Start the time of these instances' pending claims again."),
         (
             "claims:claim_revert",
             "Drop the pending claims of these instances, and keep any confirmed ones.",

@@ -26,11 +26,17 @@ class CallMetrics:
         self._refusals = Counter(
             "scheduler_refusals", "Refusals that had this cause.", ["cause"], registry=registry
         )
+        self._lapses = Counter(
+            "scheduler_claims_lapsed", "Pending claims that lapsed.", ["kind"], registry=registry
+        )
         self._causes: set[str] = set()
 
     def called(self, method: str, outcome: str, seconds: float) -> None:
         self._calls.labels(method, outcome).inc()
         self._seconds.labels(method).observe(seconds)
+
+    def lapsed(self, kind: str) -> None:
+        self._lapses.labels(kind).inc()
 
     def refused(self, causes: Iterable[str]) -> None:
         for cause in causes:

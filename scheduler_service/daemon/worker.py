@@ -66,6 +66,7 @@ class _Worker:
         threading.Thread(target=self._start_and_tend, daemon=True).start()
         with suppress(EOFError, OSError):
             while not (self._stopping.is_set() or self._failure):
+                self._service.freezes.tick()
                 supervisor.send(self._report())
                 if supervisor.poll(_REPORT_SECONDS if self._ready else 0.05):
                     self._manager.reconfigure(supervisor.recv())

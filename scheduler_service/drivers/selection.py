@@ -12,11 +12,11 @@ from scheduler_service.drivers import chance, diagnosis, filter, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Destination, Diagnosis, Placement
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import fold
 from scheduler_service.rules.problem import Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.shapes import SECONDARY
@@ -34,12 +34,16 @@ class Call:
 
     request_id: str
     request: Request
+    nonce: str = ""  # This makes the ids of its claims differ from those of any earlier copy.
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is the same for a call and for its repeats."""
         text = msgspec.json.encode([self.request_id, self.request], order="deterministic")
         return hashlib.blake2b(text, digest_size=12).hexdigest()
+
+    def claim_id(self, position: int) -> str:
+        return f"{self.fingerprint[:8]}{self.nonce}-{position}"
 
 
 def select(
@@ -67,13 +71,15 @@ def select(
         return result, Changes()
     reasons = diagnosis.of_placement(state, problem, result)
     secondaries = _secondaries(problem, result)
-    placements = _placements(state, call.request, result.choices, secondaries)
+    ids = [call.claim_id(n) if call.request.claims else None for n in range(problem.count)]
+    placements = _placements(state, call.request, result.choices, secondaries, ids)
     decision = Decision(*heading, "placed", reasons, placements, result.solver)
-    changes = Changes(decisions=[decision])
+    edits = ClaimEdits(state, now, settings.claim_ttl)
     if call.request.claims:
-        claims = _claims(state, problem, result, secondaries, call, now + settings.claim_ttl)
-        changes.update(lifecycle.claim(state, claims))
-    return decision, changes
+        for uuid, claim in _claims(edits, problem, result, secondaries, call):
+            lifecycle.claim(edits, uuid, claim, call.request_id)
+    edits.changes.decisions.append(decision)
+    return decision, edits.changes
 
 
 def from_claims(
@@ -86,6 +92,7 @@ def from_claims(
         call.request,
         [[row_of[claim.node]] for claim in claims],
         [[row_of[node] for node in claim.nodes[1:]] for claim in claims],
+        [claim.id for claim in claims],
     )
     heading = (call.request_id, call.fingerprint, now, driver, call.request)
     return Decision(*heading, "placed", Diagnosis(len(state.fleet), {}), placements)
@@ -104,6 +111,7 @@ def _placements(
     request: Request,
     choices: Sequence[Sequence[int]],
     secondaries: Sequence[Sequence[int]],
+    claim_ids: Sequence[str | None],
 ) -> tuple[Placement, ...]:
     fleet, uuids = state.fleet, request.instance_uuids
     described: dict[tuple[int, int | None], Destination] = {}  # A batch repeats its hosts.
@@ -121,34 +129,38 @@ def _placements(
     for position, rows in enumerate(choices):
         mirrors = secondaries[position] if secondaries else ()
         first, *others = map(destination, rows, [*mirrors, *[None] * len(rows)])
-        placements.append(Placement(uuids[position] if uuids else None, first, tuple(others)))
+        placements.append(
+            Placement(uuids[position] if uuids else None, first, tuple(others), claim_ids[position])
+        )
     return tuple(placements)
 
 
 def _claims(
-    state: State,
+    edits: ClaimEdits,
     problem: Problem,
     placed: Placed,
     secondaries: Sequence[Sequence[int]],
     call: Call,
-    expiry: float,
 ) -> Iterator[tuple[str, Claim]]:
     for demand in problem.demands:
         part = demand.part.storable()
         for uuid, position in zip(part.instance_uuids, demand.positions, strict=True):
-            known = state.instances.get(fold(uuid))
+            known = edits.instance(uuid)
+            owner = known.claims[0].project_id if known and not part.group else None
             mirror = secondaries[position] if secondaries else ()
             yield (
                 uuid,
                 Claim(
                     node=problem.fleet.keys[placed.choices[position][0]],
                     resources=part.resources,
-                    project_id=part.project_id,
+                    project_id=part.project_id or owner,
                     group=part.group,
                     requirements=part.requirements,
                     movable=known.claims[0].movable if known else True,
-                    expires_at=expiry,
+                    expires_at=edits.now + edits.ttl,
                     call=call.fingerprint,
                     secondary=problem.fleet.keys[mirror[0]] if mirror else None,
+                    id=call.claim_id(position),
+                    made_at=edits.now,
                 ),
             )

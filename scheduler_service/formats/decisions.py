@@ -16,11 +16,22 @@ from scheduler_service.planning.verdict import HostVerdict
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
     """Return the reply to ``select_destinations`` for a decision that placed its instances."""
     if not return_objects:
-        return [_choice(each.destination) | {"limits": {}} for each in decision.placements]
+        dicts: list[Any] = [
+            _choice(each.destination) | {"limits": {}} for each in decision.placements
+        ]
+        for entry, placement in zip(dicts, decision.placements, strict=True):
+            entry.update({} if decision.request.nova else {"claim_id": placement.claim_id})
+        return dicts
     return [
         [
-            _choice(destination) | {"instance_uuid": placement.instance_uuid}
-            for destination in placement.choices[: None if return_alternates else 1]
+            _choice(destination)
+            | {
+                "instance_uuid": placement.instance_uuid,
+                "claim_id": None if rank else placement.claim_id,
+            }
+            for rank, destination in enumerate(
+                placement.choices[: None if return_alternates else 1]
+            )
         ]
         for placement in decision.placements
     ]
@@ -85,6 +96,7 @@ def outcome(decision: Decision) -> dict[str, Any]:
                 "nodename": placement.destination.nodename,
                 "alternates": [alternate.host for alternate in placement.alternates],
                 "secondary": placement.destination.secondary,
+                "claim_id": placement.claim_id,
             }
             for placement in decision.placements
         ],

@@ -1,5 +1,6 @@
 """Converts hosts, claims and the fleet's totals to the plain JSON that operators see."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
@@ -69,6 +70,29 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
     return found
 
 
+def conflicts(state: State) -> list[dict[str, Any]]:
+    """Return a warning about the instances on which callers and hosts disagree, if any do."""
+    if not (count := len(state.in_doubt)):
+        return []
+    shown = [state.instances[key] for key in itertools.islice(state.in_doubt, _HOSTS_NAMED)]
+    hosts = {
+        each.uuid: list(dict.fromkeys(state.hosts[c.node].host for c in each.holdings))
+        for each in shown
+    }
+    named = ", ".join(f"{uuid} (on {' and '.join(names)})" for uuid, names in hosts.items())
+    more = f" and {count - len(shown)} more" * (count > len(shown))
+    return [
+        {
+            "kind": "conflict",
+            "message": f"Reports conflict about {named}{more}. "
+            "The room stays held until later reports agree",
+            "count": count,
+            "hosts": list(dict.fromkeys(itertools.chain(*hosts.values()))),
+            "instances": list(hosts),
+        }
+    ]
+
+
 def hosts(
     records: Iterable[Host], fleet: Fleet, settings: Settings, now: float
 ) -> list[dict[str, Any]]:
@@ -115,11 +139,13 @@ def claims(
             "resources": dict(claim.resources),
             "project_id": claim.project_id,
             "group": msgspec.to_builtins(claim.group),
+            "claim_id": claim.id,
+            "disputed": claim.doubt is not None,
             "unreported": claim.unreported,
             "secondary": claim.secondary and records[claim.secondary].host,
         }
         for instance in instances
-        for claim in instance.claims
+        for claim in instance.holdings
         if any(node in nodes for node in claim.nodes)
     ]
     return sorted(views, key=lambda view: (view["host"].lower(), view["instance_uuid"]))

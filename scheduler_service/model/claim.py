@@ -1,7 +1,7 @@
-"""The room that instances hold."""
+"""Claims: the room that instances hold on hosts."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -10,22 +10,34 @@ from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 
 UNKNOWN_CALL = "?"  # Placement does not record which call made a claim.
-NEVER = float("inf")  # When a pending claim lapses, if it is not ours to drop.
+NEVER = float("inf")  # This is when a pending claim lapses if it is not ours to drop.
+
+# Why a claim may not match the real world:
+#   left        the host reports an instance that is known to have left it;
+#   unexpected  the host reports an instance that has only just been placed on another;
+#   deleted     the host says that it deleted the instance, but may mean an earlier stay there.
+Doubt = Literal["left", "unexpected", "deleted"]
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Room held on one node, and the terms on which it was given."""
+    """Room that an instance holds on one node, and what the instance was placed under."""
 
-    node: str  # The node's key.
+    node: str  # This is the node's key.
     resources: Resources = ()
     project_id: str | None = None
     group: Group | None = None
     requirements: Requirements = Requirements()
     movable: bool = True
-    expires_at: float | None = None  # Set while the claim is pending.
-    call: str | None = None  # The fingerprint of the call that made it, to know a repeat by.
-    unreported: bool = False  # The host's last complete report left it out.
-    secondary: str | None = None  # The key of the node that mirrors it.
+    expires_at: float | None = None  # Only a pending claim has this.
+    call: str | None = None  # The fingerprint of the call that made it, by which a repeat is known.
+    unreported: bool = False  # The host's last complete report left the instance out.
+    secondary: str | None = None  # This is the key of the node that mirrors the instance.
+    id: str | None = None  # A claim that was imported or reported has none.
+    made_at: float | None = None  # When a caller's request made it.
+    # When the instance was found to have arrived here. Later reports move this on only while there
+    # is a doubt, so that an ordinary report changes nothing.
+    seen_at: float | None = None
+    doubt: Doubt | None = None
 
     def __post_init__(self) -> None:
         for name in ("node", "resources", "project_id", "group", "requirements"):
@@ -47,15 +59,18 @@ class Mirror(NamedTuple):
     secondary: str
     primary: str
     disk: int
-    memory: int  # Kept free, and not claimed.
+    memory: int  # This is kept free for a failover, rather than claimed.
 
 
 class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
-    """An instance's claims. It has both while it is being moved or resized."""
+    """An instance's claims. While it is being moved or resized, it has both kinds."""
 
     uuid: str
     confirmed: Claim | None = None
     pending: Claim | None = None
+    # Room that is also held because a host's report conflicts with the claims above.
+    disputed: tuple[Claim, ...] = ()
+    lapsed_to: str | None = None  # The node that the last move was bound for, if that move lapsed.
 
     @property
     def key(self) -> str:
@@ -63,20 +78,29 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def claims(self) -> list[Claim]:
+        """The confirmed claim and then the pending one. There is always at least one."""
         return [claim for claim in (self.confirmed, self.pending) if claim]
 
+    @property
+    def holdings(self) -> list[Claim]:
+        """Every claim that holds room, including the disputed ones."""
+        return [claim for claim in (self.confirmed, self.pending, *self.disputed) if claim]
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(self.disputed or (self.confirmed and self.confirmed.doubt))
+
     def footprint(self) -> Iterator[tuple[str, Resources, bool]]:
-        """For each node that it is on: the node, the room held, and whether a claim is pending."""
-        old, new = self.confirmed, self.pending
-        if old and new and old.node == new.node:
-            held = dict(old.resources)
-            held |= {name: max(amount, held.get(name, 0)) for name, amount in new.resources}
-            yield new.node, by_class(held), True
-            return
-        if old:
-            yield old.node, old.resources, False
-        if new:
-            yield new.node, new.resources, True
+        """Yield each node that the instance is on, its room there, and whether that is pending.
+
+        Two claims on one node hold the larger amount of each resource, not the sum.
+        """
+        rooms: dict[str, Resources] = {}
+        for claim in self.holdings:
+            room = rooms.get(claim.node)
+            rooms[claim.node] = larger(room, claim.resources) if room else claim.resources
+        for node, room in rooms.items():
+            yield node, room, self.pending is not None and self.pending.node == node
 
     def mirrors(self) -> list[Mirror]:
         mirrors: list[Mirror] = []
@@ -93,3 +117,9 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
                 memory -= earlier.memory * (earlier.primary == claim.node)
             mirrors.append(Mirror(claim.secondary, claim.node, max(disk, 0), max(memory, 0)))
         return mirrors
+
+
+def larger(first: Resources, second: Resources) -> Resources:
+    """Return the larger amount of each resource class."""
+    amounts = dict(first)
+    return by_class(amounts | {name: max(amount, amounts.get(name, 0)) for name, amount in second})

@@ -32,6 +32,7 @@ class Placement(Struct, frozen=True):
     instance_uuid: str | None
     destination: Destination
     alternates: tuple[Destination, ...] = ()
+    claim_id: str | None = None  # A dry run claims nothing, and neither does an alternate.
 
     @property
     def choices(self) -> tuple[Destination, ...]:

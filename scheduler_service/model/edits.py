@@ -22,15 +22,6 @@ _UUID_NAMESPACE = uuids.UUID("3f0b6c1e-52a7-4d0c-9a59-7c1de1f6a0b4")
 V = TypeVar("V")
 
 
-def mark_unreported(state: State, node: str, changes: Changes) -> None:
-    """Add to the changes of a complete report a mark on each claim that it left out."""
-    for instance in state.instances_on(node):
-        held = instance.confirmed
-        if held and held.node == node and instance.key not in changes.instances:
-            unreported = structs.replace(held, unreported=True)
-            changes.instances[instance.key] = structs.replace(instance, confirmed=unreported)
-
-
 def set_enabled(
     state: State, names: Sequence[str], enabled: bool, reason: str | None = None
 ) -> Changes:
@@ -106,4 +97,5 @@ def only_news(state: State, changes: Changes) -> Changes:
         news(state.hosts, changes.hosts),
         news(state.aggregates, changes.aggregates),
         news(state.instances, changes.instances),
+        changes.trails,
     )

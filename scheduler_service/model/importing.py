@@ -10,6 +10,7 @@ from msgspec import structs
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import lifecycle, pruning
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.edits import (
     new_aggregate,
     only_news,
@@ -35,6 +36,8 @@ from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
 
 V = TypeVar("V")
+
+_IDENTITY = ("call", "id", "made_at", "seen_at")  # A file cannot state these.
 
 
 def import_fleet(
@@ -77,7 +80,23 @@ def import_fleet(
         _check_names(state, listing, listed)
     _check_aggregates(state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields})
     check_policies(state, listed)
-    return only_news(state, listed)
+    return _with_trails(ClaimEdits(state, now, claim_ttl), only_news(state, listed))
+
+
+def _with_trails(edits: ClaimEdits, changes: Changes) -> Changes:
+    """Remember where instances have left, and keep the room that a host's report disputes."""
+    for key, new in changes.instances.items():
+        if new and (old := edits.state.instances.get(key)):
+            listed = {claim.node for claim in new.claims}
+            disputed = tuple(
+                claim
+                for claim in old.disputed
+                if claim.node not in listed and changes.hosts.get(claim.node, True)
+            )
+            changes.instances[key] = structs.replace(new, disputed=disputed)
+            edits.put(key, new, "replaced")
+    changes.trails = edits.changes.trails
+    return only_news(edits.state, changes)
 
 
 def _first_nodes(keys: Iterable[str]) -> dict[str, str]:
@@ -142,13 +161,14 @@ def _in_place_of(
     if source is None:
         return listed
     kept = {key: getattr(source, key) for key in entry.left_out}
+    if stored and _describes(listed, stored):
+        kept |= {name: getattr(stored, name) for name in _IDENTITY}
     if "secondary" in kept:
         kept["secondary"] = lifecycle.secondary_after(source, listed)
     return structs.replace(
         listed,
         resources=listed.resources or source.resources,
         requirements=listed.requirements.over(source.requirements),
-        call=stored.call if stored and _describes(listed, stored) else None,
         **kept,
     )
 

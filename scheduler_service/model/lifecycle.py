@@ -1,149 +1,269 @@
-"""The life of a claim. Each function reads the state, and returns the changes to make."""
+"""The life of a claim, as its caller and the passing of time drive it.
 
-from collections.abc import Container, Iterable, Sequence
+A caller's own call is believed, unless it can be shown to be an old one that has come late. What
+hosts say is weighed in ``sightings``.
+"""
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 
-from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.claim_edits import ClaimEdits, no_claim
 from scheduler_service.model.host import host_of
-from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import by_class, fold
+from scheduler_service.model.request import Request
+from scheduler_service.model.state import State
+from scheduler_service.model.values import fold
+
+_PROMPT_SECONDS = 1.0  # No caller gives up on a call that is served as soon as this.
 
 
-def claim(state: State, claims: Iterable[tuple[str, Claim]]) -> Changes:
+class Sender(NamedTuple):
+    """What is known of where a call came from, and of how long it may have been waiting."""
+
+    request_id: str | None = None
+    received_at: float = math.inf
+    # When this process was last frozen, if that has only just ended. The call may be as old.
+    frozen: tuple[float, float] = (0.0, 0.0)
+
+    def may_predate(self, claim: Claim, now: float) -> bool:
+        if claim.made_at is None:
+            return False
+        has_waited = now - self.received_at > _PROMPT_SECONDS and self.received_at < claim.made_at
+        return has_waited or self.frozen[0] < claim.made_at < self.frozen[1]
+
+
+OPERATOR = Sender()  # A command acts at once, and is never repeated behind its user's back.
+
+
+def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender: Sender) -> None:
+    """Refuse a request that would change an instance's owner, or that is out of date."""
+    for part in request.parts:
+        for instance in edits.find(part.instance_uuids, missing_ok=True):
+            owner = instance.claims[0].project_id
+            if part.project_id and owner and part.project_id != owner and not request.is_rebuild:
+                raise InvalidRequest(
+                    f"instance {instance.uuid} belongs to another project than {part.project_id}: "
+                    "to move or resize it, give its own project_id or none"
+                )
+            if request.claims:
+                _require_current(edits, instance, sender)
+                _refuse_superseded(edits, instance, fingerprint)
+
+
+def _require_current(edits: ClaimEdits, instance: Instance, sender: Sender) -> None:
+    if sender.may_predate(instance.claims[-1], edits.now):
+        raise Unavailable(
+            f"instance {instance.uuid} got a new claim while this call was waiting, so nothing "
+            "was changed: send the call again if it is meant for that claim"
+        )
+
+
+def _refuse_superseded(edits: ClaimEdits, instance: Instance, fingerprint: str) -> None:
+    for departure in edits.departures(instance.uuid):
+        may_try_again = departure.ending in ("reverted", "lapsed") and not instance.pending
+        if departure.call == fingerprint and not may_try_again:
+            raise InvalidRequest(
+                f"this call has been answered before, and instance {instance.uuid} has had a newer "
+                "claim since: to place it again, use a new request id"
+            )
+
+
+def claim(edits: ClaimEdits, uuid: str, pending: Claim, request_id: str | None = None) -> None:
     """Hold room as pending. That replaces a pending claim, and sits beside a confirmed one."""
-    changes = Changes()
-    for uuid, pending in claims:
-        known = state.instances.get(fold(uuid))
-        changes.instances[fold(uuid)] = Instance(uuid, known.confirmed if known else None, pending)
-    return changes
+    known = edits.instance(uuid) or Instance(uuid)
+    edits.put(uuid, Instance(uuid, known.confirmed, pending, known.disputed), "replaced")
+    # A caller may use one request id for everything. Its next confirm is then no repeat.
+    calls = edits.trail(uuid).calls
+    if any(earlier == request_id for _, earlier in calls):
+        edits.note(uuid, calls=tuple(call for call in calls if call[1] != request_id))
 
 
-def confirm(state: State, uuids: Sequence[str]) -> Changes:
-    """Keep the new claim. An instance with none is an error: its room may have gone to another."""
-    return Changes(instances={i.key: keep_new(i) for i in find(state, uuids) if i.pending})
+def confirm(
+    edits: ClaimEdits, uuids: Sequence[str], claim_ids: Sequence[str] | None, sender: Sender
+) -> None:
+    """Keep each pending claim. If one has lapsed, its room may have gone to another instance."""
+    for instance in _addressed(edits, "confirm", uuids, claim_ids, sender):
+        if instance.pending:
+            edits.put(instance.uuid, arrived(instance, edits.now), "confirmed")
 
 
-def revert(state: State, uuids: Sequence[str], missing_ok: bool) -> Changes:
-    return lapse(instance for instance in find(state, uuids, missing_ok) if instance.pending)
+def renew(edits: ClaimEdits, uuids: Sequence[str]) -> None:
+    for instance in edits.find(uuids):
+        _refuse_lapsed(instance)
+        if instance.pending:
+            renewed = structs.replace(instance.pending, expires_at=edits.now + edits.ttl)
+            edits.put(instance.uuid, structs.replace(instance, pending=renewed))
 
 
-def release(state: State, uuids: Sequence[str], missing_ok: bool) -> Changes:
-    return Changes(instances={instance.key: None for instance in find(state, uuids, missing_ok)})
+def revert(
+    edits: ClaimEdits,
+    uuids: Sequence[str],
+    claim_ids: Sequence[str] | None,
+    sender: Sender,
+    missing_ok: bool,
+) -> None:
+    for instance in _addressed(edits, "revert", uuids, claim_ids, sender, missing_ok):
+        reverted = remaining(instance, pending=None, lapsed_to=None)
+        edits.put(instance.uuid, reverted, "reverted")
 
 
-def unreported(state: State) -> list[Instance]:
-    return [
-        each for each in state.instances.values() if each.confirmed and each.confirmed.unreported
-    ]
+def release(edits: ClaimEdits, uuids: Sequence[str], sender: Sender, missing_ok: bool) -> None:
+    for instance in _addressed(edits, "release", uuids, None, sender, missing_ok):
+        edits.depart(instance.uuid, instance.disputed, "released")
+        edits.put(instance.uuid, None, "released")
 
 
-def release_unreported(state: State) -> Changes:
-    """As if the host had deleted each. One that was moving away has arrived."""
-    gone = {each.key: gone_from(each, host_of(each.claims[0].node)) for each in unreported(state)}
-    return Changes(instances=gone)
+def report_build(
+    edits: ClaimEdits,
+    uuid: str,
+    succeeded: bool,
+    claim_id: str | None,
+    sender: Sender,
+    failure_ttl: float,
+) -> None:
+    """A success confirms a first placement and clears the host's failures. A failure adds one."""
+    name = "report_success" if succeeded else "report_failure"
+    for instance in _addressed(edits, name, [uuid], [claim_id] if claim_id else None, sender):
+        host, now = edits.state.hosts[instance.claims[-1].node], edits.now
+        failures = 0 if succeeded else host.failures(now, failure_ttl) + 1
+        if failures or host.failed_builds:
+            failed = {"failed_builds": failures, "failed_at": now if failures else 0.0}
+            edits.changes.hosts[host.key] = structs.replace(host, **failed)
+        if succeeded and instance.pending:
+            running = structs.replace(
+                instance, pending=structs.replace(instance.pending, seen_at=now)
+            )
+            edits.put(uuid, running if instance.confirmed else arrived(instance, now))
 
 
-def lapse(overdue: Iterable[Instance]) -> Changes:
-    return Changes(instances={instance.key: _keep_old(instance) for instance in overdue})
+def _addressed(
+    edits: ClaimEdits,
+    name: str,
+    uuids: Sequence[str],
+    claim_ids: Sequence[str] | None,
+    sender: Sender,
+    missing_ok: bool = False,
+) -> Iterator[Instance]:
+    """Yield the instances that a call is about, less those on which it has already had effect."""
+    if claim_ids is not None and len(claim_ids) != len(uuids):
+        raise InvalidRequest(
+            f"claim_ids: there are {len(claim_ids)}, for {len(uuids)} instances; give one for each"
+        )
+    for position, uuid in enumerate(uuids):
+        if (name, sender.request_id) in edits.trail(uuid).calls:
+            continue
+        instance, claim_id = edits.instance(uuid), claim_ids[position] if claim_ids else None
+        if instance is None:
+            if missing_ok and claim_id is None:
+                continue
+            raise no_claim(uuid)
+        if name == "confirm":
+            _refuse_lapsed(instance)
+        if claim_id is None:
+            _require_current(edits, instance, sender)
+        elif claim_id != instance.claims[-1].id:
+            raise InvalidRequest(
+                f"{claim_id} is not the latest claim of instance {uuid}: that claim has been "
+                "replaced or reverted, or has lapsed, so nothing was changed"
+            )
+        if sender.request_id:
+            edits.note_call(uuid, name, sender.request_id)
+        yield instance
 
 
-def report_build(state: State, uuid: str, succeeded: bool, now: float, ttl: float) -> Changes:
-    """A success confirms a first placement and clears the host's failures; a failure adds one."""
-    [instance] = find(state, [uuid])
-    host = state.hosts[instance.claims[-1].node]
-    changes = Changes()
-    if not succeeded:
-        failures = host.failures(now, ttl) + 1
-        changes.hosts[host.key] = structs.replace(host, failed_builds=failures, failed_at=now)
-        return changes
-    if host.failed_builds:
-        changes.hosts[host.key] = structs.replace(host, failed_builds=0, failed_at=0.0)
-    if not instance.confirmed:
-        changes.instances[instance.key] = keep_new(instance)
-    return changes
+def _refuse_lapsed(instance: Instance) -> None:
+    if instance.lapsed_to:
+        host = host_of(instance.lapsed_to)
+        raise InvalidRequest(
+            f"the move of instance {instance.uuid} to {host} has lapsed, so that room may have "
+            f"gone to another instance. If it is now on {host}, select it again with that host in "
+            "force_hosts, and confirm. If not, revert it. Call renew to keep a long move alive"
+        )
 
 
-def keep_new(instance: Instance) -> Instance:
-    return Instance(instance.uuid, structs.replace(instance.claims[-1], expires_at=None))
+def lapse(edits: ClaimEdits, instance: Instance) -> None:
+    """Drop a pending claim whose time is up. Its room stays held if the instance was seen there."""
+    assert instance.pending
+    disputed, node = instance.disputed, instance.pending.node
+    if instance.pending.seen_at is not None:
+        running = structs.replace(
+            instance.pending, expires_at=None, secondary=None, seen_at=edits.now, doubt="unexpected"
+        )
+        disputed = (*(claim for claim in disputed if claim.node != node), running)
+    lapsed_to = node if instance.confirmed else None
+    after = remaining(instance, pending=None, disputed=disputed, lapsed_to=lapsed_to)
+    edits.put(instance.uuid, after, "lapsed")
 
 
-def _keep_old(instance: Instance) -> Instance | None:
-    return Instance(instance.uuid, instance.confirmed) if instance.confirmed else None
+def arrived(instance: Instance, now: float | None = None) -> Instance:
+    """Return the instance with its newest claim as its confirmed one."""
+    newest = instance.claims[-1]
+    confirmed = structs.replace(newest, expires_at=None, seen_at=now or newest.seen_at)
+    disputed = tuple(claim for claim in instance.disputed if claim.node != newest.node)
+    return Instance(instance.uuid, confirmed, None, disputed)
 
 
-def seen_running(known: Instance | None, uuid: str, seen: Claim) -> Instance:
-    """An instance's claims, once a host has said that it runs there.
+def remaining(instance: Instance, **fields: object) -> Instance | None:
+    """Return the instance after it loses claims. If only disputed ones are left, one is kept."""
+    after = structs.replace(instance, **fields)
+    if after.claims:
+        return after
+    if not after.disputed:
+        return None
+    *others, last = sorted(after.disputed, key=lambda claim: claim.doubt != "left")
+    confirmed = structs.replace(last, doubt="left" if last.doubt == "left" else None)
+    return Instance(after.uuid, confirmed, None, tuple(others))
 
-    ``seen`` may lack a size, a project or a group. The instance then keeps the ones it had.
-    """
-    if known is None:
-        return Instance(uuid, seen)
-    old, new = known.confirmed, known.pending
-    if not (old and new):
-        return Instance(known.uuid, _as_seen(keep_new(known).claims[0], seen))
-    # A moving instance runs at either end, at either size, until the move is settled.
-    if seen.node not in (old.node, new.node):
-        return Instance(known.uuid, old, _as_seen(new, seen))
-    held = next(dict(room) for node, room, _ in known.footprint() if node == seen.node)
-    excess = {name: amount for name, amount in seen.resources if amount > held.get(name, 0)}
-    end = old if seen.node == old.node else new
-    end = structs.replace(end, resources=by_class(dict(end.resources) | excess), unreported=False)
-    return (
-        Instance(known.uuid, end, new) if seen.node == old.node else Instance(known.uuid, old, end)
+
+def gone_from(instance: Instance, host: str) -> Instance | None:
+    """Return the instance without its claims on a host. A move that loses its source is done."""
+    old, new, *disputed = (
+        claim if claim and host_of(claim.node) != fold(host) else None
+        for claim in (instance.confirmed, instance.pending, *instance.disputed)
     )
-
-
-def _as_seen(held: Claim, seen: Claim) -> Claim:
-    return Claim(
-        node=seen.node,
-        resources=seen.resources or held.resources,
-        project_id=held.project_id if held.group else seen.project_id or held.project_id,
-        group=held.group or seen.group,
-        requirements=held.requirements.over(seen.requirements),
-        movable=held.movable and seen.movable,
-        expires_at=held.expires_at,
-        call=held.call if held.node == seen.node else None,
-        secondary=secondary_after(held, seen),
+    lapsed_to = instance.lapsed_to if old else None
+    after = remaining(
+        instance,
+        confirmed=old,
+        pending=new,
+        disputed=tuple(filter(None, disputed)),
+        lapsed_to=lapsed_to,
     )
+    return arrived(after) if after and new and instance.confirmed and not old else after
+
+
+def unmirrored(instance: Instance, nodes: Container[str]) -> Instance:
+    """Return the instance without any secondary that is on one of these nodes."""
+    old, new = (
+        structs.replace(claim, secondary=None) if claim and claim.secondary in nodes else claim
+        for claim in (instance.confirmed, instance.pending)
+    )
+    return structs.replace(instance, confirmed=old, pending=new)
 
 
 def secondary_after(held: Claim, news: Claim) -> str | None:
-    """An instance that turns up on its secondary has failed over, and the two have swapped."""
+    """An instance that turns up on its secondary has failed over, so the two hosts swap roles."""
     if news.secondary or not held.secondary:
         return news.secondary
     return held.node if host_of(held.secondary) == host_of(news.node) else held.secondary
 
 
-def unmirrored(instance: Instance, nodes: Container[str]) -> Instance:
-    """Without the secondaries that are on these nodes."""
-    old, new = (
-        structs.replace(claim, secondary=None) if claim and claim.secondary in nodes else claim
-        for claim in (instance.confirmed, instance.pending)
-    )
-    return Instance(instance.uuid, old, new)
+def unreported(state: State) -> list[Instance]:
+    """Return the instances that their host's last complete report left out."""
+    return [
+        each for each in state.instances.values() if each.confirmed and each.confirmed.unreported
+    ]
 
 
-def gone_from(instance: Instance, host: str) -> Instance | None:
-    """An instance's claims without those on ``host``. A move that loses its source is done."""
-    old, new = (
-        claim if claim and host_of(claim.node) != fold(host) else None
-        for claim in (instance.confirmed, instance.pending)
-    )
-    if not (old or new):
-        return None
-    remaining = Instance(instance.uuid, old, new)
-    return keep_new(remaining) if instance.confirmed and not old else remaining
+def release_unreported(edits: ClaimEdits) -> None:
+    """Act as if each one's host had deleted it. One that was moving away has then arrived."""
+    for instance in unreported(edits.state):
+        edits.put(instance.uuid, gone_from(instance, host_of(instance.claims[0].node)), "deleted")
 
 
 def find(state: State, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:
-    found = []
-    for uuid in uuids:
-        if instance := state.instances.get(fold(uuid)):
-            found.append(instance)
-        elif not missing_ok:
-            raise InvalidRequest(
-                f"instance {uuid} has no claim: it was never placed, was released, or has lapsed"
-            )
-    return found
+    return ClaimEdits(state, 0, 0).find(uuids, missing_ok)

@@ -69,8 +69,7 @@ def _without_unlisted(
         claim if claim and (is_pending in ends or claim.node not in pruned) else None
         for claim, is_pending in ((instance.confirmed, False), (instance.pending, True))
     )
-    if not (old or new):
-        return None
-    kept = structs.replace(instance, confirmed=old, pending=new)
-    has_arrived = instance.confirmed and not (old or listed)  # Its move has lost its source.
-    return lifecycle.keep_new(kept) if has_arrived else kept
+    disputed = tuple(claim for claim in instance.disputed if claim.node not in pruned)
+    kept = lifecycle.remaining(instance, confirmed=old, pending=new, disputed=disputed)
+    has_arrived = instance.confirmed and new and not (old or listed)  # Its move lost its source.
+    return lifecycle.arrived(kept) if kept and has_arrived else kept

@@ -3,11 +3,8 @@
 import dataclasses
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
-from scheduler_service.model.edits import (
-    mark_unreported,
-    only_news,
-)
+from scheduler_service.model import sightings
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
@@ -21,22 +18,19 @@ from scheduler_service.model.listing import (
     updated_host,
 )
 from scheduler_service.model.membership import check_policies
-from scheduler_service.model.state import Changes, State
 from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
 
 
-def report_host(
-    state: State, entry: HostEntry, complete: bool, totals_only: bool, now: float
-) -> Changes:
+def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only: bool) -> None:
     """Record what a host says of itself, leaving alone what is an operator's to set."""
+    state, now, fields = edits.state, edits.now, dict(entry.fields)
     if twin := next(twins_of(state.fleet, entry.host), None):
         raise InvalidRequest(
             f"host {entry.host} looks like another name for the stored host {twin}: report it as "
             f"{twin} (the option host sets a machine's name), or import a file that lists both "
             "if they are different machines"
         )
-    fields = dict(entry.fields)
     aggregates = state.aggregates_of(entry.host)
     if unnamed_node(state, entry.host):
         entry = dataclasses.replace(entry, node=None)  # It is that node, not a second one.
@@ -54,18 +48,20 @@ def report_host(
         entry = dataclasses.replace(entry, amends=totals)
     host = updated_host(state, entry, fields, now)
 
-    changes = Changes(hosts={host.key: host})
+    if host != state.hosts.get(host.key):
+        edits.changes.hosts[host.key] = host
+    keys = set()
     for listed in entry.instances:
         key = fold(listed.uuid)
         if listed.pending:
             raise InvalidRequest(f"instance {listed.uuid} is pending: a report lists what runs")
-        if key in changes.instances:
+        if key in keys:
             raise InvalidRequest(f"instance {listed.uuid} is listed twice")
         seen = claim_on(
             host, listed, lambda name: next((n.key for n in state.nodes_of(name)), None)
         )
-        changes.instances[key] = lifecycle.seen_running(state.instances.get(key), listed.uuid, seen)
+        keys.add(key)
+        sightings.seen_running(edits, listed.uuid, seen)
     if complete:
-        mark_unreported(state, host.key, changes)
-    check_policies(state, changes)
-    return only_news(state, changes)
+        sightings.left_out(edits, host.key, keys)
+    check_policies(state, edits.changes)

@@ -23,6 +23,7 @@ from scheduler_service.model.host import (
     host_of,
     metadata_values,
 )
+from scheduler_service.model.trail import Trail
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Metadata, fold, shared
 
@@ -32,13 +33,14 @@ V = TypeVar("V")
 
 @dataclass
 class Changes:
-    """Records to store, by key. ``None`` removes one."""
+    """Records to store, by key. A record that is None is removed."""
 
     hosts: dict[str, Host | None] = field(default_factory=dict)
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
     instances: dict[str, Instance | None] = field(default_factory=dict)
-    decisions: list[Decision] = field(default_factory=list)  # Stored, but not kept in memory.
-    heartbeats: dict[str, float] = field(default_factory=dict)  # Kept in memory, but not stored.
+    trails: dict[str, Trail | None] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)  # These are stored, not kept here.
+    heartbeats: dict[str, float] = field(default_factory=dict)  # These are never stored.
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -47,14 +49,15 @@ class Changes:
         self.hosts.update(later.hosts)
         self.aggregates.update(later.aggregates)
         self.instances.update(later.instances)
+        self.trails.update(later.trails)
         self.decisions += later.decisions
         self.heartbeats.update(later.heartbeats)
 
 
 class State:
-    """Changes in place, so only the thread whose turn it is may touch it.
+    """The state changes in place, so only the thread whose turn it is may touch it.
 
-    ``fleet`` is the exception: it is replaced rather than changed, and may be kept.
+    ``fleet`` is the exception. It is replaced rather than changed, so any thread may keep it.
     """
 
     def __init__(self, default_zone: str) -> None:
@@ -63,6 +66,8 @@ class State:
         self.hosts: dict[str, Host] = {}
         self.aggregates: dict[str, Aggregate] = {}
         self.instances: dict[str, Instance] = {}
+        self.trails: dict[str, Trail] = {}
+        self.in_doubt: dict[str, None] = {}  # The keys of the instances whose evidence conflicts.
         self.confirmed_claims = 0
         # Dicts serve as sets here: they are smaller, and they keep their order.
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
@@ -72,10 +77,12 @@ class State:
         self.projects: dict[str | None, dict[str, int]] = defaultdict(dict)
         self.images: dict[Metadata, dict[str, int]] = defaultdict(dict)
         self._heartbeats: dict[str, float] = {}
+        # These are heaps of expiry times and keys. Entries that no longer apply are skipped.
         self._expiries: list[tuple[float, str]] = []
+        self._trail_expiries: list[tuple[float, str]] = []
 
     def copy(self) -> "State":
-        """One to plan on, while this one goes on changing. Records and columns are shared."""
+        """Return a state to plan on while this one goes on changing. The records are shared."""
         twin = copy.copy(self)
         for name, index in vars(self).items():
             if isinstance(index, defaultdict):
@@ -88,29 +95,39 @@ class State:
         return [self.hosts[self.fleet.keys[row]] for row in self.fleet.rows_of_host(host)]
 
     def aggregates_of(self, host: str) -> tuple[Aggregate, ...]:
-        """The aggregates that a host is in, without their lists of hosts."""
+        """Return the aggregates that a host is in, without their lists of hosts."""
         found = self._aggregates_of.get(fold(host), {})
         return tuple(found[name] for name in sorted(found))
 
     def instances_on(self, node: str) -> list[Instance]:
-        """Those that it runs, and those that it mirrors."""
+        """Return the instances that a node runs or mirrors."""
         return [self.instances[key] for key in self._on_node.get(node, ())]
 
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
         return self._in_group.get(group, {})
 
     def has_overdue(self, now: float) -> bool:
-        return bool(self._expiries) and self._expiries[0][0] <= now
+        """Return whether a pending claim or a trail may have expired."""
+        return _is_due(self._expiries, now) or _is_due(self._trail_expiries, now)
 
     def take_overdue(self, now: float, most: float) -> list[Instance]:
-        """The instances whose pending claims have run out. Each is given once."""
+        """Return instances whose pending claims have run out. Each is returned only once."""
         overdue: dict[str, Instance] = {}
-        while len(overdue) < most and self.has_overdue(now):
+        while len(overdue) < most and _is_due(self._expiries, now):
             expiry, key = heapq.heappop(self._expiries)
             instance = self.instances.get(key)
             if instance and instance.pending and instance.pending.expires_at == expiry:
                 overdue[key] = instance
         return list(overdue.values())
+
+    def take_expired_trails(self, now: float, most: float) -> list[str]:
+        """Return the keys of trails that have expired. Each is returned only once."""
+        expired: dict[str, None] = {}
+        while len(expired) < most and _is_due(self._trail_expiries, now):
+            expiry, key = heapq.heappop(self._trail_expiries)
+            if (trail := self.trails.get(key)) and trail.expires_at == expiry:
+                expired[key] = None
+        return list(expired)
 
     def expiring_after(self, moment: float) -> list[Instance]:
         """The instances whose pending claims will lapse, but not until after this moment."""
@@ -151,7 +168,11 @@ class State:
             _swap(self.hosts, changes.hosts),
             _swap(self.aggregates, changes.aggregates),
             _swap(self.instances, changes.instances),
+            _swap(self.trails, changes.trails),
         )
+        for key, trail in changes.trails.items():
+            if trail and trail.expires_at < NEVER:
+                heapq.heappush(self._trail_expiries, (trail.expires_at, key))
         if changes.hosts or changes.aggregates:
             self._follow_hosts(changes, undo)
         if changes.instances:
@@ -208,14 +229,17 @@ class State:
         for key, new in changes.instances.items():
             if old := undo.instances[key]:
                 self._count(old, -1, usage)
-                for claim in old.claims:
+                self.in_doubt.pop(key, None)
+                for claim in old.holdings:
                     for node in claim.nodes:
                         _discard(self._on_node, node, key)
                     if group := claim.group_key:
                         _discard(self._in_group, group, key)
             if new:
                 self._count(new, 1, usage)
-                for claim in new.claims:
+                if new.is_in_doubt:
+                    self.in_doubt[key] = None
+                for claim in new.holdings:
                     for node in claim.nodes:
                         self._on_node[node][key] = None
                     if group := claim.group_key:
@@ -227,10 +251,14 @@ class State:
     def _count(self, instance: Instance, number: int, usage: Usage) -> None:
         self.confirmed_claims += number * (instance.confirmed is not None)
         usage.count(instance, number)
-        for claim in instance.claims:
+        for claim in instance.holdings:
             _add(self.projects, claim.project_id, claim.node, number)
             if image := claim.requirements.image_properties:
                 _add(self.images, image, claim.node, number)
+
+
+def _is_due(expiries: list[tuple[float, str]], now: float) -> bool:
+    return bool(expiries) and expiries[0][0] <= now
 
 
 def _add(index: dict[K, dict[str, int]], bucket: K, key: str, number: int) -> None:

@@ -1,12 +1,13 @@
-"""News that a cloud announces unasked. Applying any of it twice changes nothing."""
+"""The changes that Nova's casts announce: instances on hosts, and aggregates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import structs
 
-from scheduler_service.model import edits, lifecycle
+from scheduler_service.model import edits, sightings
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.host import ZONE_KEY, Aggregate, Host, metadata_values, node_key
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import DISK_GB, Metadata, Resources, fold
@@ -16,12 +17,12 @@ from scheduler_service.model.values import DISK_GB, Metadata, Resources, fold
 class Sighting:
     uuid: str
     node: str | None
-    claim: Claim  # Its size is only an estimate, and may be missing.
+    claim: Claim  # Its size is worked out from a flavor, and may be missing.
 
 
 @dataclass(frozen=True)
 class AggregateUpdate:
-    """``None`` leaves a field as it is."""
+    """What a cast says of an aggregate. A field that is None stays as it is."""
 
     uuid: str | None
     name: str | None
@@ -30,26 +31,30 @@ class AggregateUpdate:
 
 
 def instances_seen(
-    state: State, host: str, sightings: Sequence[Sighting], complete: bool
-) -> Changes:
-    nodes = {node.key: node for node in edits.require_host(state, host)}
-    changes = Changes()
-    for sighting in sightings:
-        known = state.instances.get(fold(sighting.uuid))
+    claims: ClaimEdits, host: str, listed: Sequence[Sighting], complete: bool
+) -> None:
+    nodes = {node.key: node for node in edits.require_host(claims.state, host)}
+    for sighting in listed:
+        known = claims.instance(sighting.uuid)
         seen = structs.replace(sighting.claim, node=_node(nodes, host, sighting, known))
-        if known and _without_disk(known.claims[-1].resources) == _without_disk(seen.resources):
+        held = known.claims[-1] if known else claims.trail(sighting.uuid).last_claim
+        if (
+            held
+            and seen.resources
+            and _without_disk(held.resources) == _without_disk(seen.resources)
+        ):
             # Only the request could tell whether the root disk is a volume.
-            seen = structs.replace(seen, resources=())
-        changes.instances[fold(sighting.uuid)] = lifecycle.seen_running(known, sighting.uuid, seen)
-    for key in nodes if complete else ():
-        edits.mark_unreported(state, key, changes)
-    return edits.only_news(state, changes)
+            seen = structs.replace(seen, resources=held.resources)
+        sightings.seen_running(claims, sighting.uuid, seen)
+    keys = {fold(sighting.uuid) for sighting in listed}
+    for node in nodes if complete else ():
+        sightings.left_out(claims, node, keys)
 
 
 def _node(nodes: dict[str, Host], host: str, sighting: Sighting, known: Instance | None) -> str:
-    """The node that was named, or the one of this host's that the instance is on, or any."""
+    """Return the node that was named, or else the host's node that has the instance, or any."""
     named = [node_key(host, sighting.node)] if sighting.node else []
-    claimed = [claim.node for claim in known.claims] if known else []
+    claimed = [claim.node for claim in known.holdings] if known else []
     return next(key for key in [*named, *claimed, next(iter(nodes))] if key in nodes)
 
 
@@ -57,10 +62,9 @@ def _without_disk(resources: Resources) -> list[tuple[str, int]]:
     return [pair for pair in resources if pair[0] != DISK_GB]
 
 
-def instance_gone(state: State, host: str, uuid: str) -> Changes:
-    known = state.instances.get(fold(uuid))
-    changes = Changes(instances={known.key: lifecycle.gone_from(known, host)} if known else {})
-    return edits.only_news(state, changes)
+def instance_gone(claims: ClaimEdits, host: str, uuid: str) -> None:
+    for node in claims.state.nodes_of(host)[:1]:
+        sightings.deleted(claims, uuid, node.key)
 
 
 def update_aggregates(state: State, updates: Sequence[AggregateUpdate]) -> Changes:

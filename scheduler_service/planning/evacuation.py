@@ -53,7 +53,9 @@ class _Evacuation:
 
     def plan(self, instances: Sequence[Instance]) -> Plan:
         # An instance that is already moving to other hosts needs no further move.
-        instances = [i for i in instances if self._nodes.intersection(i.claims[-1].nodes)]
+        instances = [
+            i for i in instances if self._nodes.intersection(i.claims[-1].nodes) or i.disputed
+        ]
         unplaced = {
             i.uuid: {why: len(self._fleet)} for i in instances if (why := _why_immovable(i))
         }
@@ -119,4 +121,6 @@ def _why_immovable(instance: Instance) -> str | None:
     """Return the reason why an instance cannot be moved, or None if it can."""
     if not instance.claims[0].movable:
         return "immovable"
+    if instance.is_in_doubt:
+        return "in_conflict"
     return "moving" if instance.confirmed and instance.pending else None

@@ -14,7 +14,6 @@ from msgspec import structs
 
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.state import Changes
 from scheduler_service.planning.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
@@ -190,7 +189,7 @@ class PlanBuilder:
                 for uuid, role, *nodes in moves:
                     source, target = (self._state.hosts[node].host for node in nodes)
                     self._moves.append(Move(uuid, role, source, target, wave))
-        self.sandbox.put({instance.key: lifecycle.keep_new(instance) for instance in moving})
+        self.sandbox.put({instance.key: lifecycle.arrived(instance) for instance in moving})
         self._stage = {}
         return True
 
@@ -198,7 +197,15 @@ class PlanBuilder:
 def _claim(home: Claim, ends: Ends, expiry: float) -> Claim:
     secondary = ends[1] if len(ends) > 1 else None
     return structs.replace(
-        home, node=ends[0], secondary=secondary, expires_at=expiry, call=None, unreported=False
+        home,
+        node=ends[0],
+        secondary=secondary,
+        expires_at=expiry,
+        call=None,
+        unreported=False,
+        id=None,
+        seen_at=None,
+        doubt=None,
     )
 
 
@@ -225,8 +232,8 @@ def _count_moves(old: Ends, new: Ends) -> int:
     return len(list(filter(None, _moves_by_phase(old, new))))
 
 
-def claims(sandbox: Sandbox, plan: Plan) -> Changes | None:
-    """Return the plan as pending claims, or None if the sandbox's state no longer allows it."""
+def claims(sandbox: Sandbox, plan: Plan) -> dict[str, Claim] | None:
+    """Return the plan's pending claims by uuid, or None if the state no longer allows them."""
     if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
         return None
     builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled)
@@ -234,11 +241,5 @@ def claims(sandbox: Sandbox, plan: Plan) -> Changes | None:
         if not builder.allows(step):
             return None
         builder.take(step)
-    held = {key: sandbox.state.instances[key].pending for key in plan.found}
-    return Changes(
-        instances={
-            key: structs.replace(plan.found[key], pending=claim)
-            for key, claim in held.items()
-            if claim
-        }
-    )
+    moved = (sandbox.state.instances[key] for key in plan.found)
+    return {instance.uuid: instance.pending for instance in moved if instance.pending}

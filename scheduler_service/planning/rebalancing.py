@@ -46,7 +46,7 @@ class _Rebalancing:
         self._instances = [
             instance
             for _, instance in sorted(sandbox.state.instances.items())
-            if not instance.pending and instance.claims[0].movable
+            if not (instance.pending or instance.is_in_doubt) and instance.claims[0].movable
         ]
         loads = [load_of(instance.claims[0]) for instance in self._instances]
         self._own = NodeUsage(*np.array(loads, np.int64).reshape(-1, len(NodeUsage._fields)).T)

@@ -22,11 +22,12 @@ _PLAIN = NovaSpec()  # A plain request behaves as one of Nova's that says nothin
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A group's member and the row that it is on. While it moves it has two, the old one first."""
+    """A group's member and the row that it is on. While it moves it has more, the old one first."""
 
     key: str
     rows: tuple[int, ...]
     partitions: tuple[str | None, ...]  # One for each row, as a move may change it.
+    is_in_doubt: bool  # If so, it may really be on any of its rows, or on none.
 
 
 class BatchContext:
@@ -59,10 +60,18 @@ class BatchContext:
         usage = Usage()
         for key in self.instance_keys:
             instance = self.state.instances.get(key)
-            if instance and instance.pending:
+            if instance and (instance.pending or instance.disputed):
                 usage.count(instance, -1)
-                usage.count(Instance(instance.uuid, instance.confirmed), 1)
+                usage.count(self._staying(instance), 1)
         return self.state.fleet.with_usage(usage)
+
+    def _staying(self, instance: Instance) -> Instance:
+        """Return the claims that one of the batch's instances will keep whatever is decided.
+
+        A lone instance may reuse its own disputed room, but another of the batch may not.
+        """
+        disputed = instance.disputed if len(self.instance_keys) > 1 else ()
+        return Instance(instance.uuid, instance.confirmed, None, disputed)
 
     def once(self, question: Callable[..., R], *args: Hashable) -> R:
         """Return ``question(self, *args)``, which is worked out once for the whole batch."""
@@ -73,9 +82,9 @@ class BatchContext:
 
     def claims_of(self, key: str) -> list[Claim]:
         instance = self.state.instances.get(key)
-        if instance and key in self.instance_keys:
-            return [instance.confirmed] if instance.confirmed else []
-        return instance.claims if instance else []
+        if instance is None:
+            return []
+        return (self._staying(instance) if key in self.instance_keys else instance).holdings
 
     def skips_filters(self, part: Part) -> bool:
         """Whether the part forces a host or a node, and so skips the optional filters."""
@@ -103,7 +112,7 @@ class BatchContext:
             if claims:
                 rows = tuple(row_of[claim.node] for claim in claims)
                 partitions = tuple(c.group.partition if c.group else None for c in claims)
-                members.append(Member(key, rows, partitions))
+                members.append(Member(key, rows, partitions, key in self.state.in_doubt))
         return members
 
 

@@ -132,6 +132,7 @@ class StoredDecision(Stored, frozen=True):
     # positions in ``destinations`` of its host and then of its alternates.
     destinations: tuple[StoredDestination, ...] = ()
     choices: tuple[tuple[int, ...], ...] = ()
+    claim_ids: tuple[str | None, ...] = ()
     format: int = 1
 
 
@@ -150,6 +151,7 @@ def encode(decision: Decision) -> str:
             msgspec.convert(each, StoredDestination, from_attributes=True) for each in positions
         ),
         choices=choices,
+        claim_ids=tuple(placement.claim_id for placement in decision.placements),
         format=FORMAT,
     )
     return msgspec.json.encode(stored).decode()
@@ -164,9 +166,10 @@ def decode(body: str) -> Decision:
     hosts = [
         msgspec.convert(each, Destination, from_attributes=True) for each in stored.destinations
     ]
-    uuids = decision.request.instance_uuids
+    unnamed = [None] * len(stored.choices)
+    uuids, ids = decision.request.instance_uuids or unnamed, stored.claim_ids or unnamed
     placements = (
-        Placement(uuids[number] if uuids else None, hosts[first], tuple(hosts[i] for i in others))
+        Placement(uuids[number], hosts[first], tuple(hosts[i] for i in others), ids[number])
         for number, (first, *others) in enumerate(stored.choices)
     )
     return structs.replace(decision, placements=tuple(placements))

@@ -18,11 +18,12 @@ from scheduler_service.model.host import host_of
 from scheduler_service.model.state import Changes
 
 _SINCE = sa.bindparam("since", type_=sa.BigInteger)
-_fleet, _tombstones = tables.fleet.c, tables.tombstones.c
+_fleet, _other, _tombstones = tables.fleet.c, tables.other_records.c, tables.tombstones.c
 _RECORDS = [
     sa.select(sa.literal(kind), table.c.name, table.c.body).where(table.c.version > _SINCE)
     for kind, table in tables.records.items()
-]
+] + [sa.select(_other.kind, _other.name, _other.body).where(_other.version > _SINCE)]
+_TABLES = {kind: tables.records.get(kind, tables.other_records) for kind in CODECS}
 _VERSION = sa.select(sa.literal("version"), sa.null(), sa.cast(_fleet.version, sa.Text))
 # Each of these is one statement, so that it sees one moment even without the lock.
 _EVERYTHING: sa.Executable = sa.union_all(*_RECORDS, _VERSION)
@@ -40,7 +41,7 @@ _ADD_TOMBSTONE = tables.tombstones.insert()
 class SqlFleet(FleetStore):
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._upserts = {kind: database.upsert(table) for kind, table in tables.records.items()}
+        self._upserts = {kind: database.upsert(table) for kind, table in _TABLES.items()}
         self._upsert_heartbeat = database.upsert(tables.heartbeats)
         # The kinds and keys of the records that hold something which this release does not know.
         self._newer: set[tuple[str, str]] = set()
@@ -105,7 +106,7 @@ class SqlFleet(FleetStore):
             if kind == "version":
                 version = int(body)
             elif kind not in CODECS:
-                continue  # This is the tombstone of a kind of record that a newer release added.
+                continue  # A newer release has added this kind of record.
             elif body is not None:
                 record = self._decode(kind, name, body)
                 # An instance's key is usually its uuid, so one string can serve as both.
@@ -156,7 +157,7 @@ class _Transaction:
         version, changes = self.news.version + 1, Changes()
         for step in steps:
             changes.update(step)
-        for kind in tables.records:
+        for kind in _TABLES:
             if records := getattr(changes, kind):
                 self._store(kind, records, version)
         self._forget_heartbeats([key for key, host in changes.hosts.items() if host is None])
@@ -172,13 +173,18 @@ class _Transaction:
                 )
         # In key order, a large import fills the index one page at a time.
         in_order, encode = sorted(records.items(), key=operator.itemgetter(0)), CODECS[kind].encode
+        table = _TABLES[kind]
+        shared = {"version": version} | ({"kind": kind} if "kind" in table.c else {})
         rows = (
-            {"name": name, "version": version, "body": encode(record)}
+            {**shared, "name": name, "body": encode(record)}
             for name, record in in_order
             if record is not None
         )
         write(self._connection, self._upserts[kind], rows)
-        self._delete(tables.records[kind], [name for name, record in in_order if record is None])
+        removal = (
+            table.delete().where(table.c.kind == kind) if "kind" in table.c else table.delete()
+        )
+        self._delete(removal, [name for name, record in in_order if record is None])
 
     def _write_logs(self, steps: Sequence[Changes], version: int, now: float) -> None:
         removed: list[dict[str, Any]] = []
@@ -187,7 +193,7 @@ class _Transaction:
         for step in steps:
             removed += (
                 {**next(stamps), "kind": kind, "name": name}
-                for kind in tables.records
+                for kind in _TABLES
                 for name, record in getattr(step, kind).items()
                 if record is None
             )
@@ -196,13 +202,13 @@ class _Transaction:
         write(self._connection, _ADD_TOMBSTONE, removed)
         write(self._connection, history.ADD, decided)
 
-    def _delete(self, table: sa.Table, names: Iterable[str]) -> None:
+    def _delete(self, removal: sa.Delete, names: Iterable[str]) -> None:
         for chunk in chunks(names):
-            self._connection.execute(table.delete().where(table.c.name.in_(chunk)))
+            self._connection.execute(removal.where(removal.table.c.name.in_(chunk)))
 
     def _forget_heartbeats(self, removed_nodes: list[str]) -> None:
         """Make sure that a host which is removed and then added again starts afresh."""
         if removed_nodes:
             remaining = self._connection.scalars(sa.select(tables.records["hosts"].c.name))
             gone = set(map(host_of, removed_nodes)) - set(map(host_of, remaining))
-            self._delete(tables.heartbeats, gone)
+            self._delete(tables.heartbeats.delete(), gone)

@@ -1,4 +1,4 @@
-"""Hosts, aggregates and instances as they are stored. Their fields have the model's names."""
+"""Hosts, aggregates, instances and trails as they are stored, under the model's field names."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from scheduler_service.backends.sql.formats import Stored, known_part
 from scheduler_service.model.claim import NEVER, Claim, Instance
 from scheduler_service.model.group import Group
 from scheduler_service.model.host import Aggregate, Host
+from scheduler_service.model.trail import Departure, Trail
 
 FORMAT = 1
 
@@ -90,12 +91,34 @@ class StoredClaim(Stored, frozen=True):
     call: str | None = None
     unreported: bool = False
     secondary: str | None = None
+    id: str | None = None
+    made_at: float | None = None
+    seen_at: float | None = None
+    doubt: str | None = None
 
 
 class StoredInstance(Stored, frozen=True):
     uuid: str
     confirmed: StoredClaim | None = None
     pending: StoredClaim | None = None
+    disputed: tuple[StoredClaim, ...] = ()
+    lapsed_to: str | None = None
+    format: int = 1
+
+
+class StoredDeparture(Stored, frozen=True):
+    host: str
+    at: float
+    ending: str
+    call: str | None = None
+
+
+class StoredTrail(Stored, frozen=True):
+    expires_at: float
+    departures: tuple[StoredDeparture, ...] = ()
+    calls: Pairs = ()
+    last_claim: StoredClaim | None = None
+    ignored_reports: int = 0
     format: int = 1
 
 
@@ -142,19 +165,33 @@ class Codec:
 
 class _InstanceCodec(Codec):
     def _in_part(self, stored: StoredInstance) -> Instance:
-        return Instance(stored.uuid, _left_alone(stored.confirmed), _left_alone(stored.pending))
+        confirmed, pending, *disputed = map(
+            _left_alone, (stored.confirmed, stored.pending, *stored.disputed)
+        )
+        return Instance(
+            stored.uuid, confirmed, pending, tuple(filter(None, disputed)), stored.lapsed_to
+        )
+
+
+class _TrailCodec(Codec):
+    def _in_part(self, stored: StoredTrail) -> Trail:
+        departures = (Departure(*structs.astuple(each)) for each in stored.departures)
+        return Trail(NEVER, tuple(departures), stored.calls)
 
 
 def _left_alone(stored: StoredClaim | None) -> Claim | None:
     """Return a claim that holds its room, but that this process will neither move nor let lapse."""
     if stored is None:
         return None
-    claim = msgspec.convert(structs.replace(stored, group=None), Claim, from_attributes=True)
+    claim = msgspec.convert(
+        structs.replace(stored, group=None, doubt=None), Claim, from_attributes=True
+    )
     return structs.replace(
         claim,
         group=Group(*structs.astuple(stored.group)) if stored.group else None,
         movable=False,
         expires_at=None if stored.expires_at is None else NEVER,
+        seen_at=NEVER,
     )
 
 
@@ -162,4 +199,5 @@ CODECS = {
     "hosts": Codec(Host, StoredHost),
     "aggregates": Codec(Aggregate, StoredAggregate),
     "instances": _InstanceCodec(Instance, StoredInstance),
+    "trails": _TrailCodec(Trail, StoredTrail),
 }

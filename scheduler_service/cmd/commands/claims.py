@@ -26,6 +26,11 @@ def claim_confirm(session: Session, arguments: Namespace) -> Result:
     return done(_settled("Confirmed", arguments.uuids, changes), confirmed=arguments.uuids)
 
 
+def claim_renew(session: Session, arguments: Namespace) -> Result:
+    changes = session.manager.renew(arguments.uuids)
+    return done(_settled("Renewed", arguments.uuids, changes), renewed=arguments.uuids)
+
+
 def claim_revert(session: Session, arguments: Namespace) -> Result:
     changes = session.manager.revert(arguments.uuids, missing_ok=False)
     return done(_settled("Reverted", arguments.uuids, changes), reverted=arguments.uuids)

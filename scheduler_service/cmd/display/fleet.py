@@ -66,7 +66,7 @@ def claims(views: Sequence[View]) -> Iterator[str]:
         [
             view["instance_uuid"],
             view["host"] + (f" (mirrored on {view['secondary']})" if view["secondary"] else ""),
-            view["state"] + " (unreported)" * view["unreported"],
+            view["state"] + " (unreported)" * view["unreported"] + " (disputed)" * view["disputed"],
             view["expires_at"],
             view["project_id"],
             view["group"] and view["group"]["id"],

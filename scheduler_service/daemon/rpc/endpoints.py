@@ -15,6 +15,7 @@ from oslo_messaging.rpc.dispatcher import ExpectedException
 from scheduler_service import rpcapi
 from scheduler_service.backends.base import Interrupted
 from scheduler_service.daemon.admission import Admission
+from scheduler_service.daemon.freezes import FreezeWatch
 from scheduler_service.daemon.metrics import CallMetrics
 from scheduler_service.exceptions import (
     InvalidRequest,
@@ -28,6 +29,7 @@ from scheduler_service.formats import decisions, fleet_file, plans
 from scheduler_service.formats import request as requests
 from scheduler_service.formats.schema import Name, Names, Uuids, convert
 from scheduler_service.manager import Manager
+from scheduler_service.model.lifecycle import Sender
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
 from scheduler_service.planning import capacity
@@ -44,12 +46,19 @@ class Caller(NamedTuple):
     request_id: str
     delivery_id: str | None
     context: dict[str, Any]
+    sender: Sender
 
 
 class _Endpoint:
     def __init__(
-        self, manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+        self,
+        manager: Manager,
+        metrics: CallMetrics,
+        admission: Admission,
+        notifier: Notifier,
+        freezes: FreezeWatch,
     ) -> None:
+        self._freezes = freezes
         self._notifier = notifier
         self._manager = manager
         self._metrics = metrics
@@ -76,7 +85,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def serve(self: _Endpoint, context: dict[str, Any], /, **arguments: Any) -> Any:
         began, outcome = time.perf_counter(), "error"
         try:
-            caller = _enter(context)
+            caller = _enter(context, self._manager.now(), self._freezes.recent())
             check(*arguments)
             result, outcome = function(self, caller, **arguments), "ok"
             return result
@@ -113,7 +122,7 @@ def _cast(function: Callable[..., None]) -> Callable[..., Any]:
     return _method(persist)
 
 
-def _enter(context: dict[str, Any]) -> Caller:
+def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> Caller:
     """Return the caller. Put its request id, but not its token, in this thread's log context."""
     try:
         given = convert(context.get("request_id") or None, Name | None, "context.request_id")
@@ -121,7 +130,8 @@ def _enter(context: dict[str, Any]) -> Caller:
     except InvalidRequest:
         RequestContext()
         raise
-    return Caller(RequestContext(request_id=given).request_id, delivery_id, context)
+    request_id = RequestContext(request_id=given).request_id
+    return Caller(request_id, delivery_id, context, Sender(request_id, now, frozen))
 
 
 class SchedulerEndpoint(_Endpoint):
@@ -153,7 +163,7 @@ class SchedulerEndpoint(_Endpoint):
         else:
             asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
         with self._admission.place():
-            decision = manager.select(caller.request_id, asked)
+            decision = manager.select(caller.request_id, asked, caller.sender)
         if decision.outcome == "refused":
             self._metrics.refused(decision.diagnosis.causes)
         LOG.info("%s", printable(decisions.summary(decision)))
@@ -215,21 +225,33 @@ class FleetEndpoint(_Endpoint):
         self._manager.heartbeat(convert(host, Name, "host"))
 
     @_method
-    def confirm(self, _: Caller, instance_uuids: Any) -> None:
-        self._manager.confirm(convert(instance_uuids, Uuids, "instance_uuids"))
+    def confirm(self, caller: Caller, instance_uuids: Any, claim_ids: Any = None) -> None:
+        uuids = convert(instance_uuids, Uuids, "instance_uuids")
+        self._manager.confirm(uuids, convert(claim_ids, Uuids | None, "claim_ids"), caller.sender)
 
     @_method
-    def revert(self, _: Caller, instance_uuids: Any) -> None:
-        self._manager.revert(convert(instance_uuids, Uuids, "instance_uuids"))
+    def renew(self, _: Caller, instance_uuids: Any) -> None:
+        self._manager.renew(convert(instance_uuids, Uuids, "instance_uuids"))
 
     @_method
-    def release(self, _: Caller, instance_uuids: Any) -> None:
-        self._manager.release(convert(instance_uuids, Uuids, "instance_uuids"))
+    def revert(self, caller: Caller, instance_uuids: Any, claim_ids: Any = None) -> None:
+        uuids = convert(instance_uuids, Uuids, "instance_uuids")
+        self._manager.revert(uuids, convert(claim_ids, Uuids | None, "claim_ids"), caller.sender)
 
     @_method
-    def report_build(self, caller: Caller, instance_uuid: Any, succeeded: Any) -> None:
-        uuid = convert(instance_uuid, Name, "instance_uuid")
-        self._manager.report_build(uuid, convert(succeeded, bool, "succeeded"), caller.delivery_id)
+    def release(self, caller: Caller, instance_uuids: Any) -> None:
+        self._manager.release(convert(instance_uuids, Uuids, "instance_uuids"), caller.sender)
+
+    @_method
+    def report_build(
+        self, caller: Caller, instance_uuid: Any, succeeded: Any, claim_id: Any = None
+    ) -> None:
+        self._manager.report_build(
+            convert(instance_uuid, Name, "instance_uuid"),
+            convert(succeeded, bool, "succeeded"),
+            convert(claim_id, Name | None, "claim_id"),
+            caller.sender,
+        )
 
     @_method
     def explain(
@@ -264,9 +286,13 @@ class BaseEndpoint(_Endpoint):
 
 
 def endpoints(
-    manager: Manager, metrics: CallMetrics, admission: Admission, notifier: Notifier
+    manager: Manager,
+    metrics: CallMetrics,
+    admission: Admission,
+    notifier: Notifier,
+    freezes: FreezeWatch,
 ) -> list[object]:
     return [
-        kind(manager, metrics, admission, notifier)
+        kind(manager, metrics, admission, notifier, freezes)
         for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)
     ]

@@ -9,11 +9,14 @@ from oslo_log import log
 
 from scheduler_service import rpcapi
 from scheduler_service.daemon.admission import Admission
+from scheduler_service.daemon.freezes import FreezeWatch
 from scheduler_service.daemon.metrics import CallMetrics
 from scheduler_service.daemon.rpc.endpoints import endpoints
 from scheduler_service.daemon.rpc.server import Server
-from scheduler_service.exceptions import Unavailable
+from scheduler_service.exceptions import Unavailable, printable
 from scheduler_service.manager import Manager
+from scheduler_service.model.claim import Instance
+from scheduler_service.model.host import host_of
 from scheduler_service.nova.notifier import Notifier
 
 LOG = log.getLogger(__name__)
@@ -30,11 +33,13 @@ class Service:
         self._transport = rpcapi.open_transport(conf)
         self._server: Any = None
         self.metrics = CallMetrics()
+        self.freezes = FreezeWatch(manager.now)
+        manager.on_lapse(self._note_lapses)
         # Selections may use three quarters of the threads. The rest stay free to refuse calls
         # during an overload, and to serve casts and heartbeats.
         admission = Admission(max(conf.executor_thread_pool_size * 3 // 4, 1), _OVERLOAD_SECONDS)
         self._endpoints = endpoints(
-            manager, self.metrics, admission, Notifier(conf, manager.settings)
+            manager, self.metrics, admission, Notifier(conf, manager.settings), self.freezes
         )
 
     def start(self) -> None:
@@ -49,6 +54,17 @@ class Service:
             except rpcapi.BROKER_ERRORS as error:
                 LOG.error("the broker failed: %s; trying again", error)
             time.sleep(_RETRY_SECONDS)
+
+    def _note_lapses(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            kind = "move" if instance.confirmed else "placement"
+            self.metrics.lapsed(kind)
+            LOG.warning(
+                "The %s of instance %s to %s has lapsed, as it was neither confirmed nor renewed",
+                kind,
+                printable(instance.uuid),
+                printable(host_of(instance.claims[-1].node)),
+            )
 
     def _listen(self) -> None:
         settings = self._manager.settings

@@ -25,8 +25,8 @@ def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
     counts = domains.count([member.rows[0] for member in members])
     for member in members:
         if len(member.rows) > 1:
-            source, target = (set(domains.of(row)) for row in member.rows)
-            counts[list(target - source)] += 1
+            source, *others = (set(domains.of(row)) for row in member.rows)
+            counts[list(set().union(*others) - source)] += 1
     return counts
 
 
@@ -58,9 +58,10 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
         # No member is known here, so the caller's word on where they are is all there is.
         rows = np.flatnonzero(hosts_named(context.fleet, context.batch.nova.member_hosts))
         yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
-    if members and domains.count([member.rows[0] for member in members]).max() < len(members):
+    certain = [member for member in members if not member.is_in_doubt]
+    if certain and domains.count([member.rows[0] for member in certain]).max() < len(certain):
         # The group is split already. As in Nova, a newcomer may join any piece of it.
-        yield Mask(group.policy, domains.any(headcount(domains, members) > 0), complaint)
+        yield Mask(group.policy, domains.any(headcount(domains, certain) > 0), complaint)
         return
     # A move can still go either way, so the domain must hold both of its ends.
     ends = [row for member in members for row in member.rows]

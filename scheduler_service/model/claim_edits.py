@@ -1,0 +1,85 @@
+"""Collects changes to instances' claims, and keeps each instance's trail in step with them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import structs
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.host import host_of
+from scheduler_service.model.state import Changes, State
+from scheduler_service.model.trail import Departure, Ending, Trail
+from scheduler_service.model.values import fold
+
+_MOST_REMEMBERED = 32  # This bounds the departures, and the calls, in one instance's trail.
+
+
+class ClaimEdits:
+    """Reads the state as it would be after the changes so far. The state itself is not touched.
+
+    ``ttl`` is both how long a pending claim lasts, and how late a message is taken to be at most.
+    """
+
+    def __init__(self, state: State, now: float, ttl: float) -> None:
+        self.state, self.now, self.ttl = state, now, ttl
+        self.changes = Changes()
+
+    def instance(self, uuid: str) -> Instance | None:
+        key = fold(uuid)
+        return self.changes.instances.get(key, self.state.instances.get(key))
+
+    def find(self, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:
+        found = [self.instance(uuid) for uuid in uuids]
+        if not missing_ok and None in found:
+            raise no_claim(uuids[found.index(None)])
+        return list(filter(None, found))
+
+    def trail(self, uuid: str) -> Trail:
+        key = fold(uuid)
+        return self.changes.trails.get(key, self.state.trails.get(key)) or Trail(self.now)
+
+    def is_recent(self, moment: float | None) -> bool:
+        """Return whether a message that was sent before this moment could still arrive."""
+        return moment is not None and moment > self.now - self.ttl
+
+    def departures(self, uuid: str, node: str | None = None) -> list[Departure]:
+        """Return an instance's recent departures, from a node's host or from any."""
+        return [
+            departure
+            for departure in self.trail(uuid).departures
+            if self.is_recent(departure.at) and (node is None or departure.host == host_of(node))
+        ]
+
+    def put(self, uuid: str, after: Instance | None, ending: Ending | None = None) -> None:
+        """Replace an instance's claims, and remember those that end as departures."""
+        before = self.instance(uuid)
+        if after != before:
+            self.changes.instances[fold(uuid)] = after
+        if before and ending:
+            kept = [_identity(claim) for claim in after.claims] if after else []
+            self.depart(uuid, [c for c in before.claims if _identity(c) not in kept], ending)
+        if before and not after:
+            self.note(uuid, last_claim=before.claims[0], ignored_reports=0)
+
+    def depart(self, uuid: str, claims: Sequence[Claim], ending: Ending) -> None:
+        if new := [Departure(host_of(c.node), self.now, ending, c.call) for c in claims]:
+            self.note(uuid, departures=(*self.departures(uuid), *new)[-_MOST_REMEMBERED:])
+
+    def note_call(self, uuid: str, name: str, request_id: str) -> None:
+        self.note(uuid, calls=(*self.trail(uuid).calls, (name, request_id))[-_MOST_REMEMBERED:])
+
+    def note(self, uuid: str, **fields: Any) -> None:
+        """Change an instance's trail, and keep it for another ``ttl``."""
+        trail = structs.replace(self.trail(uuid), expires_at=self.now + self.ttl, **fields)
+        self.changes.trails[fold(uuid)] = trail
+
+
+def no_claim(uuid: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"instance {uuid} has no claim: it was never placed, was released, or has lapsed"
+    )
+
+
+def _identity(claim: Claim) -> tuple[Any, ...]:
+    return claim.node, claim.resources, claim.id
