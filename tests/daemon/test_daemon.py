@@ -217,3 +217,12 @@ def test_the_client_imports_no_numpy_sqlalchemy_or_pulp():
     code = "import sys, scheduler_service.rpcapi; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"oslo_messaging", "numpy", "sqlalchemy", "pulp"} & set(loaded) == {"oslo_messaging"}
+
+
+def test_a_daemon_logs_a_host_going_down_once_however_many_workers_it_has(broker, tmp_path):
+    with serving(tmp_path, broker, f"sqlite:///{tmp_path}/db", workers=2) as deployment:
+        deployment.cloud.manager.set_forced_down(["b"], True)
+        wait_until(lambda: "Host b is down (forced down)" in deployment.daemon.log)
+        deployment.cloud.manager.set_forced_down(["b"], False)
+        wait_until(lambda: "Host b is up again" in deployment.daemon.log)
+    assert deployment.daemon.log.count("Host b is") == 2

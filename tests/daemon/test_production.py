@@ -116,7 +116,9 @@ def test_rival_processes_neither_collide_nor_fail(deploy):
     assert Counter(moves) == {"spare": 1, "ignore_hosts,anti-affinity": 3}
 
     # Every request wants the same host, the fullest.
-    cloud.load({"hosts": [host(f"h{n}", 16) for n in range(10)]}, prune=True, force=True)
+    cloud.load(
+        {"hosts": [host(f"h{n}", 16, instances=[]) for n in range(10)]}, prune=True, force=True
+    )
     answers = at_once(lambda n: select(api, f"vm{n}"), range(40))
     assert Counter(answers) == {f"h{n}": 4 for n in range(10)}
     assert select(api, "one-more") == "MEMORY_MB"
