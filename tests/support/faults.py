@@ -167,7 +167,7 @@ class Proxy:
                     self.bytes_read += len(data)
                     moment = "after" if "committing" in progress else None
                     progress -= {"decided", "committing"} if moment else set()
-                elif b"scheduler_decisions" in data and b"INSERT" in data:
+                elif b"scheduler_history" in data and b"INSERT" in data:
                     progress.add("decided")
                 elif b"COMMIT" in data and "decided" in progress:
                     progress.add("committing")
