@@ -1,6 +1,5 @@
 """What a flavor's extra specs and an image's properties mean for the resources claimed."""
 
-import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 import os_resource_classes
 
 from scheduler_service.formats import schema
+from scheduler_service.model.caches import memoized
 from scheduler_service.model.request import RequestGroup, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import PCPU, VCPU, Metadata, Resources, by_class
@@ -41,7 +41,7 @@ def size(amounts: Mapping[str, int], needs: Requirements, place: str) -> Sizing:
     return _size(tuple(amounts.items()), needs, place)
 
 
-@functools.lru_cache(maxsize=1024)  # A cloud has few flavors.
+@memoized  # A cloud has few flavors.
 def _size(amounts: Resources, needs: Requirements, place: str) -> Sizing:
     groups: dict[str, Counter[str]] = {"": Counter()}
     traits: dict[tuple[str, str], list[str]] = defaultdict(list)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import os_resource_classes
@@ -11,6 +10,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files, quantities, spreadsheet
 from scheduler_service.formats.fleet_file import MAX_HOSTS, Amendments
 from scheduler_service.formats.spreadsheet import MARKS, Row, Table
+from scheduler_service.model.caches import memoized
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
 
@@ -170,7 +170,7 @@ def _host(row: Row, columns: Sequence[_Column | None]) -> dict[str, Any]:
     return host
 
 
-@lru_cache(4096)
+@memoized
 def _readings(text: str, column: _Column) -> dict[str, float]:
     digits, unit = quantities.split(text)
     is_ratio = column.key == "allocation_ratio"

@@ -5,17 +5,16 @@ Each function takes a ``place``, such as ``request.resources``, which starts its
 
 import functools
 import re
-import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 import os_resource_classes
 import os_traits
-from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model.caches import Cache
 from scheduler_service.model.values import YES, Metadata, Resources, by_class, fold
 
 T = TypeVar("T")
@@ -41,6 +40,7 @@ _CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]+")
 _NUMERAL = re.compile(r"-?[0-9]{1,4300}")  # Python reads no longer number.
 _STANDARD_CLASSES = frozenset(os_resource_classes.STANDARDS)
 _STANDARD_TRAITS = frozenset(os_traits.get_traits())
+_KNOWN_SIZES = Cache()  # A fleet file repeats a few sizes many times.
 
 
 class Document(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -111,16 +111,16 @@ def classes(table: Mapping[str, T], place: str) -> dict[str, T]:
     return dict(zip(names, table.values(), strict=True))
 
 
-# A fleet file repeats a few sizes many times, so cache them. The key is the repr because True and
-# 1 are equal, but only 1 is a valid amount.
-@cached(LRUCache(4096), key=lambda table, place: repr(table), lock=threading.Lock())
 def resources(table: Mapping[str, Any], place: str) -> Resources:
     """Check a table of amounts by resource class, and return those that are above zero."""
+    key = repr(table)  # True and 1 are equal, but only 1 is a valid amount.
+    if (known := _KNOWN_SIZES.get(key)) is not None:
+        return known
     amounts = {
         name: convert(amount, Amount, f"{place}.{name}")
         for name, amount in classes(table, place).items()
     }
-    return by_class({name: amount for name, amount in amounts.items() if amount})
+    return _KNOWN_SIZES.keep(key, by_class({name: n for name, n in amounts.items() if n}))
 
 
 def traits(names: Iterable[str], place: str) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.host import Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
-from scheduler_service.model.values import by_class, exact_sum
 
 _HOSTS_NAMED = 10
 
@@ -33,27 +32,20 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     fleet = state.fleet
     is_up, enabled = fleet.up(now, settings.service_down_time), fleet.enabled()
     up, disabled = int(np.count_nonzero(is_up)), int(np.count_nonzero(~enabled))
-    resources = {}
-    for name in fleet.resource_classes():
-        capacity, used = fleet.stock(name).capacity, fleet.used(name)
-        free = np.maximum(fleet.room(name), 0)[is_up & enabled]
-        resources[name] = {
-            "capacity": exact_sum(capacity),
-            "used": exact_sum(used),
-            "free": exact_sum(free),
-        }
+    resources = fleet.ledger().totals(is_up & enabled)
     return {
         "hosts": {"total": len(fleet), "up": up, "down": len(fleet) - up, "disabled": disabled},
         "claims": {"confirmed": state.confirmed_claims, "pending": int(fleet.pending.sum())},
-        "resources": dict(by_class(resources)),
+        "resources": {
+            name: {"capacity": capacity, "used": used, "free": free}
+            for name, (capacity, used, free) in resources.items()
+        },
     }
 
 
 def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any]]:
     """Return a warning for each kind of trouble that hosts have, naming the first few hosts."""
-    is_up, overfull = fleet.up(now, settings.service_down_time), np.zeros(len(fleet), np.bool_)
-    for name in fleet.usage:
-        overfull |= fleet.free(name) < 0
+    is_up, overfull = fleet.up(now, settings.service_down_time), fleet.ledger().overfull
     is_silent = fleet.last_seen == NEVER_SEEN
     troubles = {
         "down": ("Down", ~is_up),
@@ -62,11 +54,12 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
     }
     found = []
     for kind, (words, flags) in troubles.items():
-        names = list(dict.fromkeys(map(fleet["name"].__getitem__, np.flatnonzero(flags).tolist())))
-        if shown := names[:_HOSTS_NAMED]:
-            more = f" and {len(names) - len(shown)} more" * (len(names) > len(shown))
+        rows = np.flatnonzero(flags)
+        rows = rows[np.diff(fleet["name"].codes[rows], prepend=-1) != 0]  # One node of each host.
+        if shown := [fleet["name"][row] for row in rows[:_HOSTS_NAMED]]:
+            more = f" and {len(rows) - len(shown)} more" * (len(rows) > len(shown))
             message = f"{words}: {', '.join(shown)}{more}"
-            found.append({"kind": kind, "message": message, "count": len(names), "hosts": shown})
+            found.append({"kind": kind, "message": message, "count": len(rows), "hosts": shown})
     return found
 
 
@@ -97,7 +90,6 @@ def hosts(
     records: Iterable[Host], fleet: Fleet, settings: Settings, now: float
 ) -> list[dict[str, Any]]:
     up, enabled = fleet.up(now, settings.service_down_time), fleet.enabled()
-    used = {name: fleet.used(name) for name in fleet.resource_classes()}
     views = []
     for host in sorted(records, key=lambda host: host.key):
         row = fleet.row_of[host.key]
@@ -117,7 +109,7 @@ def hosts(
                 "failover_memory_mb": int(fleet.reserve[row]),
                 "failed_builds": host.failures(now, settings.build_failure_ttl),
                 "resources": {
-                    name: {"capacity": inventory.capacity, "used": int(used[name][row])}
+                    name: {"capacity": inventory.capacity, "used": fleet.used_on(row, name)}
                     for name, inventory in host.inventory
                 },
             }

@@ -4,15 +4,15 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from scheduler_service.model.caches import MIB, Cache, size_of
 from scheduler_service.model.values import Bools, Floats, Ints, read_only
 
 V = TypeVar("V", bound=Hashable)
 R = TypeVar("R")
 
-_CACHE_SIZE = 128  # Requests supply the arguments, so the caches must be bounded.
+_CACHED_BYTES_PER_ROW = 1024  # A column may cache this much, on top of a mebibyte.
 
 
 class _DistinctValues(Generic[V]):
@@ -21,7 +21,8 @@ class _DistinctValues(Generic[V]):
     def __init__(self, values: Sequence[V] = ()) -> None:
         self.values = list(values)
         self._codes = {value: code for code, value in enumerate(values)}
-        self._answers: LRUCache[Hashable, NDArray[Any]] = LRUCache(_CACHE_SIZE)
+        self._answers = Cache()
+        self.summaries: dict[Hashable, tuple[int, Any]] = {}
 
     def code(self, value: V) -> int:
         code = self._codes.setdefault(value, len(self.values))
@@ -37,9 +38,11 @@ class _DistinctValues(Generic[V]):
         known = self._answers.get(key, np.empty(0, dtype))
         if len(known) < len(self.values):
             fresh = [question(value, *args) for value in self.values[len(known) :]]
-            known = self._answers[key] = np.concatenate(
-                [known, np.fromiter(fresh, dtype, len(fresh))]
-            )
+            added = np.fromiter(fresh, dtype, len(fresh))
+            size = added.nbytes + (0 if len(known) else size_of(args))
+            size += len(fresh) * size_of(fresh[-1]) if added.dtype.hasobject else 0
+            self._answers.budget = MIB + _CACHED_BYTES_PER_ROW * len(self.values)
+            known = self._answers.keep(key, np.concatenate([known, added]), size)
         return known
 
 
@@ -56,7 +59,7 @@ class Column(Generic[V]):
     ) -> None:
         self.codes = read_only(np.empty(0, np.int64) if codes is None else codes)
         self._distinct = distinct or _DistinctValues()
-        self._derived: dict[Hashable, Any] = {}  # An LRU cache here would slow every decision.
+        self._derived = Cache(MIB + _CACHED_BYTES_PER_ROW * len(self.codes))
 
     def __getitem__(self, row: int) -> V:
         return self._distinct.values[self.codes[row]]
@@ -82,13 +85,6 @@ class Column(Generic[V]):
     def numbers(self, question: Callable[..., Any] = float, *args: Hashable) -> Floats:
         return self.derive(Column._per_row, np.float64, question, args)
 
-    def table(self, width: int, question: Callable[..., Any], *args: Hashable) -> Floats:
-        """Return ``width`` numbers for each row, as ``question`` gives them.
-
-        The table is not cached.
-        """
-        return self._per_row(np.dtype((np.float64, width)), question, args)
-
     def objects(self, question: Callable[..., Any], *args: Hashable) -> NDArray[Any]:
         return self.derive(Column._per_row, np.object_, question, args)
 
@@ -98,10 +94,18 @@ class Column(Generic[V]):
         try:
             return self._derived[key]
         except KeyError:
-            if len(self._derived) >= _CACHE_SIZE:
-                self._derived.clear()
-            result = self._derived[key] = build(self, *args)
-            return result
+            return self._derived.keep(key, build(self, *args))
+
+    def summary(self, extend: Callable[[R, int, list[V]], R], empty: R) -> R:
+        """Return a summary of the distinct values, which later snapshots only have to extend.
+
+        ``extend`` is given the summary so far, the first new value's code, and the new values.
+        """
+        count, summary = self._distinct.summaries.get(extend, (0, empty))
+        if fresh := self._distinct.values[count:]:
+            summary = extend(summary, count, fresh)
+            self._distinct.summaries[extend] = count + len(fresh), summary
+        return summary
 
     def _per_row(self, dtype: Any, question: Callable[..., Any], args: Any) -> NDArray[Any]:
         return read_only(self._distinct.answers(dtype, question, args)[self.codes])

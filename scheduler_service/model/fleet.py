@@ -13,7 +13,8 @@ from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.group import Scope
-from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host, Inventories, Inventory
+from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host
+from scheduler_service.model.stocks import Holders, Ledger, Stock, Used, stock_of
 from scheduler_service.model.usage import Standby, Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
@@ -59,46 +60,6 @@ _COLUMNS: dict[str, Callable[[Node], Hashable]] = {
 }
 
 
-class Stock(NamedTuple):
-    """The inventories of one resource class, as arrays. A host that has none has zeros."""
-
-    capacity: Ints
-    total: Ints
-    unreserved: Ints
-    min_unit: Ints
-    max_unit: Ints
-    step_size: Ints
-    allocation_ratio: Floats
-
-
-_NO_INVENTORY = Inventory(total=0, max_unit=0)
-
-
-def _stock_row(inventories: Inventories, name: str) -> tuple[float, ...]:
-    its = dict(inventories).get(name, _NO_INVENTORY)
-    whole = (
-        its.capacity,
-        its.total,
-        its.total - its.reserved,
-        its.min_unit,
-        its.max_unit,
-        its.step_size,
-    )
-    return (*whole, its.allocation_ratio)
-
-
-def stock_of(inventory: Column[Any], name: str) -> Stock:
-    *whole, ratio = inventory.table(len(Stock._fields), _stock_row, name).T
-    return Stock._make(
-        [*(read_only(each.astype(np.int64)) for each in whole), read_only(ratio.copy())]
-    )
-
-
-def _classes(inventory: Column[Any]) -> frozenset[str]:
-    in_use = np.unique(inventory.codes).tolist()
-    return frozenset(name for code in in_use for name, _ in inventory.values[code])
-
-
 def _in_service(traits: tuple[str, ...]) -> bool:
     return DISABLED_TRAIT not in traits
 
@@ -119,7 +80,7 @@ class Fleet:
     columns: Mapping[str, Column[Any]] = field(
         default_factory=lambda: {name: Column() for name in _COLUMNS}
     )
-    usage: Mapping[str, Ints] = field(default_factory=dict)  # By resource class.
+    usage: Mapping[str, Used] = field(default_factory=dict)  # By resource class.
     instances: Ints = field(default_factory=_no_rows)
     pending: Ints = field(default_factory=_no_rows)
     standby: Standby = field(default_factory=Standby)
@@ -151,11 +112,19 @@ class Fleet:
         return self["inventory"].derive(stock_of, resource_class)
 
     def resource_classes(self) -> frozenset[str]:
-        return self["inventory"].derive(_classes)
+        return frozenset(self["inventory"].derive(Holders).spans)
+
+    def ledger(self) -> Ledger:
+        """Return the use of every class at once, for less than asking about each would cost."""
+        return self["inventory"].derive(Holders).ledger(self.usage, self.reserve)
 
     def used(self, resource_class: str) -> Ints:
         used = self.usage.get(resource_class)
-        return np.zeros(len(self), np.int64) if used is None else used
+        return np.zeros(len(self), np.int64) if used is None else used.by_row(len(self.keys))
+
+    def used_on(self, row: int, resource_class: str) -> int:
+        used = self.usage.get(resource_class)
+        return 0 if used is None else int(used.at(row))
 
     def free(self, resource_class: str) -> Ints:
         return self.stock(resource_class).capacity - self.used(resource_class)
@@ -219,10 +188,13 @@ class Fleet:
     def _relaid(self, added: list[str], removed: set[str]) -> tuple["Fleet", Ints]:
         keys = sorted([key for key in self.keys if key not in removed] + added)
         source = np.array([self.row_of.get(key, -1) for key in keys], np.int64)
+        target = np.full(len(self), -1)
+        target[source[source >= 0]] = np.flatnonzero(source >= 0)
+        usage = {name: used.relaid(source, target) for name, used in self.usage.items()}
         fleet = Fleet(
             keys=keys,
             row_of=dict(zip(keys, range(len(keys)), strict=True)),
-            usage={name: read_only(relaid(used, source, 0)) for name, used in self.usage.items()},
+            usage={name: used for name, used in usage.items() if used},
             instances=read_only(relaid(self.instances, source, 0)),
             pending=read_only(relaid(self.pending, source, 0)),
             standby=self.standby,
@@ -253,9 +225,10 @@ class Fleet:
             reserve = _plus(reserve, raised)
         elif not instances:
             return self
+        changed = {name: Used.of(_plus(self.used(name), usage[name])) for name in usage}
         return dataclasses.replace(
             self,
-            usage={**self.usage, **{name: _plus(self.used(name), usage[name]) for name in usage}},
+            usage={**self.usage, **changed},
             instances=_plus(self.instances, instances),
             pending=_plus(self.pending, pending),
             standby=standby,

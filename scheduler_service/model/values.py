@@ -1,11 +1,12 @@
 """Small immutable values that the rest of the model is made of."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from scheduler_service.model.caches import MIB, Cache, size_of
 
 Bools = NDArray[np.bool_]
 Ints = NDArray[np.int64]
@@ -38,13 +39,13 @@ def fold(name: str) -> str:
     return name if folded == name else folded  # Most names need no second copy.
 
 
-@functools.lru_cache(maxsize=16384)
-def shared(value: Any) -> Any:
-    """Return an equal value that is already in memory, if any.
+class _Shared(Cache):
+    def __missing__(self, value: Any) -> Any:
+        return self.keep(value, value, size_of(value))
 
-    Hosts repeat many of their values.
-    """
-    return value
+
+# This returns an equal value that is already in memory, if any. Hosts and claims repeat many.
+shared = _Shared(4 * MIB).__getitem__
 
 
 def exact_sum(values: Ints) -> int:

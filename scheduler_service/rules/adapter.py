@@ -136,7 +136,7 @@ def _host_view(context: RuleContext, row: int, added: int) -> HostView:
     fleet, asked = context.fleet, dict(context.part.resources)
     host, aggregates = context.batch.state.hosts[fleet.keys[row]], fleet["aggregates"][row]
     capacity = {name: inventory.capacity for name, inventory in host.inventory}
-    used = {name: int(amounts[row]) for name, amounts in fleet.usage.items()}
+    used = {name: fleet.used_on(row, name) for name in capacity}
     keys = {key for aggregate in aggregates for key, _ in aggregate.metadata}
     return HostView(
         host=host.host,

@@ -33,6 +33,8 @@ class Rulebook:
         self.has_plugins = bool(
             {*self.filters, *self.weighers} - {*catalogue.FILTERS, *catalogue.WEIGHERS}
         )
+        # Whether a plug-in must be called for each host, which makes a decision slow.
+        self.asks_every_host = self.has_plugins
         costs = names.cost_weights(settings, self.weighers)
         replaced = {self.weighers[name].stem: value for name, value in costs.items()}
         self.settings = dataclasses.replace(

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from scheduler_service.model.column import Column
-from scheduler_service.model.fleet import stock_of
 from scheduler_service.model.reason import Reason
+from scheduler_service.model.stocks import stock_of
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
 from scheduler_service.rules.context import BatchContext, RuleContext
 from scheduler_service.rules.shapes import Capacity, Constraint, Limit, Mask

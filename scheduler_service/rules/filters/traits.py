@@ -1,11 +1,11 @@
 """Traits: those that a request names, and those that its flavor and image imply. Always on."""
 
-import functools
 import re
 from collections.abc import Iterator
 
 import os_traits
 
+from scheduler_service.model.caches import memoized
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.settings import Settings
@@ -62,7 +62,7 @@ def _wrong_traits(
     return Reason("traits", {"missing": sorted(required.difference(held)), "forbidden": unwanted})
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def demanded(needs: Requirements) -> tuple[frozenset[str], frozenset[str]]:
     """Return the required and forbidden traits. Only these can open an isolated aggregate."""
     named = {
@@ -97,7 +97,7 @@ def host_features(needs: Requirements, settings: Settings) -> frozenset[str]:
     )
 
 
-@functools.lru_cache(maxsize=1024)
+@memoized
 def _host_features(needs: Requirements, image_type: bool, devices: bool) -> frozenset[str]:
     required = set()
     if needs.feature("accel:device_profile"):
