@@ -46,7 +46,7 @@ def bare_seconds(configs, fleet, lines):
     settings = loading.settings_from(loading.load(list(map(str, configs))))
     rulebook, state = Rulebook(settings, plugins.installed()), State("nova")
     listed = fleet_file.decode(json.loads(fleet.read_text()))
-    state.apply(importing.import_fleet(state, listed, 0, 0, False))
+    state.apply(importing.Import(state, listed, 0, 0, False).changes)
     seconds, rng = 0, np.random.default_rng(0)
     for line, request in trace.decode(lines.read_bytes(), rulebook):
         began = time.perf_counter()

@@ -2,8 +2,12 @@
 
 import math
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from scheduler_service.backends.base import (
@@ -18,6 +22,7 @@ from scheduler_service.backends.base import (
 from scheduler_service.backends.heartbeats import Heartbeats
 from scheduler_service.backends.retries import persist
 from scheduler_service.exceptions import InvalidRequest, Unavailable
+from scheduler_service.forking import Child
 from scheduler_service.model import lifecycle, sightings
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
@@ -32,7 +37,9 @@ Job = Callable[[State, float], tuple[R, Changes]]
 
 _ATTEMPTS = 5
 _LAPSES_PER_TURN = 250  # When a great many claims come due together, placement must go on.
-_SLOW_JOB_SECONDS = 900
+_STALE_SECONDS = 2.0  # An older state catches up before it takes the lock, not after.
+_MOST_NEWS = 2000  # More changed records than this are applied after letting go of the lock.
+_CHILDREN = 4
 
 
 class _Entry(NamedTuple):
@@ -40,7 +47,16 @@ class _Entry(NamedTuple):
     outcome: Future[Any]
     writes: bool
     once: str | None
-    slow: bool
+
+
+@dataclass
+class Snapshot:
+    """A private copy of the state, and a record of what has changed in the original since."""
+
+    state: State
+    now: float
+    original: State
+    since: Changes
 
 
 class HostManager:
@@ -71,27 +87,29 @@ class HostManager:
         self._waiting: list[_Entry] = []
         self._busy = False
         self._turn = threading.Condition()
+        self._caught_up_at = -math.inf
+        self.forks = False  # A process that serves other calls sets this, for ``work_apart``.
+        self._children = threading.Semaphore(_CHILDREN)
+        self.while_locked: Callable[[], AbstractContextManager[Any]] = nullcontext
 
-    def run(self, job: Job[R], once: str | None = None, slow: bool = False) -> R:
+    def run(self, job: Job[R], once: str | None = None) -> R:
         """Run a job under the fleet's lock, and return its result once its changes are stored.
 
-        If a job with the same ``once`` has already run in any process, this one is skipped. A
-        ``slow`` job may keep the lock for minutes without being taken to have frozen.
+        If a job with the same ``once`` has already run in any process, this one is skipped.
+        Every other writer waits for the job, so anything slow must be worked out beforehand.
 
         If the fleet is not our own, there is no lock. The changes are then made only in memory,
         where they hold the room until the source's news replaces them.
         """
-        return self._submit(_Entry(job, Future(), True, once, slow))
+        return self._submit(_Entry(job, Future(), True, once))
 
     def read(self, view: Callable[[State, float], R]) -> R:
-        """Return ``view(state, now)`` for the latest state."""
+        """Return ``view(state, now)`` for the latest state. This never takes the lock."""
         return self._submit(
-            _Entry(lambda state, now: (view(state, now), Changes()), Future(), False, None, False)
+            _Entry(lambda state, now: (view(state, now), Changes()), Future(), False, None)
         )
 
-    def write(
-        self, edit: Callable[[State, float], Changes], once: str | None = None, slow: bool = False
-    ) -> Changes:
+    def write(self, edit: Callable[[State, float], Changes], once: str | None = None) -> Changes:
         """Make and store the changes that ``edit`` returns."""
         self.require_own_fleet()
 
@@ -99,7 +117,42 @@ class HostManager:
             changes = edit(state, now)
             return changes, changes
 
-        return self.run(job, once, slow)
+        return self.run(job, once)
+
+    def lapse_overdue(self) -> None:
+        """Store the lapses that are due, a few in each transaction so that placement goes on."""
+        self.require_loaded()
+        while (
+            self._store
+            and (state := self._state)
+            and state.has_overdue(self._clock() - self._grace())
+        ):
+            self.run(_skip)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """Give a copy to work on, whose result a job can then check against what has changed."""
+
+        def copy(state: State, now: float) -> Snapshot:
+            taken = Snapshot(state.copy(), now, state, Changes())
+            state.watchers[id(taken)] = taken.since
+            return taken
+
+        snapshot = self.read(copy)
+        try:
+            yield snapshot
+        finally:
+            del snapshot.original.watchers[id(snapshot)]
+
+    def work_apart(self, work: Callable[[State, float], R], seconds: float) -> R:
+        """Return ``work(state, now)`` for a private copy of the state, holding up nobody.
+
+        If this process ``forks``, the work is stopped after ``seconds`` with a ``TimeoutError``.
+        """
+        if not self.forks:
+            return work(*self.read(lambda state, now: (state.copy(), now)))
+        with self._children:
+            return self.read(lambda state, now: Child(partial(work, state, now), seconds)).result()
 
     def require_own_fleet(self) -> None:
         if not self._store:
@@ -158,12 +211,10 @@ class HostManager:
                 entry.outcome.set_result(result)
 
     def _run_with_retries(self, entries: list[_Entry]) -> list[Any]:
-        patience = _SLOW_JOB_SECONDS if any(entry.slow for entry in entries) else IDLE_SECONDS
-
         def attempt(drops: int) -> list[Any]:
             try:
                 # The database may have cut us off for our own slowness, so allow longer each time.
-                return self._run(entries, patience * 2**drops)
+                return self._run(entries, IDLE_SECONDS * 2**drops)
             except OutOfStep:
                 self._state = None
                 raise
@@ -178,42 +229,46 @@ class HostManager:
         state = self._loaded()
         if self._heartbeats:
             self._heartbeats.poll()
-        if not (self._store and any(entry.writes for entry in entries)):
-            now = self._catch_up(state, self._source.news(self._version))
-            if not self._store:
-                state.apply(self._expire(state, now, lapses)[1])
-            if not (self._store and state.has_overdue(now - self._grace())):
-                return [_apply(entry.job, state, now)[0] for entry in entries]
-        return self._transact(self._store, state, entries, patience, lapses)
+        writes = any(entry.writes for entry in entries)
+        if self._store and writes:
+            if time.monotonic() - self._caught_up_at > _STALE_SECONDS:
+                self._catch_up(state, self._source.news(self._version))
+            while (
+                results := self._transact(self._store, state, entries, patience, lapses)
+            ) is None:
+                pass
+            return results
+        now = self._catch_up(state, self._source.news(self._version))
+        # A reader sees overdue claims as lapsed, but it is for a writer to store that.
+        undo = state.apply(self._expire(state, now, math.inf)[1])
+        results = []
+        for entry in entries:
+            result, changes = _outcome(entry.job, state, now)
+            results.append(result)
+            state.apply(changes)
+        if self._store:
+            state.apply(undo)
+        return results
 
     def _transact(
         self, store: FleetStore, state: State, entries: list[_Entry], patience: int, lapses: float
-    ) -> list[Any]:
-        undo: list[Changes] = []
-        try:
-            with store.locked(self._version, patience) as transaction:
-                now = self._catch_up(state, transaction.news)
+    ) -> list[Any] | None:
+        """Run the jobs and store their changes, or return None after only catching up."""
+        with self.while_locked(), store.locked(self._version, patience) as transaction:
+            news = transaction.news
+            is_far_behind = len(news.changes.instances) + len(news.changes.hosts) > _MOST_NEWS
+            if not is_far_behind:
+                now = self._catch_up(state, news)
                 lapsed, expiry = self._expire(state, now, lapses)
-                steps, results = [expiry], []
-                undo.append(state.apply(steps[0]))
-                for entry in entries:
-                    job = entry.job if _is_first_copy(entry, transaction, now) else _skip
-                    result, changes, reverse = _apply(job, state, now)
-                    results.append(result)
-                    steps.append(changes)
-                    undo.append(reverse)
-                if any(steps) or any(entry.once for entry in entries):
-                    transaction.commit(steps, now)
-                    self._version += 1
-                    undo.clear()
-                if lapsed:
-                    self.on_lapse(lapsed)
-                return results
-        except BaseException:
-            # If the commit did go through, the next transaction reads it back as news.
-            for changes in reversed(undo):
-                state.apply(changes)
-            raise
+                results, steps = _run_and_store(transaction, state, entries, expiry, now)
+                # The state lacks the last step. If that is never applied, it is read back as news.
+                news = News(news.version + _stores(steps, entries), steps[-1])
+        self._catch_up(state, news)
+        if is_far_behind:
+            return None
+        if lapsed:
+            self.on_lapse(lapsed)
+        return results
 
     def _expire(self, state: State, now: float, most: float) -> tuple[list[Instance], Changes]:
         """Return the instances whose pending claims lapse now, and the changes that time makes."""
@@ -245,20 +300,49 @@ class HostManager:
     def _catch_up(self, state: State, news: News) -> float:
         """Apply the news and the latest heartbeats, and return the time."""
         state.apply(news.changes)
-        self._version = news.version
+        self._version, self._caught_up_at = news.version, time.monotonic()
         heard = self._heartbeats.take() if self._heartbeats else {}
         now = self._clock()
         state.hear(heard, horizon=now + CLOCK_SKEW_SECONDS)
         return now
 
 
-def _apply(job: Job[Any], state: State, now: float) -> tuple[Any, Changes, Changes]:
-    """Run a job. Return its result or error, its changes, and the changes that undo them."""
+def _run_and_store(
+    transaction: Transaction, state: State, entries: list[_Entry], expiry: Changes, now: float
+) -> tuple[list[Any], list[Changes]]:
+    """Return the jobs' results, and the steps that were stored.
+
+    Each job sees the changes of those before it. The last step is not applied to the state, as that
+    can wait until the lock has been released.
+    """
+    results, steps, undo = [], [expiry], []
     try:
-        result, changes = job(state, now)
+        for entry in entries:
+            undo.append(state.apply(steps[-1]))
+            job = entry.job if _is_first_copy(entry, transaction, now) else _skip
+            result, changes = _outcome(job, state, now)
+            results.append(result)
+            steps.append(changes)
+        if _stores(steps, entries):
+            transaction.commit(steps, now)
+    except BaseException:
+        # If the commit did go through, the next transaction reads it back as news.
+        for changes in reversed(undo):
+            state.apply(changes)
+        raise
+    return results, steps
+
+
+def _stores(steps: list[Changes], entries: list[_Entry]) -> bool:
+    return any(steps) or any(entry.once for entry in entries)
+
+
+def _outcome(job: Job[Any], state: State, now: float) -> tuple[Any, Changes]:
+    """Run a job, and return its result or its error, and its changes."""
+    try:
+        return job(state, now)
     except Exception as error:
-        result, changes = error, Changes()
-    return result, changes, state.apply(changes)
+        return error, Changes()
 
 
 def _is_first_copy(entry: _Entry, transaction: Transaction, now: float) -> bool:

@@ -3,9 +3,10 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -13,20 +14,19 @@ from msgspec import structs
 from scheduler_service.backends.base import Backend
 from scheduler_service.clock import SteadyClock
 from scheduler_service.conf import plugins
-from scheduler_service.drivers import selection
-from scheduler_service.drivers.base import Search
-from scheduler_service.drivers.repeats import PossibleRepeat, possible_repeat
+from scheduler_service.deciding import Decider, seconds_until, work_apart
+from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
-from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager
-from scheduler_service.model import edits, importing, lifecycle, reporting, timers, updates
+from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.findings import Findings
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
+from scheduler_service.model.importing import Import
 from scheduler_service.model.lifecycle import OPERATOR, Sender
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
@@ -34,7 +34,8 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
-from scheduler_service.planning import moves
+from scheduler_service.planning import capacity, moves
+from scheduler_service.planning.capacity import Headroom
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
@@ -44,8 +45,9 @@ from scheduler_service.rules.rulebook import Rulebook
 _VERSION = metadata.version("scheduler_service")
 
 
-def _seconds_until(moment: float) -> float:
-    return moment - time.monotonic()
+R = TypeVar("R")
+
+_ATTEMPTS = 5  # An import or a plan that rivals spoil is worked out at most this often.
 
 
 class Manager:
@@ -78,6 +80,14 @@ class Manager:
         """Have ``listener`` told of the pending claims that this process lets lapse."""
         self._hosts.on_lapse = listener
 
+    def serve_concurrently(self) -> None:
+        """From now on, do long work in child processes, so that it slows no other call."""
+        self._hosts.forks = True
+
+    def guard_lock(self, guard: Callable[[], AbstractContextManager[Any]]) -> None:
+        """Enter this context whenever the fleet's lock is taken."""
+        self._hosts.while_locked = guard
+
     def now(self) -> float:
         return self._clock()
 
@@ -88,35 +98,16 @@ class Manager:
         with self.backend.claims.attempts(request, self.settings) as attempts:
             while True:
                 findings = attempts.refresh()
-                result = self._decide(call, sender, findings, may_repeat=True)
-                if isinstance(result, PossibleRepeat):
+                decider = Decider(self._hosts, self.rulebook, self._rng, call, sender, findings)
+                while isinstance(result := decider.decide(), PossibleRepeat):
                     if earlier := result.answer(self.backend.decisions.of_request(request_id)):
                         return earlier
-                    result = self._decide(call, sender, findings, may_repeat=False)
-                assert isinstance(result, Decision)
+                    decider.may_repeat = False
                 if decision := attempts.claim(result):
                     return decision
 
-    def _decide(
-        self, call: Call, sender: Sender, findings: Sequence[Findings], may_repeat: bool
-    ) -> Decision | PossibleRepeat:
-        """Decide in the host manager's turn. A slow search is run between two such turns."""
-        deadline, proposal = time.monotonic() + self.settings.pulp_solver_timeout_seconds, None
-
-        def job(state: State, now: float) -> tuple[Decision | PossibleRepeat | Search, Changes]:
-            if may_repeat and (repeat := possible_repeat(state, call, self.settings.driver, now)):
-                return repeat, Changes()
-            lifecycle.check_request(
-                self._claim_edits(state, now), call.request, call.fingerprint, sender
-            )
-            return selection.select(state, call, self.rulebook, now, self._rng, proposal, findings)
-
-        while True:
-            began = time.monotonic()
-            if isinstance(result := self._hosts.run(job), Decision | PossibleRepeat):
-                return result
-            # Checking and claiming a proposal takes about as long again as posing the problem did.
-            proposal = result(partial(_seconds_until, deadline - (time.monotonic() - began)))
+    def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
+        return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))
 
     def _nonce(self) -> str:
         return self._nonces.randbytes(4).hex()
@@ -143,7 +134,9 @@ class Manager:
         else:
             raise InvalidRequest("name a request or an instance to explain, and not both")
         if host:
-            report["why_not"] = decisions.why_not(judge(self.sandbox(), decision, uuid, host))
+            report["why_not"] = decisions.why_not(
+                self._ask_sandbox(lambda s: judge(s, decision, uuid, host))
+            )
         return report
 
     def _of_instance(self, uuid: str) -> tuple[Decision | None, dict[str, Any]]:
@@ -201,14 +194,12 @@ class Manager:
         """Return the claims that their hosts' complete reports left out. ``fix`` releases them."""
         self._hosts.require_own_fleet()
 
-        def job(state: State, now: float) -> tuple[Any, Changes]:
-            found = [Instance(each.uuid, each.confirmed) for each in lifecycle.unreported(state)]
-            claim_edits = self._claim_edits(state, now)
-            if fix:
-                lifecycle.release_unreported(claim_edits)
-            return views.claims(found, state.hosts, state.hosts), claim_edits.changes
-
-        return self._hosts.run(job, slow=fix)
+        found, hosts = self._hosts.read(lambda s, _: (lifecycle.unreported(s), dict(s.hosts)))
+        if fix:
+            uuids = [instance.uuid for instance in found]
+            released = self._edit_claims(lambda e: lifecycle.release_unreported(e, uuids)).instances
+            found = [instance for instance in found if instance.key in released]
+        return views.claims([Instance(each.uuid, each.confirmed) for each in found], hosts, hosts)
 
     # Every worker gets a copy of Nova's casts. Of those with the same ``once``, one takes effect.
     # If the fleet is not our own, they are passed over, as the same news is read from the cloud.
@@ -259,60 +250,87 @@ class Manager:
     def import_fleet(
         self, listed: FleetListing, prune: bool = False, force: bool = False
     ) -> Changes:
-        ttl = self.settings.claim_ttl
-        return self._hosts.write(
-            lambda state, now: importing.import_fleet(state, listed, now, ttl, prune, force),
-            slow=True,
-        )
+        """Work the import out on a snapshot. Under the lock, redo only what has changed since."""
+        self._hosts.require_own_fleet()
+
+        def job(state: State, _: float) -> tuple[Changes | None, Changes]:
+            changes = draft.revised(state, snapshot.since) if state is snapshot.original else None
+            return changes, changes or Changes()
+
+        for _ in range(_ATTEMPTS):
+            with self._hosts.snapshot() as snapshot:
+                draft = Import(
+                    snapshot.state, listed, snapshot.now, self.settings.claim_ttl, prune, force
+                )
+                if (changes := self._hosts.run(job)) is not None:
+                    return changes
+        raise Unavailable("hosts or aggregates kept changing, so nothing was imported: try again")
 
     def try_import(self, listed: FleetListing, prune: bool, force: bool) -> tuple[State, Changes]:
-        """The state that an import would meet, and what it would change there."""
+        """Return the state that an import would meet, and what it would change there."""
         self._hosts.require_own_fleet()
         state, now = self._hosts.read(lambda state, now: (state.copy(), now))
-        ttl = self.settings.claim_ttl
-        return state, importing.import_fleet(state, listed, now, ttl, prune, force)
+        return state, Import(state, listed, now, self.settings.claim_ttl, prune, force).changes
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
-        """A copy of the state, to plan on outside the lock."""
+        """Return a copy of the state, to plan on without the lock."""
         self._catch_up()
-        return self._hosts.read(partial(self._sandbox, progress))
+        state, now = self._hosts.read(lambda state, now: (state.copy(), now))
+        return self._sandbox(state, now, self._rng.spawn(1)[0], progress)
+
+    def _ask_sandbox(self, question: Callable[[Sandbox], R]) -> R:
+        self._catch_up()
+        [rng] = self._rng.spawn(1)
+        return work_apart(
+            self._hosts, self.settings, lambda state, now: question(self._sandbox(state, now, rng))
+        )
 
     def _catch_up(self) -> None:
         self._hosts.require_loaded()
         self.backend.fleet.refresh(completely=True)
 
-    def _sandbox(self, progress: Progress, state: State, now: float) -> Sandbox:
-        [rng] = self._rng.spawn(1)
-        return Sandbox(state.copy(), self.rulebook, now, rng, self._countdown, progress)
+    def _sandbox(
+        self, state: State, now: float, rng: np.random.Generator, progress: Progress = quietly
+    ) -> Sandbox:
+        return Sandbox(state, self.rulebook, now, rng, self._countdown, progress)
 
     def _countdown(self) -> Callable[[], float]:
-        return partial(_seconds_until, time.monotonic() + self.settings.pulp_solver_timeout_seconds)
+        return partial(seconds_until, time.monotonic() + self.settings.pulp_solver_timeout_seconds)
 
     def claim_plan(self, planner: Callable[[Sandbox], Plan], progress: Progress = quietly) -> Plan:
         """Plan, and hold all the destinations. A plan that leaves anything out holds none."""
         self._hosts.require_own_fleet()
 
-        def hold(plan: Plan | None, state: State, now: float) -> tuple[Plan | None, Changes]:
-            plan = plan or planner(self._sandbox(progress, state, now))
-            if plan.unplaced:
-                return plan, Changes()
-            if (pending := moves.claims(self._sandbox(quietly, state, now), plan)) is None:
+        def hold(state: State, now: float) -> tuple[Plan | None, Changes]:
+            if state is not snapshot.original:
+                return None, Changes()
+            # The check changes the copy, so a job that is run again must first put that right.
+            snapshot.state.apply(
+                Changes(instances={key: state.instances.get(key) for key in plan.found})
+            )
+            snapshot.state.apply(snapshot.since)
+            current = moves.still_wanted(plan, state)
+            sandbox = self._sandbox(snapshot.state, now, self._rng)
+            if (pending := moves.claims(sandbox, current)) is None:
                 return None, Changes()
             claim_edits, nonce = self._claim_edits(state, now), self._nonce() + self._nonce()
             for position, (uuid, claim) in enumerate(pending.items()):
                 lifecycle.claim(
                     claim_edits, uuid, structs.replace(claim, id=f"{nonce}-{position}", made_at=now)
                 )
-            return plan, claim_edits.changes
+            return current, claim_edits.changes
 
-        # If rivals keep spoiling it, the last plan is made under the lock.
-        for is_last in (False, False, True):
-            early = None if is_last else planner(self.sandbox(progress))
-            if plan := self._hosts.run(partial(hold, early), slow=True):
+        for _ in range(_ATTEMPTS):
+            if (plan := planner(self.sandbox(progress))).unplaced:
                 return plan
-        raise RuntimeError("a plan breaks the rules that it was made under")
+            with self._hosts.snapshot() as snapshot:
+                if held := self._hosts.run(hold):
+                    return held
+        raise Unavailable(
+            "the fleet kept changing under the plan, so nothing was claimed: try again"
+        )
 
-    # The views below copy what they need under the lock, and do the slow part outside it.
+    # The views below copy what they need in their turn, and do the slow part after it.
 
     def export_fleet(self) -> dict[str, Any]:
         self._catch_up()
@@ -367,14 +385,8 @@ class Manager:
     def refresh(self) -> dict[str, Any]:
         """Catch up with other processes, let all overdue claims lapse, and give the status."""
         self.backend.fleet.refresh()
-        status = None
-        while status is None:
-            status = self._hosts.read(
-                lambda state, now: (
-                    None if state.has_overdue(now - self._grace()) else self._status(state, now)
-                )
-            )
-        return status
+        self._hosts.lapse_overdue()
+        return self._hosts.read(self._status)
 
     def purge(self) -> dict[str, int]:
         ttl = self.settings.decision_ttl

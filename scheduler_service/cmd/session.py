@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
-from scheduler_service.cmd import fleet_sources
+from scheduler_service.cmd import fleet_sources, suspension
 from scheduler_service.conf import backends, loading
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file
@@ -44,6 +44,7 @@ class Session:
     def manager(self) -> Manager:
         if not self._fleet_file:
             manager = Manager(self.settings, self.backend)
+            manager.guard_lock(suspension.deferred)
             if self._needs_detail:
                 manager.require_detail()
             return manager

@@ -1,6 +1,7 @@
 """A worker process. It serves calls, keeps its copy of the fleet fresh, and reports its health."""
 
 import gc
+import importlib
 import signal
 import sys
 import threading
@@ -52,6 +53,9 @@ class _Worker:
         self._conf = conf
         self._liveness = LivenessLog() if logs_hosts else None
         self._manager = Manager(settings, backends.configured(conf, settings), SteadyClock())
+        self._manager.serve_concurrently()
+        if settings.driver == "solver":  # Otherwise each child that searches would import PuLP.
+            importlib.import_module("scheduler_service.drivers.solver.mip")
         self._service = Service(conf, self._manager)
         self._stopping = threading.Event()
         self._ready = False

@@ -70,13 +70,25 @@ def select(
     if not isinstance(result, Placed):
         return result, Changes()
     reasons = diagnosis.of_placement(state, problem, result)
-    secondaries = _secondaries(problem, result)
-    ids = [call.claim_id(n) if call.request.claims else None for n in range(problem.count)]
-    placements = _placements(state, call.request, result.choices, secondaries, ids)
-    decision = Decision(*heading, "placed", reasons, placements, result.solver)
+    decision = Decision(*heading, "placed", reasons, solver=result.solver)
     edits = ClaimEdits(state, now, settings.claim_ttl)
+    return conclude(edits, call, problem, decision, result.choices, _secondaries(problem, result))
+
+
+def conclude(
+    edits: ClaimEdits,
+    call: Call,
+    problem: Problem,
+    decision: Decision,
+    choices: Sequence[Sequence[int]],
+    secondaries: Sequence[Sequence[int]],
+) -> tuple[Decision, Changes]:
+    """Return the decision with its placements on these rows, and the changes that claim them."""
+    ids = [call.claim_id(n) if call.request.claims else None for n in range(problem.count)]
+    placements = _placements(edits.state, call.request, choices, secondaries, ids)
+    decision = msgspec.structs.replace(decision, placements=placements)
     if call.request.claims:
-        for uuid, claim in _claims(edits, problem, result, secondaries, call):
+        for uuid, claim in _claims(edits, problem, choices, secondaries, call):
             lifecycle.claim(edits, uuid, claim, call.request_id)
     edits.changes.decisions.append(decision)
     return decision, edits.changes
@@ -138,7 +150,7 @@ def _placements(
 def _claims(
     edits: ClaimEdits,
     problem: Problem,
-    placed: Placed,
+    choices: Sequence[Sequence[int]],
     secondaries: Sequence[Sequence[int]],
     call: Call,
 ) -> Iterator[tuple[str, Claim]]:
@@ -151,7 +163,7 @@ def _claims(
             yield (
                 uuid,
                 Claim(
-                    node=problem.fleet.keys[placed.choices[position][0]],
+                    node=problem.fleet.keys[choices[position][0]],
                     resources=part.resources,
                     project_id=part.project_id or owner,
                     group=part.group,

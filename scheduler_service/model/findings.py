@@ -17,6 +17,8 @@ class Findings(NamedTuple):
     pooled_classes: frozenset[str] = frozenset()
     # An instance that is failing over may use the memory that its secondary has kept free.
     is_failover: bool = False
+    # If the hosts have been chosen and need only be checked, these are their rows.
+    chosen_rows: tuple[int, ...] | None = None
 
 
 NO_FINDINGS = Findings()

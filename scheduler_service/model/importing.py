@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle, pruning
+from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.edits import (
@@ -19,18 +19,21 @@ from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
     Aggregate,
+    Host,
     host_of,
     metadata_values,
 )
 from scheduler_service.model.listing import (
     MAX_RACKS_PER_HOST,
     FleetListing,
+    HostEntry,
     ListedInstance,
     claim_on,
     unnamed_node,
     updated_host,
 )
 from scheduler_service.model.membership import check_policies
+from scheduler_service.model.pruning import Pruning
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
@@ -40,63 +43,98 @@ V = TypeVar("V")
 _IDENTITY = ("call", "id", "made_at", "seen_at")  # A file cannot state these.
 
 
-def import_fleet(
-    state: State,
-    listing: FleetListing,
-    now: float,
-    claim_ttl: float,
-    prune: bool,
-    force: bool = False,
-) -> Changes:
-    """Add and update what is listed. With ``prune``, remove the rest of each kind that is listed.
+class Import:
+    """The ``changes`` that add and update what a file lists.
 
-    ``force`` allows pruning a host that holds claims which the file does not account for.
+    With ``prune``, they also remove the rest of each kind that is listed. ``force`` allows pruning
+    a host that holds claims which the file does not account for.
     """
-    listed, hosts = Changes(), []
-    for entry in listing.hosts:
-        host = updated_host(state, entry, entry.fields, now)
-        if host.key in listed.hosts:
-            raise InvalidRequest(f"host {host.host}, node {host.node} is listed twice")
-        listed.hosts[host.key] = host
-        hosts.append(host)
-    first_nodes = _first_nodes([*listed.hosts, *(() if prune else state.hosts)])
-    instances: dict[str, list[ListedInstance]] = defaultdict(list)
-    for entry, host in zip(listing.hosts, hosts, strict=True):
-        for instance in entry.instances:
-            expiry = now + claim_ttl if instance.pending else None
-            claim = claim_on(host, instance, first_nodes.get, expiry)
-            _add_end(instances[fold(instance.uuid)], dataclasses.replace(instance, claim=claim))
-    for key, ends in instances.items():
-        listed.instances[key] = _merged(state.instances.get(key) or Instance(ends[0].uuid), ends)
-    for aggregate in listing.aggregates:
-        if aggregate.name in listed.aggregates:
-            raise InvalidRequest(f"aggregate {aggregate.name} is listed twice")
-        known = state.aggregates.get(aggregate.name) or new_aggregate(aggregate.name)
-        listed.aggregates[aggregate.name] = structs.replace(known, **aggregate.fields)
 
-    if prune:
-        pruning.add_removals(state, listing, instances, listed, force)
-    else:
-        _check_names(state, listing, listed)
-    _check_aggregates(state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields})
-    check_policies(state, listed)
-    return _with_trails(ClaimEdits(state, now, claim_ttl), only_news(state, listed))
+    def __init__(
+        self,
+        state: State,
+        listing: FleetListing,
+        now: float,
+        claim_ttl: float,
+        prune: bool,
+        force: bool = False,
+    ) -> None:
+        self._state, self._now, self._claim_ttl = state, now, claim_ttl
+        self._entries: dict[str, HostEntry] = {}
+        self._ends: dict[str, list[ListedInstance]] = defaultdict(list)
+        listed = Changes()
+        for entry in listing.hosts:
+            host = updated_host(state, entry, entry.fields, now)
+            if host.key in listed.hosts:
+                raise InvalidRequest(f"host {host.host}, node {host.node} is listed twice")
+            listed.hosts[host.key], self._entries[host.key] = host, entry
+        first_nodes = _first_nodes([*listed.hosts, *(() if prune else state.hosts)])
+        for host in filter(None, listed.hosts.values()):
+            for instance in self._entries[host.key].instances:
+                expiry = now + claim_ttl if instance.pending else None
+                claim = claim_on(host, instance, first_nodes.get, expiry)
+                _add_end(
+                    self._ends[fold(instance.uuid)], dataclasses.replace(instance, claim=claim)
+                )
+        for aggregate in listing.aggregates:
+            if aggregate.name in listed.aggregates:
+                raise InvalidRequest(f"aggregate {aggregate.name} is listed twice")
+            known = state.aggregates.get(aggregate.name) or new_aggregate(aggregate.name)
+            listed.aggregates[aggregate.name] = structs.replace(known, **aggregate.fields)
+        self._pruning = Pruning(state, listing, listed, force) if prune else None
+        if not prune:
+            _check_names(state, listing, listed)
+        self.changes = only_news(state, listed)
+        self._work_out_instances(state, {**self._ends, **(state.instances if prune else {})})
+        _check_aggregates(
+            state, listed, {a.name for a in listing.aggregates if "hosts" in a.fields}
+        )
+
+    def revised(self, state: State, since: Changes) -> Changes | None:
+        """Return the changes for a later state, by redoing only the records changed ``since``.
+
+        Return None if the fleet's outline has changed, as the whole import must then be redone.
+        """
+        outlines = (
+            (_outline(s.hosts.get(key)) for s in (self._state, state)) for key in since.hosts
+        )
+        if since.aggregates or any(before != after for before, after in outlines):
+            return None
+        for key in since.hosts.keys() & self._entries.keys():
+            entry = self._entries[key]
+            self.changes.hosts[key] = updated_host(state, entry, entry.fields, self._now)
+        self._work_out_instances(state, {**since.instances, **since.trails})
+        return self.changes
+
+    def _work_out_instances(self, state: State, keys: Collection[str]) -> None:
+        changes, edits = self.changes, ClaimEdits(state, self._now, self._claim_ttl)
+        for key in keys:
+            stored, ends = state.instances.get(key), self._ends.get(key, ())
+            new = _merged(stored or Instance(ends[0].uuid), ends) if ends else stored
+            if stored and new and self._pruning:
+                new = self._pruning.kept(stored, new, ends)
+            if stored and new and new != stored:
+                new = _with_disputes(stored, new, changes)
+                edits.put(key, new, "replaced")  # A late report from its old host must be known.
+            changes.trails.pop(key, None)
+            changes.instances[key] = new
+            if new == stored:
+                del changes.instances[key]
+        changes.trails |= edits.changes.trails
+        if keys:
+            check_policies(state, changes)
 
 
-def _with_trails(edits: ClaimEdits, changes: Changes) -> Changes:
-    """Remember where instances have left, and keep the room that a host's report disputes."""
-    for key, new in changes.instances.items():
-        if new and (old := edits.state.instances.get(key)):
-            listed = {claim.node for claim in new.claims}
-            disputed = tuple(
-                claim
-                for claim in old.disputed
-                if claim.node not in listed and changes.hosts.get(claim.node, True)
-            )
-            changes.instances[key] = structs.replace(new, disputed=disputed)
-            edits.put(key, new, "replaced")
-    changes.trails = edits.changes.trails
-    return only_news(edits.state, changes)
+def _outline(host: Host | None) -> object:
+    """Return what the checks of names and aggregates read of a host."""
+    return host and (host.availability_zone, host.racks)
+
+
+def _with_disputes(stored: Instance, new: Instance, changes: Changes) -> Instance:
+    """Keep the room that a host's report disputes, unless the file settles that."""
+    listed = {claim.node for claim in new.claims}
+    kept = (c for c in stored.disputed if c.node not in listed and changes.hosts.get(c.node, True))
+    return structs.replace(new, disputed=tuple(kept))
 
 
 def _first_nodes(keys: Iterable[str]) -> dict[str, str]:

@@ -259,10 +259,11 @@ def unreported(state: State) -> list[Instance]:
     ]
 
 
-def release_unreported(edits: ClaimEdits) -> None:
+def release_unreported(edits: ClaimEdits, uuids: Sequence[str]) -> None:
     """Act as if each one's host had deleted it. One that was moving away has then arrived."""
-    for instance in unreported(edits.state):
-        edits.put(instance.uuid, gone_from(instance, host_of(instance.claims[0].node)), "deleted")
+    for instance in edits.find(uuids, missing_ok=True):
+        if (claim := instance.confirmed) and claim.unreported:
+            edits.put(instance.uuid, gone_from(instance, host_of(claim.node)), "deleted")
 
 
 def find(state: State, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:

@@ -1,6 +1,6 @@
 """What ``fleet import --prune`` removes: only things of the kinds that the file lists."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container
 
 from msgspec import structs
 
@@ -13,35 +13,35 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import fold
 
 
-def add_removals(
-    state: State,
-    listing: FleetListing,
-    instances: Mapping[str, Collection[ListedInstance]],
-    changes: Changes,
-    force: bool,
-) -> None:
-    """Add the removals to ``changes``, which already holds all that the file lists."""
-    if not listing.hosts:
-        raise InvalidRequest("it lists no hosts, so pruning would remove the whole fleet")
-    removed = dict.fromkeys(key for key in state.hosts if key not in changes.hosts)
-    _prune_aggregates(state, listing, changes, removed)
-    changes.hosts |= removed
+class Pruning:
+    def __init__(self, state: State, listing: FleetListing, changes: Changes, force: bool) -> None:
+        """Add the removals of hosts and aggregates to ``changes``, which has those listed."""
+        if not listing.hosts:
+            raise InvalidRequest("it lists no hosts, so pruning would remove the whole fleet")
+        self._removed = {
+            key: host.host for key, host in state.hosts.items() if key not in changes.hosts
+        }
+        _prune_aggregates(state, listing, changes, self._removed)
+        changes.hosts |= dict.fromkeys(self._removed)
+        complete = (stored_node(state, entry) for entry in listing.hosts if entry.lists_instances)
+        self._pruned = {*self._removed, *(host.key for host in complete if host)}
+        self._force = force
 
-    complete = (stored_node(state, entry) for entry in listing.hosts if entry.lists_instances)
-    pruned = removed | dict.fromkeys(host.key for host in complete if host)
-    for key, stored in state.instances.items():
-        listed = instances.get(key, ())
-        kept = _without_unlisted(changes.instances.get(key) or stored, listed, pruned)
-        if removed and not force:
+    def kept(
+        self, stored: Instance, merged: Instance, listed: Collection[ListedInstance]
+    ) -> Instance | None:
+        """Return what is left of a stored instance, once it is merged with what the file lists."""
+        kept, removed = _without_unlisted(merged, listed, self._pruned), self._removed
+        if removed and not self._force:
             lost = [] if listed else [claim.node for claim in stored.claims]
             lost += [claim.secondary for claim in kept.claims if claim.secondary] if kept else []
             if node := next(filter(removed.__contains__, lost), None):
                 raise InvalidRequest(
-                    f"pruning would remove host {state.hosts[node].host}, which still holds a "
+                    f"pruning would remove host {removed[node]}, which still holds a "
                     f"claim of instance {stored.uuid}: list the host, move or release its "
                     "claims, or give --force"
                 )
-        changes.instances[key] = lifecycle.unmirrored(kept, removed) if kept and removed else kept
+        return lifecycle.unmirrored(kept, removed) if kept and removed else kept
 
 
 def _prune_aggregates(

@@ -68,6 +68,7 @@ class State:
         self.instances: dict[str, Instance] = {}
         self.trails: dict[str, Trail] = {}
         self.in_doubt: dict[str, None] = {}  # The keys of the instances whose evidence conflicts.
+        self.watchers: dict[int, Changes] = {}  # Each of these collects every later change.
         self.confirmed_claims = 0
         # Dicts serve as sets here: they are smaller, and they keep their order.
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
@@ -89,6 +90,7 @@ class State:
                 setattr(twin, name, defaultdict(dict, {k: v.copy() for k, v in index.items()}))
             elif isinstance(index, dict | list):
                 setattr(twin, name, index.copy())
+        twin.watchers = {}
         return twin
 
     def nodes_of(self, host: str) -> list[Host]:
@@ -164,6 +166,8 @@ class State:
         """Make the changes, and return the ones that undo them."""
         if not changes:
             return Changes()
+        for watcher in list(self.watchers.values()):
+            watcher.update(changes)
         undo = Changes(
             _swap(self.hosts, changes.hosts),
             _swap(self.aggregates, changes.aggregates),
@@ -258,7 +262,8 @@ class State:
 
 
 def _is_due(expiries: list[tuple[float, str]], now: float) -> bool:
-    return bool(expiries) and expiries[0][0] <= now
+    first = expiries[:1]  # Another thread may be emptying the heap.
+    return bool(first) and first[0][0] <= now
 
 
 def _add(index: dict[K, dict[str, int]], bucket: K, key: str, number: int) -> None:

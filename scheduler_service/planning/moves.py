@@ -5,8 +5,9 @@ such moves, which are therefore valid in any order. A stage ends, and frees its 
 another move needs that room. Its moves are then split into *waves* that can run in parallel.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from msgspec import structs
 
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.state import State
+from scheduler_service.model.values import fold
 from scheduler_service.planning.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
@@ -66,12 +69,13 @@ class PlanBuilder:
         options: PlanOptions,
         avoid: Sequence[str] = (),
         disable: Sequence[str] = (),
+        scored: bool = True,
     ) -> None:
         sandbox.disable(disable)
         self._disabled = disable
         self.sandbox, self.options, self._avoid = sandbox, options, tuple(avoid)
         self._state = sandbox.state
-        self._score_before = Balance(sandbox).score.value
+        self._score_before = Balance(sandbox).score.value if scored else math.nan
         self._found: dict[str, Instance] = {}
         self._steps: list[Step] = []
         self._stage: dict[str, int] = {}  # This counts each instance's moves in the current stage.
@@ -232,11 +236,21 @@ def _count_moves(old: Ends, new: Ends) -> int:
     return len(list(filter(None, _moves_by_phase(old, new))))
 
 
+def still_wanted(plan: Plan, state: State) -> Plan:
+    """Return a plan of one stage without the instances that have been released since."""
+    found = {key: instance for key, instance in plan.found.items() if key in state.instances}
+    steps = ({key: ends for key, ends in step.items() if key in found} for step in plan.steps)
+    moves = [move for move in plan.moves if fold(move.instance_uuid) in found]
+    waves = {wave: number for number, wave in enumerate(sorted({m.wave for m in moves}), 1)}
+    moves = [move._replace(wave=waves[move.wave]) for move in moves]
+    return replace(plan, moves=moves, found=found, steps=list(filter(None, steps)))
+
+
 def claims(sandbox: Sandbox, plan: Plan) -> dict[str, Claim] | None:
     """Return the plan's pending claims by uuid, or None if the state no longer allows them."""
     if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
         return None
-    builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled)
+    builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled, scored=False)
     for step in plan.steps:
         if not builder.allows(step):
             return None

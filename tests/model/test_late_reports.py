@@ -190,4 +190,5 @@ def test_a_dispute_and_a_release_are_known_to_every_process(connect):
     report(second, "a", "x", "y")
     assert first.claims() == [("x", "a", "confirmed"), ("x", "b", "confirmed")]
     first.now += TTL
+    first.manager.refresh()
     assert first.claims() == second.claims() == [("x", "b", "confirmed")]

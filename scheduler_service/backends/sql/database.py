@@ -207,7 +207,8 @@ def _idle_limit(dialect: sa.Dialect, seconds: int) -> str:
         return f"SET idle_in_transaction_session_timeout = {seconds * 1000}"
     # MySQL has no limit for idle transactions, only one for idle connections.
     name = "idle_transaction_timeout" if getattr(dialect, "is_mariadb", False) else "wait_timeout"
-    return f"SET SESSION {name} = {seconds}"
+    # The second limit is for a process that freezes halfway through sending a statement.
+    return f"SET SESSION {name} = {seconds}, SESSION net_read_timeout = {seconds}"
 
 
 def _make_directory(url: sa.URL) -> None:

@@ -32,7 +32,6 @@ from scheduler_service.manager import Manager
 from scheduler_service.model.lifecycle import Sender
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
-from scheduler_service.planning import capacity
 
 LOG = log.getLogger(__name__)
 
@@ -268,7 +267,7 @@ class FleetEndpoint(_Endpoint):
         asked = requests.decode(request, None, self._manager.rulebook)
         without = convert(without, Names, "without")
         with self._admission.place():
-            return plans.headroom(capacity.count(self._manager.sandbox(), asked, without))
+            return plans.headroom(self._manager.capacity(asked, without))
 
     @_method
     def status(self, _: Caller) -> dict[str, Any]:

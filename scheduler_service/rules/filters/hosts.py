@@ -79,6 +79,8 @@ def _joins(
 
 
 def untried(context: RuleContext) -> Iterator[Constraint]:
+    if (chosen := context.findings.chosen_rows) is not None:  # This spares plug-ins the others.
+        yield _steer("destination", context.fleet.mask(chosen), Reason("tried"))
     if tried := context.batch.nova.tried + context.findings.rejecting_nodes:
         row_of = context.fleet.row_of
         failed = context.fleet.mask(row_of[key] for key in tried if key in row_of)

@@ -56,6 +56,13 @@ class Constraint(ABC):
     def lack(self, load: Load, row: int) -> Reason:
         """Say why a host that does not fit is rejected."""
 
+    def rejected(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Bools:
+        """Flag the instances on ``rows`` that are to blame if a finished batch is not allowed.
+
+        ``assigned`` is what the constraint assigned to each. By default, all are to blame.
+        """
+        return np.full(len(rows), not self.allows(load, rows))
+
     @abstractmethod
     def relaxed(self, count: int) -> Sequence["Constraint"]:
         """Return the masks and modelled shapes that the solver is to use in place of this one.
@@ -166,6 +173,10 @@ class Shape(Constraint):
     def charged_with(self, load: Load, row: int, assigned: Any) -> Load:
         """Return the load after one instance has gone to ``row`` with what ``assign`` gave it."""
         return self.charged(load, [row])
+
+    def charged_with_all(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Load:
+        """Do as ``charged_with`` for many instances at once. ``rejected`` then judges them."""
+        return self.charged(load, rows)
 
     # Planning.
 

@@ -70,6 +70,9 @@ class Limit(ModelledShape):
     def holds(self, load: Load) -> bool:
         return bool((load <= np.maximum(self.room, 0)).all())
 
+    def rejected(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Bools:
+        return self.domains.any(load > np.maximum(self.room, 0))[rows]
+
     def room_for(self, count: int) -> Ints:
         return self.domains.least(self.room) // self.amount
 

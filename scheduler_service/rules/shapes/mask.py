@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from scheduler_service.model.domains import Rows
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.values import Bools
+from scheduler_service.model.values import Bools, Ints
 from scheduler_service.rules.shapes.base import Constraint, Load, Shape
 
 
@@ -37,6 +37,9 @@ class Mask(Constraint):
 
     def allows(self, load: Load, rows: Rows) -> bool:
         return bool(self.allowed[np.asarray(rows, np.int64)].all())
+
+    def rejected(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Bools:
+        return ~self.allowed[rows]
 
     def lack(self, load: Load, row: int) -> Reason:
         return self.complaint(row) if callable(self.complaint) else self.complaint

@@ -1,6 +1,7 @@
 """The shape that gives each mirrored instance a secondary."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -66,6 +67,28 @@ class Pairing(Shape):
 
     def charged_with(self, load: Load, row: int, assigned: int | None) -> PairingLoad:
         return self._with(load or PairingLoad(self.fleet), row, assigned, True)
+
+    def charged_with_all(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> PairingLoad:
+        usage, keys = Usage(), self.fleet.keys
+        for (row, secondary), count in Counter(zip(rows.tolist(), assigned, strict=True)).items():
+            other = None if secondary is None else keys[secondary]
+            claim = Claim(keys[row], self.resources, secondary=other)
+            usage.count(Instance("", self.home, claim), count)
+        if self._at_home and len(rows):
+            usage.count(self._at_home, -1)
+        return PairingLoad((load.fleet if load else self.fleet).with_usage(usage))
+
+    def rejected(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Bools:
+        overfilled = np.logical_or.reduce(
+            [
+                load.fleet.room(name) < np.minimum(self.fleet.room(name), 0)
+                for name in (MEMORY_MB, DISK_GB)
+            ]
+        )
+        secondaries = np.array([-1 if row is None else row for row in assigned], np.int64)
+        if self.able is None:
+            return overfilled[rows] | (secondaries >= 0)
+        return overfilled[rows] | (secondaries < 0) | (overfilled | ~_all(self.able))[secondaries]
 
     def given(
         self, load: PairingLoad | None, primary: int, secondary: int | None = None
