@@ -1,4 +1,4 @@
-"""Prometheus metrics: each worker counts its own calls, and the supervisor adds them up."""
+"""Prometheus metrics: each worker counts its own calls, and the monitoring server sums them."""
 
 from collections import Counter as Sums
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,25 +1,28 @@
 """The daemon's first process. It keeps the workers running, and answers to systemd.
 
-It has no threads and no connections, so that it is always safe to fork.
+It has no threads and no connections, so that it is always safe to fork. It never waits for a
+client or for any one child.
 """
 
 import dataclasses
-import multiprocessing
+import functools
 import os
 import signal
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from multiprocessing import connection
-from multiprocessing.process import BaseProcess
 from typing import Any
 
 from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service.conf import loading, plugins
-from scheduler_service.daemon.http.monitoring import Monitor, Report
+from scheduler_service.daemon import metrics
+from scheduler_service.daemon.channel import Channel
+from scheduler_service.daemon.child import Child, Closable
+from scheduler_service.daemon.http import sockets
+from scheduler_service.daemon.reports import Overview
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova import options as nova_options
@@ -27,8 +30,10 @@ from scheduler_service.rules.rulebook import Rulebook
 
 LOG = log.getLogger(__name__)
 
-_FROZEN_SECONDS = 30.0
-_RESTART_SECONDS = 1.0
+_TURN_SECONDS = 0.2
+# A longer turn of the loop means that we were stalled, and perhaps the whole machine was. The rest
+# of such a turn does not count as the children's silence.
+_LONGEST_TURN_SECONDS = 0.5
 _STOP_SECONDS = 80.0
 _NEED_A_RESTART = (
     "host",
@@ -43,26 +48,20 @@ _NEED_A_RESTART = (
 )
 
 
-@dataclass
-class _Child:
-    """A worker process, as the supervisor tracks it."""
-
-    process: BaseProcess
-    pipe: connection.Connection
-    started_at: float
-    heard_at: float
-    report: Report = dataclasses.field(default_factory=Report)
-
-
 class Supervisor:
-    """Forks the workers, replaces any that die or freeze, and reloads the options on SIGHUP."""
+    """Forks the children, replaces any that die or freeze, and reloads the options on SIGHUP.
+
+    The children are the workers and, with ``metrics_bind``, the monitoring server.
+    """
 
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
-        self._children: list[_Child] = []
+        self._workers: list[Child] = []
+        self._monitor: Child | None = None
+        self._retired: metrics.Samples = {}
         self._signals: set[int] = set()
         bind = settings.metrics_bind
-        self._monitor = Monitor(bind, lambda: [c.report for c in self._children]) if bind else None
+        self._socket = sockets.listen(bind, "[scheduler] metrics_bind") if bind else None
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT."""
@@ -70,20 +69,25 @@ class Supervisor:
             signal.signal(number, lambda received, _: self._signals.add(received))
         try:
             for index in range(self._settings.workers):
-                self._children.append(self._fork(index))
+                self._workers.append(self._fork_worker(index))
+            self._monitor = self._fork_monitor()
             self._watch()
         finally:
             self._stop()
 
     def _watch(self) -> None:
-        is_ready, next_pulse = False, 0.0
+        is_ready, next_pulse, turned_at = False, 0.0, time.monotonic()
         while not self._signals - {signal.SIGHUP}:
-            self._listen()
-            self._replace_failures()
+            channels: list[Any] = [c.channel for c in self._children() if c.channel.is_open]
+            connection.wait(channels, _TURN_SECONDS)
+            before, turned_at = turned_at, time.monotonic()
+            seconds = min(turned_at - before, _LONGEST_TURN_SECONDS)
+            self._attend_workers(seconds)
+            self._attend_monitor(seconds)
             if signal.SIGHUP in self._signals:
                 self._signals.remove(signal.SIGHUP)
                 self._reload()
-            if not is_ready and all(child.report.ready for child in self._children):
+            if not is_ready and all(worker.report.ready for worker in self._workers):
                 is_ready = True
                 LOG.info(
                     "Ready: the %s driver, on topic %s", self._settings.driver, self._settings.topic
@@ -93,63 +97,52 @@ class Supervisor:
                 next_pulse = time.monotonic() + int(os.environ["WATCHDOG_USEC"]) / 4e6
                 tell_systemd("WATCHDOG=1")
 
-    def _fork(self, index: int) -> _Child:
-        ours, theirs = multiprocessing.Pipe()
-        process = multiprocessing.get_context("fork").Process(
-            target=self._work, args=(ours, theirs, index)
-        )
-        process.start()
-        theirs.close()
-        return _Child(process, ours, time.monotonic(), time.monotonic())
+    def _children(self) -> list[Child]:
+        return [*self._workers, self._monitor] if self._monitor else self._workers
 
-    def _work(self, ours: connection.Connection, theirs: connection.Connection, index: int) -> None:
-        for inherited in (ours, *(child.pipe for child in self._children)):
-            inherited.close()  # Otherwise a worker's pipe would stay open if the supervisor died.
-        if self._monitor:
-            self._monitor.socket.close()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    def _overview(self) -> Overview:
+        return Overview([worker.report for worker in self._workers], self._retired)
+
+    def _fork_worker(self, index: int) -> Child:
+        unwanted: list[Closable] = [*self._children(), *filter(None, [self._socket])]
+        return Child("Worker", functools.partial(self._work, index), unwanted)
+
+    def _work(self, index: int, channel: Channel) -> None:
         from scheduler_service.daemon import worker
 
-        worker.run(self._conf, self._settings, theirs, logs_hosts=index == 0)
-        os._exit(0)  # A normal exit would wait for threads that are retrying a connection.
+        worker.run(self._conf, self._settings, channel, logs_hosts=index == 0)
 
-    def _listen(self) -> None:
-        pipes: list[Any] = [child.pipe for child in self._children if not child.pipe.closed]
-        ready: list[Any] = connection.wait(pipes + [self._monitor] * bool(self._monitor), 0.2)
-        for child in self._children:
-            try:
-                while child.pipe in ready and child.pipe.poll():
-                    child.report, child.heard_at = child.pipe.recv(), time.monotonic()
-                    if child.report.fatal and not any(
-                        other.report.ready for other in self._children
-                    ):
-                        raise InvalidConfiguration(child.report.fatal)
-            except (EOFError, OSError):
-                child.pipe.close()
-        if self._monitor and self._monitor in ready:
-            self._monitor.handle_request()
+    def _fork_monitor(self) -> Child | None:
+        if not self._socket:
+            return None
+        serve = functools.partial(self._serve_monitoring, self._socket)
+        return Child("Monitoring server", serve, self._children())
 
-    def _replace_failures(self) -> None:
-        for index, child in enumerate(self._children):
-            now, process = time.monotonic(), child.process
-            if process.is_alive() and now - child.heard_at > _FROZEN_SECONDS:
-                LOG.error(
-                    "Worker %s has been silent for %d s; killing it", process.pid, _FROZEN_SECONDS
-                )
-                process.kill()
-                process.join()
-            if (
-                child.pipe.closed
-                and not process.is_alive()
-                and now - child.started_at > _RESTART_SECONDS
-            ):
-                reason = child.report.fatal or f"status {process.exitcode}"
-                LOG.error("Worker %s ended (%s); starting another", process.pid, reason)
-                if self._monitor:
-                    self._monitor.retire(child.report)
-                self._children[index] = self._fork(index)
+    def _serve_monitoring(self, listener: socket.socket, channel: Channel) -> None:
+        with suppress(OSError), open("/proc/self/comm", "w") as name:
+            name.write("scheduler-http")  # In ps and top, this tells it from the workers.
+        from scheduler_service.daemon.http import monitoring
+
+        monitoring.run(listener, channel, self._overview())
+
+    def _attend_workers(self, seconds: float) -> None:
+        for index, worker in enumerate(self._workers):
+            has_ended = worker.attend(seconds)
+            if worker.report.fatal and not any(other.report.ready for other in self._workers):
+                raise InvalidConfiguration(worker.report.fatal)
+            if has_ended:
+                _log_end(worker)
+                self._retired = metrics.added([self._retired, worker.report.samples])
+                self._workers[index] = self._fork_worker(index)
+                worker.close()
+
+    def _attend_monitor(self, seconds: float) -> None:
+        if monitor := self._monitor:
+            monitor.channel.send(self._overview())
+            if monitor.attend(seconds):
+                _log_end(monitor)
+                self._monitor = self._fork_monitor()
+                monitor.close()
 
     def _reload(self) -> None:
         try:
@@ -162,19 +155,25 @@ class Supervisor:
         if changed := [name for name in kept if kept[name] != getattr(settings, name)]:
             LOG.warning("These options take effect only at a restart: %s", ", ".join(changed))
         self._settings = dataclasses.replace(settings, **kept)
-        for child in self._children:
-            with suppress(OSError):  # If the worker has died, its replacement inherits them.
-                child.pipe.send(self._settings)
+        for worker in self._workers:
+            worker.channel.send(self._settings)  # If it has died, its replacement inherits them.
         LOG.info("Reloaded the configuration")
 
     def _stop(self) -> None:
         tell_systemd("STOPPING=1")
-        for child in self._children:
-            child.process.terminate()
+        if self._monitor:
+            self._monitor.process.kill()  # It has nothing to finish, so no client delays the stop.
+        for worker in self._workers:
+            worker.process.terminate()
         deadline = time.monotonic() + _STOP_SECONDS
-        for child in self._children:
-            child.process.join(max(deadline - time.monotonic(), 0))
-            child.process.kill()
+        for worker in self._workers:
+            worker.process.join(max(deadline - time.monotonic(), 0))
+            worker.process.kill()
+
+
+def _log_end(child: Child) -> None:
+    reason = child.report.fatal or f"status {child.process.exitcode}"
+    LOG.error("%s ended (%s); starting another", child.name, reason)
 
 
 def tell_systemd(message: str) -> None:

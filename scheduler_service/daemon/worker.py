@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any
 
 from oslo_config import cfg
@@ -15,8 +14,9 @@ from oslo_log import log
 
 from scheduler_service.clock import SteadyClock
 from scheduler_service.conf import backends
-from scheduler_service.daemon.http.monitoring import Report
+from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.liveness import LivenessLog
+from scheduler_service.daemon.reports import Report
 from scheduler_service.daemon.rpc.service import Service
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.manager import Manager
@@ -31,7 +31,7 @@ _PING_SECONDS = 3.0
 _PURGE_SECONDS = 60.0
 
 
-def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Connection, logs_hosts: bool) -> None:
+def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Channel, logs_hosts: bool) -> None:
     """Serve until SIGTERM, or until the supervisor is gone.
 
     One worker of each daemon ``logs_hosts`` that go down or come back.
@@ -63,17 +63,17 @@ class _Worker:
         self._status: dict[str, Any] | None = None
         self._status_at = self._pinged_at = 0.0
 
-    def serve(self, supervisor: Connection) -> None:
+    def serve(self, supervisor: Channel) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
         # A search never waits for I/O, so switch threads often to let other calls run beside it.
         sys.setswitchinterval(0.001)
         threading.Thread(target=self._start_and_tend, daemon=True).start()
-        with suppress(EOFError, OSError):
-            while not (self._stopping.is_set() or self._failure):
-                self._service.freezes.tick()
-                supervisor.send(self._report())
-                if supervisor.poll(_REPORT_SECONDS if self._ready else 0.05):
-                    self._manager.reconfigure(supervisor.recv())
+        while supervisor.is_open and not (self._stopping.is_set() or self._failure):
+            self._service.freezes.tick()
+            supervisor.send(self._report())
+            supervisor.wait(_REPORT_SECONDS if self._ready else 0.05)
+            if settings := supervisor.receive():
+                self._manager.reconfigure(settings)
         self._stopping.set()
         if self._ready:
             self._service.stop()

@@ -8,7 +8,7 @@ import time
 import urllib.error
 import urllib.request
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -116,7 +116,16 @@ class Daemon:
         return self._log.read_text()
 
     def workers(self):
-        return psutil.Process(self.process.pid).children()
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if child != self.monitor()]
+
+    def monitor(self):
+        """The process that serves /metrics and /healthz, or None."""
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if child.name() == "scheduler-http":
+                    return child
+        return None
 
     def notification(self, seconds):
         self._systemd.settimeout(seconds)

@@ -1,105 +1,70 @@
-"""``/metrics`` and ``/healthz``, made from what the workers last reported."""
+"""The monitoring server: a process that serves ``/metrics`` and ``/healthz``.
 
+It is not a worker, so that it still answers when every worker is frozen or starting.
+"""
+
+import asyncio
 import socket
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-from oslo_utils import netutils
+from litestar import Litestar, Request, Response, get
+from litestar.datastructures import State
 from prometheus_client import exposition
-from prometheus_client.core import Metric
 
-from scheduler_service.daemon import metrics
-from scheduler_service.daemon.metrics import CallMetrics, Samples
-from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.daemon.channel import Channel
+from scheduler_service.daemon.http import server
+from scheduler_service.daemon.reports import Overview, Report
 
-_STALE_SECONDS = 10.0
-
-
-@dataclass(frozen=True)
-class Report:
-    """What a worker regularly tells the supervisor about itself.
-
-    ``status_at`` and ``pinged_at`` say when the database and the broker last answered, by the
-    monotonic clock, which all processes on a machine share. ``fatal`` is the configuration error
-    that stopped the worker, if one did.
-    """
-
-    ready: bool = False
-    samples: Samples = field(default_factory=dict)
-    status: dict[str, Any] | None = None
-    status_at: float = 0.0
-    pinged_at: float = 0.0
-    fatal: str | None = None
+_FOLLOW_SECONDS = 0.2
 
 
-class Monitor(HTTPServer):
-    """Serves a request whenever the supervisor's loop calls ``handle_request``."""
-
-    def __init__(self, bind: str, reports: Callable[[], Sequence[Report]]) -> None:
-        self._reports = reports
-        self._retired: Samples = {}
-        try:
-            host, port = netutils.parse_host_port(bind)
-            self.address_family = socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
-            super().__init__((host or "", int(port or "")), _Handler)
-        except (OSError, OverflowError, ValueError) as error:
-            raise InvalidConfiguration(
-                f"[scheduler] metrics_bind: cannot listen on {bind}: {error}"
-            ) from None
-
-    def retire(self, report: Report) -> None:
-        """Keep the counts of a worker that has ended, so that no total falls."""
-        self._retired = metrics.added([self._retired, report.samples])
-
-    def collect(self) -> Iterator[Metric]:
-        reports = self._reports()
-        yield from CallMetrics().families([self._retired, *(report.samples for report in reports)])
-        ready = sum(report.ready for report in reports)
-        yield metrics.gauge(
-            "workers", "Workers.", "state", {"ready": ready, "starting": len(reports) - ready}
-        )
-        if status := max(reports, key=lambda report: report.status_at).status:
-            yield from metrics.fleet_gauges(status)
-
-    def trouble(self) -> str | None:
-        """Return the reason that the daemon is unhealthy, or ``None`` if it is healthy."""
-        reports = [report for report in self._reports() if report.ready]
-        fresh = time.monotonic() - _STALE_SECONDS
-        if not reports:
-            return "no worker is ready"
-        if max(report.status_at for report in reports) < fresh:
-            return "the database does not answer"
-        if max(report.pinged_at for report in reports) < fresh:
-            return "calls do not get through the broker"
-        return None
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """Print no traceback, as the usual cause is only a client that hung up."""
+def run(listener: socket.socket, supervisor: Channel, overview: Overview) -> None:
+    """Serve until the supervisor is gone, starting from this ``overview``."""
+    app = Litestar(
+        [_metrics, _health],
+        state=State({"overview": overview}),
+        before_request=_screen,
+        exception_handlers={404: _refuse, 405: _refuse},
+        request_max_body_size=0,
+        openapi_config=None,
+        logging_config=None,
+    )
+    asyncio.run(_serve(app, listener, supervisor))
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Monitor
-    timeout = 2
+async def _serve(app: Litestar, listener: socket.socket, supervisor: Channel) -> None:
+    http = server.create(app)
+    serving = asyncio.create_task(http.serve([listener]))
+    while supervisor.is_open and not serving.done():
+        supervisor.send(Report(ready=True))
+        await asyncio.sleep(_FOLLOW_SECONDS)
+        app.state.overview = supervisor.receive() or app.state.overview
+    http.should_exit = True
+    await serving
 
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if path == "/metrics":
-            self._answer(200, exposition.generate_latest(self.server))
-        elif path == "/healthz":
-            trouble = self.server.trouble()
-            self._answer(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
-        else:
-            self._answer(404, b"try /metrics or /healthz\n")
 
-    def _answer(self, status: int, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+@get("/metrics")
+async def _metrics(state: State) -> Response[bytes]:
+    return _text(200, exposition.generate_latest(state.overview))
 
-    def log_message(self, *_: Any) -> None:
-        """Log nothing, as regular scrapes would fill the log."""
+
+@get("/healthz")
+async def _health(state: State) -> Response[bytes]:
+    trouble = state.overview.trouble()
+    return _text(503 if trouble else 200, f"{trouble or 'ok'}\n".encode())
+
+
+async def _screen(request: Request[Any, Any, Any]) -> Response[bytes] | None:
+    """Refuse what Litestar would serve unasked: OPTIONS, and a path with a slash at its end."""
+    is_exact = request.method == "GET" and not request.scope["raw_path"].endswith(b"/")
+    return None if is_exact else _refuse(request)
+
+
+def _refuse(request: Request[Any, Any, Any], _: Exception | None = None) -> Response[bytes]:
+    if request.method != "GET":
+        return _text(501, b"only GET is supported\n")
+    return _text(404, b"try /metrics or /healthz\n")
+
+
+def _text(status: int, body: bytes) -> Response[bytes]:
+    return Response(body, status_code=status, media_type="text/plain; version=0.0.4")

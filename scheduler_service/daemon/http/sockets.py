@@ -1,0 +1,27 @@
+"""Listening sockets. The supervisor binds them, so that they outlive the children that serve."""
+
+import socket
+
+from oslo_utils import netutils
+
+from scheduler_service.exceptions import InvalidConfiguration
+
+BACKLOG = 128
+
+
+def listen(bind: str, option: str) -> socket.socket:
+    """Listen on ``address:port``. An error names the ``option`` that gave it."""
+    listener = None
+    try:
+        host, port = netutils.parse_host_port(bind)
+        family = socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
+        # asyncio turns off Nagle's delay only if the protocol is named.
+        listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host or "", int(port or "")))
+        listener.listen(BACKLOG)
+    except (OSError, OverflowError, ValueError) as error:
+        if listener:
+            listener.close()
+        raise InvalidConfiguration(f"{option}: cannot listen on {bind}: {error}") from None
+    return listener
