@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -55,7 +55,6 @@ class Snapshot:
 
     state: State
     now: float
-    original: State
     since: Changes
 
 
@@ -129,20 +128,34 @@ class HostManager:
         ):
             self.run(_skip)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[Snapshot]:
-        """Give a copy to work on, whose result a job can then check against what has changed."""
+    def run_prepared(self, prepare: Callable[[Snapshot], Job[R | None]]) -> R:
+        """Do slow work on a snapshot, and then run the job that it returns under the lock.
 
-        def copy(state: State, now: float) -> Snapshot:
-            taken = Snapshot(state.copy(), now, state, Changes())
-            state.watchers[id(taken)] = taken.since
-            return taken
+        The job checks the work against what has changed meanwhile. If its result is None, the
+        work is done again on a new snapshot.
+        """
 
-        snapshot = self.read(copy)
-        try:
-            yield snapshot
-        finally:
-            del snapshot.original.watchers[id(snapshot)]
+        def watch(state: State, now: float) -> tuple[State, Snapshot]:
+            snapshot = Snapshot(state.copy(), now, Changes())
+            state.watchers[id(snapshot)] = snapshot.since
+            return state, snapshot
+
+        def check(
+            watched: State, job: Job[R | None], state: State, now: float
+        ) -> tuple[R | None, Changes]:
+            # If everything has been loaded again, there is no telling what changed.
+            return job(state, now) if state is watched else (None, Changes())
+
+        for _ in range(_ATTEMPTS):
+            watched, snapshot = self.read(watch)
+            try:
+                if (result := self.run(partial(check, watched, prepare(snapshot)))) is not None:
+                    return result
+            finally:
+                del watched.watchers[id(snapshot)]
+        raise Unavailable(
+            "the fleet kept changing while this was worked out, so nothing was done: try again"
+        )
 
     def work_apart(self, work: Callable[[State, float], R], seconds: float) -> R:
         """Return ``work(state, now)`` for a private copy of the state, holding up nobody.

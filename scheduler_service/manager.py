@@ -17,9 +17,9 @@ from scheduler_service.conf import plugins
 from scheduler_service.deciding import Decider, seconds_until, work_apart
 from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
-from scheduler_service.exceptions import InvalidRequest, Unavailable
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import decisions, fleet_file, views
-from scheduler_service.host_manager import HostManager
+from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
@@ -34,7 +34,7 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
-from scheduler_service.planning import capacity, moves
+from scheduler_service.planning import capacity, claiming
 from scheduler_service.planning.capacity import Headroom
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
@@ -47,10 +47,10 @@ _VERSION = metadata.version("scheduler_service")
 
 R = TypeVar("R")
 
-_ATTEMPTS = 5  # An import or a plan that rivals spoil is worked out at most this often.
-
 
 class Manager:
+    """One short method for each operation. Any number of threads may share a manager."""
+
     def __init__(
         self,
         settings: Settings,
@@ -140,7 +140,7 @@ class Manager:
         return report
 
     def _of_instance(self, uuid: str) -> tuple[Decision | None, dict[str, Any]]:
-        """The decision that placed it or, if it has no claim, the last that names it."""
+        """Explain the decision that placed an instance or, if it has no claim, its last one."""
 
         def locate(state: State, _: float) -> list[str]:
             found = lifecycle.find(state, [uuid], missing_ok=True)
@@ -253,18 +253,18 @@ class Manager:
         """Work the import out on a snapshot. Under the lock, redo only what has changed since."""
         self._hosts.require_own_fleet()
 
-        def job(state: State, _: float) -> tuple[Changes | None, Changes]:
-            changes = draft.revised(state, snapshot.since) if state is snapshot.original else None
-            return changes, changes or Changes()
+        def prepare(snapshot: Snapshot) -> Job[Changes | None]:
+            draft = Import(
+                snapshot.state, listed, snapshot.now, self.settings.claim_ttl, prune, force
+            )
 
-        for _ in range(_ATTEMPTS):
-            with self._hosts.snapshot() as snapshot:
-                draft = Import(
-                    snapshot.state, listed, snapshot.now, self.settings.claim_ttl, prune, force
-                )
-                if (changes := self._hosts.run(job)) is not None:
-                    return changes
-        raise Unavailable("hosts or aggregates kept changing, so nothing was imported: try again")
+            def job(state: State, _: float) -> tuple[Changes | None, Changes]:
+                changes = draft.revised(state, snapshot.since)
+                return changes, changes or Changes()
+
+            return job
+
+        return self._hosts.run_prepared(prepare)
 
     def try_import(self, listed: FleetListing, prune: bool, force: bool) -> tuple[State, Changes]:
         """Return the state that an import would meet, and what it would change there."""
@@ -301,34 +301,21 @@ class Manager:
         """Plan, and hold all the destinations. A plan that leaves anything out holds none."""
         self._hosts.require_own_fleet()
 
-        def hold(state: State, now: float) -> tuple[Plan | None, Changes]:
-            if state is not snapshot.original:
-                return None, Changes()
-            # The check changes the copy, so a job that is run again must first put that right.
-            snapshot.state.apply(
-                Changes(instances={key: state.instances.get(key) for key in plan.found})
-            )
-            snapshot.state.apply(snapshot.since)
-            current = moves.still_wanted(plan, state)
-            sandbox = self._sandbox(snapshot.state, now, self._rng)
-            if (pending := moves.claims(sandbox, current)) is None:
-                return None, Changes()
-            claim_edits, nonce = self._claim_edits(state, now), self._nonce() + self._nonce()
-            for position, (uuid, claim) in enumerate(pending.items()):
-                lifecycle.claim(
-                    claim_edits, uuid, structs.replace(claim, id=f"{nonce}-{position}", made_at=now)
-                )
-            return current, claim_edits.changes
+        def prepare(snapshot: Snapshot) -> Job[Plan | None]:
+            [rng] = self._rng.spawn(1)
+            plan = planner(self._sandbox(snapshot.state.copy(), snapshot.now, rng, progress))
 
-        for _ in range(_ATTEMPTS):
-            if (plan := planner(self.sandbox(progress))).unplaced:
-                return plan
-            with self._hosts.snapshot() as snapshot:
-                if held := self._hosts.run(hold):
-                    return held
-        raise Unavailable(
-            "the fleet kept changing under the plan, so nothing was claimed: try again"
-        )
+            def job(state: State, now: float) -> tuple[Plan | None, Changes]:
+                snapshot.state.apply(snapshot.since)
+                claim_edits, nonce = self._claim_edits(state, now), self._nonce() + self._nonce()
+                held = claiming.hold(
+                    claim_edits, self._sandbox(snapshot.state, now, rng), plan, nonce
+                )
+                return held, claim_edits.changes
+
+            return job
+
+        return self._hosts.run_prepared(prepare)
 
     # The views below copy what they need in their turn, and do the slow part after it.
 
@@ -394,7 +381,7 @@ class Manager:
         return self.backend.decisions.purge(now - ttl, now)
 
     def restart_timers(self) -> None:
-        """Mend the claims, failed builds and heartbeats that a wrong clock dated far ahead."""
+        """Correct the claims, failed builds and heartbeats that a wrong clock dated far ahead."""
         if not (store := self.backend.store):
             return
         now = self._clock()

@@ -35,7 +35,7 @@ class ListedInstance:
     uuid: str
     claim: Claim  # Its node is not known until the host's entry has been matched to a record.
     pending: bool = False
-    secondary: str | None = None  # A host's name.
+    secondary: str | None = None  # This is a host's name, not a node's key.
     left_out: tuple[str, ...] = ()  # The fields of the claim that keep their stored values.
 
 
@@ -47,7 +47,7 @@ class HostEntry:
     node: str | None
     fields: Mapping[str, Any]
     instances: Sequence[ListedInstance] = ()
-    # If its inventory only amends the stored one: the fields that it states of each class.
+    # If the inventory only amends the stored one, these are the fields given for each class.
     amends: Mapping[str, Collection[str]] | None = None
     lists_instances: bool = False  # An empty list says that there are none. No list says nothing.
 
@@ -72,13 +72,13 @@ def stored_node(state: State, entry: HostEntry) -> Host | None:
 
 
 def unnamed_node(state: State, host: str) -> Host | None:
-    """A host's only node, if that was never given a name of its own."""
+    """Return a host's only node, if that was never given a name of its own."""
     nodes = state.nodes_of(host)
     return nodes[0] if len(nodes) == 1 and nodes[0].key == node_key(host, host) else None
 
 
 def _new_node(state: State, entry: HostEntry) -> Host:
-    """It starts with what has been set for its host."""
+    """Return a new node, with the settings that its host's other nodes have."""
     name = entry.node or entry.host
     node = Host(entry.host, name, made_up_uuid(node_key(entry.host, name)))
     for sibling in state.nodes_of(entry.host)[:1]:

@@ -39,7 +39,7 @@ class Changes:
     aggregates: dict[str, Aggregate | None] = field(default_factory=dict)
     instances: dict[str, Instance | None] = field(default_factory=dict)
     trails: dict[str, Trail | None] = field(default_factory=dict)
-    decisions: list[Decision] = field(default_factory=list)  # These are stored, not kept here.
+    decisions: list[Decision] = field(default_factory=list)  # These are only stored.
     heartbeats: dict[str, float] = field(default_factory=dict)  # These are never stored.
 
     def __bool__(self) -> bool:

@@ -87,7 +87,7 @@ def update_aggregates(state: State, updates: Sequence[AggregateUpdate]) -> Chang
 
 def delete_aggregate(state: State, update: AggregateUpdate) -> Changes:
     old = _stored(state, update)
-    # A namesake with another uuid of the cloud's is a successor, which a late cast must not remove.
+    # A late cast must not remove a newer aggregate that has the same name but another uuid.
     if old and update.uuid and old.uuid not in (update.uuid, edits.new_aggregate(old.name).uuid):
         return Changes()
     return Changes(aggregates={old.name: None} if old else {})

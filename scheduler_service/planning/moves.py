@@ -7,7 +7,7 @@ another move needs that room. Its moves are then split into *waves* that can run
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,8 +15,6 @@ from msgspec import structs
 
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.state import State
-from scheduler_service.model.values import fold
 from scheduler_service.planning.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
@@ -48,7 +46,7 @@ class Plan:
     unplaced: Mapping[str, Causes]
     score_before: float
     score_after: float
-    # claims() uses the fields below to check the plan again and to claim it.
+    # ``claiming`` uses the fields below to check the plan again and to claim it.
     disabled: Sequence[str]
     found: Mapping[str, Instance]  # The instances that move, as they were.
     steps: Sequence[Step]
@@ -234,26 +232,3 @@ def _moves_by_phase(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
 
 def _count_moves(old: Ends, new: Ends) -> int:
     return len(list(filter(None, _moves_by_phase(old, new))))
-
-
-def still_wanted(plan: Plan, state: State) -> Plan:
-    """Return a plan of one stage without the instances that have been released since."""
-    found = {key: instance for key, instance in plan.found.items() if key in state.instances}
-    steps = ({key: ends for key, ends in step.items() if key in found} for step in plan.steps)
-    moves = [move for move in plan.moves if fold(move.instance_uuid) in found]
-    waves = {wave: number for number, wave in enumerate(sorted({m.wave for m in moves}), 1)}
-    moves = [move._replace(wave=waves[move.wave]) for move in moves]
-    return replace(plan, moves=moves, found=found, steps=list(filter(None, steps)))
-
-
-def claims(sandbox: Sandbox, plan: Plan) -> dict[str, Claim] | None:
-    """Return the plan's pending claims by uuid, or None if the state no longer allows them."""
-    if any(sandbox.state.instances.get(key) != found for key, found in plan.found.items()):
-        return None
-    builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled, scored=False)
-    for step in plan.steps:
-        if not builder.allows(step):
-            return None
-        builder.take(step)
-    moved = (sandbox.state.instances[key] for key in plan.found)
-    return {instance.uuid: instance.pending for instance in moved if instance.pending}

@@ -1,4 +1,4 @@
-"""The terms in which a shape describes itself to the solver."""
+"""The types through which a shape describes itself to the solver."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
