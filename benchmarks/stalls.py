@@ -274,7 +274,7 @@ def check(bench):
 
 def solver(bench):
     rng, each = random.Random(0), max(bench.arguments.hosts // 1000, 1)
-    sizes = [(rng.randint(8, 36), rng.randint(16, 128)) for _ in range(200)]
+    sizes = [(rng.randint(8, 36), rng.randint(16, 128)) for _ in range(500)]
     parts = [
         {"resources": {"VCPU": cpus, "MEMORY_MB": gib * 1024}, "num_instances": each}
         for cpus, gib in sizes
