@@ -113,8 +113,9 @@ class Import:
             new = _merged(stored or Instance(ends[0].uuid), ends) if ends else stored
             if stored and new and self._pruning:
                 new = self._pruning.kept(stored, new, ends)
+            if stored and new and (ends or new != stored):
+                new = _with_doubts(stored, new, changes)
             if stored and new and new != stored:
-                new = _with_disputes(stored, new, changes)
                 edits.put(key, new, "replaced")  # A late report from its old host must be known.
             changes.trails.pop(key, None)
             changes.instances[key] = new
@@ -130,11 +131,13 @@ def _outline(host: Host | None) -> object:
     return host and (host.availability_zone, host.racks)
 
 
-def _with_disputes(stored: Instance, new: Instance, changes: Changes) -> Instance:
-    """Keep the room that a host's report disputes, unless the file settles that."""
+def _with_doubts(stored: Instance, new: Instance, changes: Changes) -> Instance:
+    """Keep disputed room, and the mark of a move that has lapsed, unless the file settles them."""
     listed = {claim.node for claim in new.claims}
     kept = (c for c in stored.disputed if c.node not in listed and changes.hosts.get(c.node, True))
-    return structs.replace(new, disputed=tuple(kept))
+    has_stayed = not new.pending and listed == {claim.node for claim in stored.claims}
+    lapsed_to = stored.lapsed_to if has_stayed else None
+    return structs.replace(new, disputed=tuple(kept), lapsed_to=lapsed_to)
 
 
 def _first_nodes(keys: Iterable[str]) -> dict[str, str]:

@@ -33,7 +33,7 @@ class Pruning:
         """Return what is left of a stored instance, once it is merged with what the file lists."""
         kept, removed = _without_unlisted(merged, listed, self._pruned), self._removed
         if removed and not self._force:
-            lost = [] if listed else [claim.node for claim in stored.claims]
+            lost = [] if listed else [claim.node for claim in stored.holdings]
             lost += [claim.secondary for claim in kept.claims if claim.secondary] if kept else []
             if node := next(filter(removed.__contains__, lost), None):
                 raise InvalidRequest(

@@ -81,6 +81,41 @@ def test_claims_are_pruned_only_from_hosts_that_list_their_instances():
     assert cloud.claims() == [("y", "b", "confirmed"), ("z", "b", "confirmed")]
 
 
+@pytest.fixture
+def disputed():
+    """``x`` has just moved to ``b``, and ``a`` still reports it."""
+    cloud = Cloud([host("a", instances=[guest("x")]), host("b")])
+    cloud.place(["x"], force_hosts=["b"])
+    cloud.call("confirm", instance_uuids=["x"])
+    cloud.call("report_host", host=host("a", instances=[guest("x")]))
+    return cloud
+
+
+@pytest.mark.parametrize("state", [None, "confirmed", "pending"])
+def test_a_pruned_host_takes_its_disputed_claims_with_it(disputed, state):
+    listed = {"instances": [guest("x", state=state)]} if state else {}
+    disputed.load({"hosts": [host("b", **listed)]}, prune=True, force=True)
+    assert disputed.claims() == [("x", "b", "confirmed")]
+    assert "conflict" not in [each["kind"] for each in disputed.manager.status()["warnings"]]
+
+
+def test_pruning_a_host_with_a_disputed_claim_needs_force(disputed):
+    with pytest.raises(InvalidRequest, match="remove host a, which still holds a claim"):
+        disputed.load({"hosts": [host("b")]}, prune=True)
+
+
+def test_importing_an_export_does_not_hide_that_a_move_has_lapsed():
+    cloud = Cloud([host("a", instances=[guest("x")]), host("b")])
+    cloud.place(["x"], force_hosts=["b"])
+    cloud.now += 1800
+    cloud.load(cloud.export())
+    with pytest.raises(InvalidRequest, match="to b has lapsed"):
+        cloud.call("confirm", instance_uuids=["x"])
+    cloud.load({"hosts": [host("b", instances=[guest("x")])]})
+    cloud.call("confirm", instance_uuids=["x"])
+    assert cloud.claims() == [("x", "b", "confirmed")]
+
+
 def test_pruning_a_secondary_needs_force():
     cloud = Cloud([host("a", instances=[guest("x", secondary="b")]), host("b")])
     smaller = {"hosts": [host("a", instances=[guest("x")])]}
