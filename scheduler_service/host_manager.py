@@ -61,8 +61,9 @@ class Snapshot:
 class HostManager:
     """Runs jobs on the latest state, one at a time.
 
-    Whichever caller finds that nobody is running jobs runs all those that are waiting, in one
-    transaction. A thread set aside for that would cost a lone caller two handovers.
+    Whichever caller finds that nobody is running jobs runs all those that are waiting: first the
+    reads, and then the writes in one transaction. A thread set aside for that would cost a lone
+    caller two handovers.
     """
 
     def __init__(
@@ -201,7 +202,10 @@ class HostManager:
             self._busy = True
             entries, self._waiting = self._waiting, []
         try:
-            self._settle(entries)
+            # Writes may be retried. Reads run apart from them, because one may start a process.
+            for writes in (False, True):
+                if alike := [each for each in entries if each.writes == writes]:
+                    self._settle(alike)
         finally:
             with self._turn:
                 self._busy = False
@@ -242,8 +246,7 @@ class HostManager:
         state = self._loaded()
         if self._heartbeats:
             self._heartbeats.poll()
-        writes = any(entry.writes for entry in entries)
-        if self._store and writes:
+        if self._store and entries[0].writes:
             if time.monotonic() - self._caught_up_at > _STALE_SECONDS:
                 self._catch_up(state, self._source.news(self._version))
             while (

@@ -17,7 +17,7 @@ from scheduler_service.conf import plugins
 from scheduler_service.deciding import Decider, seconds_until, work_apart
 from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
-from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
@@ -100,6 +100,9 @@ class Manager:
                 findings = attempts.refresh()
                 decider = Decider(self._hosts, self.rulebook, self._rng, call, sender, findings)
                 while isinstance(result := decider.decide(), PossibleRepeat):
+                    if result.from_claims and not self.backend.store:
+                        # That room is only reserved in memory, and Placement may yet refuse it.
+                        raise Unavailable("another copy of this call is being served: try again")
                     if earlier := result.answer(self.backend.decisions.of_request(request_id)):
                         return earlier
                     decider.may_repeat = False

@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,11 +16,15 @@ import psutil
 import pytest
 
 from scheduler_service import deciding
+from scheduler_service.backends.base import Backend, ClaimsInFleet, Interrupted
+from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.drivers import selection
 from scheduler_service.exceptions import InvalidRequest, NoValidHost, RuleFailed, Unavailable
 from scheduler_service.forking import Child
+from scheduler_service.host_manager import HostManager
 from scheduler_service.model.importing import Import
+from scheduler_service.model.state import Changes
 from scheduler_service.planning import evacuation
 from scheduler_service.planning.moves import PlanOptions
 from tests.support import servers
@@ -120,6 +126,23 @@ def test_a_child_process_gives_the_answer_that_its_parent_would():
     assert apart.claims() == here.claims()
 
 
+def test_room_reserved_only_in_memory_does_not_answer_a_copy_of_the_call(monkeypatch, connect):
+    """In a Nova cloud, Placement may yet refuse the first copy's claim."""
+    own, outcomes = connect(), []
+    Cloud([host("a")], backend=own)
+    cloud = Cloud(backend=Backend(own.fleet, ClaimsInFleet(), own.decisions))
+    call = partial(cloud.place, ["x"], request_id="req")
+
+    def copy():
+        with pytest.raises(Unavailable, match="another copy of this call") as refusal:
+            call()
+        outcomes.append(refusal)
+
+    with meanwhile(monkeypatch, deciding.Decider, "decide", copy):
+        assert call() == ["a"]
+    assert outcomes
+
+
 def test_a_childs_error_reaches_the_caller():
     def work():
         raise RuleFailed("the plug-in broke")
@@ -152,6 +175,47 @@ def test_a_plan_is_claimed_without_the_instances_released_meanwhile(connect):
     held = cloud.manager.claim_plan(planner)
     assert (len(plans), [(move.instance_uuid, move.wave) for move in held.moves]) == (1, [("y", 1)])
     assert rival.claims() == [("y", "a", "confirmed"), ("y", "b", "pending")]
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_slow_plan_is_checked_against_the_heartbeats_heard_meanwhile(is_alive):
+    cloud, plans = Cloud([host("a", instances=[guest("x")]), host("b")]), []
+    cloud.manager.heartbeat("b")
+
+    def planner(sandbox):
+        plans.append(evacuation.evacuate(sandbox, ["a"], PlanOptions(1, to_claim=True)))
+        cloud.now += 2 * cloud.manager.settings.service_down_time
+        if is_alive:
+            cloud.manager.heartbeat("b")
+        return plans[-1]
+
+    cloud.manager.claim_plan(planner)
+    assert (len(plans), len(cloud.claims())) == ((1, 2) if is_alive else (2, 1))
+
+
+def test_a_read_runs_once_and_outside_the_lock_even_beside_a_write_that_is_retried():
+    hosts, events = HostManager(MemoryBackend(), "nova", time.time, float), []
+
+    @contextmanager
+    def dropping_once():
+        events.append("locked")
+        yield
+        events.append("unlocked")
+        if events.count("locked") == 1:
+            raise Interrupted("the connection dropped")
+
+    def let_two_calls_queue(*_):
+        calls = [
+            pool.submit(hosts.write, lambda *_: Changes()),
+            pool.submit(hosts.read, lambda *_: events.append("read")),
+        ]
+        while len(hosts._waiting) < len(calls):
+            time.sleep(0.001)
+
+    hosts.while_locked = dropping_once
+    with ThreadPoolExecutor() as pool:
+        hosts.read(let_two_calls_queue)
+    assert events == ["read", "locked", "unlocked", "locked", "unlocked"]
 
 
 @pytest.mark.parametrize("prune", [False, True])

@@ -154,6 +154,8 @@ class State:
         }
         if news:
             self._heartbeats.update(news)
+            for watcher in list(self.watchers.values()):
+                watcher.heartbeats.update(news)
             self.fleet = self.fleet.with_heartbeats(news)
 
     def heard_after(self, moment: float) -> list[str]:
