@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from scheduler_service.backends.base import Backend, ClaimsInFleet, FleetStore, News, Transaction
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model import sharing, sizes
+from scheduler_service.model.caches import MIB
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Query
 from scheduler_service.model.state import Changes
 
 _DECISIONS_KEPT = 1000
+_BYTES_KEPT = 4 * MIB
+_PLACEMENT_BYTES = 200
 
 
 class MemoryBackend(Backend):
@@ -23,10 +27,20 @@ class MemoryBackend(Backend):
 
 class _RecentDecisions:
     def __init__(self) -> None:
-        self._newest_first: deque[Decision] = deque(maxlen=_DECISIONS_KEPT)
+        self._newest_first: deque[Decision] = deque()
+        self._sizes: deque[int] = deque()
+        self._size = 0
 
     def record(self, decision: Decision) -> None:
+        """Keep a decision, however large it is, and forget the oldest ones to make room."""
+        size = sizes.json_size(sharing.abridged(decision.request).request)
+        size += _PLACEMENT_BYTES * len(decision.placements)
+        self._size += size
+        while self._sizes and (self._size > _BYTES_KEPT or len(self._sizes) >= _DECISIONS_KEPT):
+            self._newest_first.pop()
+            self._size -= self._sizes.pop()
         self._newest_first.appendleft(decision)
+        self._sizes.appendleft(size)
 
     def of_request(self, request_id: str) -> list[Decision]:
         return [each for each in self._newest_first.copy() if each.request_id == request_id]

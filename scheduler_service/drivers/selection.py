@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from scheduler_service.drivers import chance, diagnosis, filter, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
-from scheduler_service.model import lifecycle
+from scheduler_service.model import lifecycle, sharing
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Destination, Diagnosis, Placement
@@ -39,7 +39,9 @@ class Call:
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is the same for a call and for its repeats."""
-        text = msgspec.json.encode([self.request_id, self.request], order="deterministic")
+        short = sharing.abridged(self.request)
+        request = [short.request, short.repeats] if short.saves_much else self.request
+        text = msgspec.json.encode([self.request_id, request], order="deterministic")
         return hashlib.blake2b(text, digest_size=12).hexdigest()
 
     def claim_id(self, position: int) -> str:

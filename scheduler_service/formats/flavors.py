@@ -8,13 +8,16 @@ from typing import Any
 
 import os_resource_classes
 
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import schema
+from scheduler_service.model import sizes
 from scheduler_service.model.caches import memoized
 from scheduler_service.model.request import RequestGroup, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import PCPU, VCPU, Metadata, Resources, by_class
 
 _GROUP_KEY = re.compile(r"(resources|trait)([\w-]{0,64}):(.*)")
+_TOO_LARGE = ": the extra specs, image properties and traits of one instance take"
 _OLD_IMAGE_KEYS = {
     "architecture": "hw_architecture",
     "hypervisor_type": "img_hv_type",
@@ -38,11 +41,15 @@ def size(amounts: Mapping[str, int], needs: Requirements, place: str) -> Sizing:
     An extra spec such as ``resources:VCPU=4`` replaces the flavor's amount of that class. The
     amounts of numbered groups, such as ``resources1:VGPU=1``, are added to the total.
     """
-    return _size(tuple(amounts.items()), needs, place)
+    try:
+        return _size(tuple(amounts.items()), needs)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{place}{error}") from None
 
 
 @memoized  # A cloud has few flavors.
-def _size(amounts: Resources, needs: Requirements, place: str) -> Sizing:
+def _size(amounts: Resources, needs: Requirements) -> Sizing:
+    sizes.check(sizes.json_size(needs), sizes.MAX_REQUIREMENTS, _TOO_LARGE)
     groups: dict[str, Counter[str]] = {"": Counter()}
     traits: dict[tuple[str, str], list[str]] = defaultdict(list)
     for key, value in needs.extra_specs or ():
@@ -70,7 +77,7 @@ def _size(amounts: Resources, needs: Requirements, place: str) -> Sizing:
         for suffix, group in groups.items()
         if suffix
     )
-    total = schema.resources(sum(groups.values(), Counter()), place)
+    total = schema.resources(sum(groups.values(), Counter()), "")
     return Sizing(total, numbered, _unsupported(needs, len(numbered)))
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -12,6 +13,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
+from scheduler_service.model import sharing, sizes
 from scheduler_service.model.group import Group, Policy, Scope
 from scheduler_service.model.request import HINTS, STAY_HINT, Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
@@ -19,7 +21,6 @@ from scheduler_service.rules.filters import query
 from scheduler_service.rules.problem import MAX_DEMANDS
 from scheduler_service.rules.rulebook import Rulebook
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_FILE_BYTES = 16 * MIB
@@ -75,6 +76,8 @@ def decode(
     ``instance_uuids`` is the RPC call's argument of that name. The instances may be named there, in
     the document, or in both if the two agree.
     """
+    is_named_twice = isinstance(document, dict) and document.get("instance_uuids") == instance_uuids
+    schema.check_size(document if is_named_twice else [document, instance_uuids], "request")
     given = convert(document, _RequestDocument, "request")
     of_call = convert(instance_uuids, Uuids | None, "instance_uuids")
     if given.instance_uuids and of_call and given.instance_uuids != of_call:
@@ -83,15 +86,9 @@ def decode(
 
     if given.parts is None:
         given.instance_uuids = uuids
-        parts = [_part(given, rulebook, "request")]
+        parts = [_part(given, rulebook, "request", _Fields())]
     else:
-        shared = {key: value for key, value in document.items() if key not in _OF_THE_WHOLE_BATCH}
-        places = [f"request.parts[{index}]" for index in range(len(given.parts))]
-        parts = [
-            _part(convert(shared | own, _PartDocument, place), rulebook, place)
-            for own, place in zip(given.parts, places, strict=True)
-        ]
-        parts = _named(parts, uuids)
+        parts = _named(_parts(document, given, rulebook), uuids)
     wish = given.objective
     objective = schema.choice(wish, Objective, "request.objective") if wish else None
     request = Request(tuple(parts), dry_run, objective)
@@ -100,14 +97,47 @@ def decode(
     return request
 
 
-def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
+class _Fields(dict[tuple[str, int], tuple[Any, Any]]):
+    """Decodes the fields of a request's parts. One that they share is decoded and held once."""
+
+    def read(
+        self, given: Document, key: str, decode: Callable[[Any, str], R], place: str
+    ) -> R | None:
+        if (value := getattr(given, key)) is None:
+            return None
+        if (key, id(value)) not in self:  # The value is kept too, so that its id is not reused.
+            self[key, id(value)] = value, decode(value, f"{place}.{key}")
+        return self[key, id(value)][1]
+
+
+def _parts(document: dict[str, Any], batch: _RequestDocument, rulebook: Rulebook) -> list[Part]:
+    """Decode a batch's parts. Each inherits the batch's keys that it does not give itself."""
+    shared = {key: sizes.json_size(document[key]) for key in document.keys() - _OF_THE_WHOLE_BATCH}
+    owns = batch.parts or []
+    repeated = sum(size for own in owns for key, size in shared.items() if key not in own)
+    subject = "request.parts: counted once for each part, what they share takes"
+    sizes.check(repeated, sizes.MAX_REPEATED, subject)
+    parts, fields = [], _Fields()
+    for index, own in enumerate(owns):
+        given = convert(own, _PartDocument, place := f"request.parts[{index}]")
+        for key in shared.keys() - own.keys():
+            setattr(given, key, getattr(batch, key))
+        parts.append(_part(given, rulebook, place, fields))
+    return parts
+
+
+def _names(names: list[str], place: str) -> tuple[str, ...]:
+    return tuple(names)
+
+
+def _part(given: _PartDocument, rulebook: Rulebook, place: str, fields: _Fields) -> Part:
     uuids = given.instance_uuids or ()
     if uuids and given.num_instances not in (None, len(uuids)):
         raise InvalidRequest(
             f"{place}.num_instances: it is {given.num_instances}, "
             f"but instance_uuids names {len(uuids)}"
         )
-    requirements = decode_requirements(given, place)
+    requirements = decode_requirements(given, place, fields)
     amounts = dict(schema.resources(given.resources, f"{place}.resources"))
     sizing = flavors.size(amounts, requirements, f"{place}.extra_specs")
     if not sizing.resources:
@@ -119,10 +149,10 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str) -> Part:
         project_id=given.project_id,
         requirements=requirements,
         group=decode_group(given.group, f"{place}.group"),
-        ignore_hosts=tuple(given.ignore_hosts or ()),
-        force_hosts=tuple(given.force_hosts or ()),
-        force_nodes=tuple(given.force_nodes or ()),
-        hints=_hints(given.scheduler_hints or {}, rulebook, f"{place}.scheduler_hints"),
+        ignore_hosts=fields.read(given, "ignore_hosts", _names, place) or (),
+        force_hosts=fields.read(given, "force_hosts", _names, place) or (),
+        force_nodes=fields.read(given, "force_nodes", _names, place) or (),
+        hints=fields.read(given, "scheduler_hints", partial(_hints, rulebook), place) or {},
         unsupported=flavors.unsupported_under(rulebook.settings, sizing.unsupported),
         request_groups=sizing.groups,
         mirrored=None if given.mirrored is None else bool(given.mirrored),
@@ -159,7 +189,7 @@ def check_count(count: int, settings: Settings, place: str) -> int:
     return count
 
 
-def _hints(table: Mapping[str, Any], rulebook: Rulebook, place: str) -> dict[str, tuple[str, ...]]:
+def _hints(rulebook: Rulebook, table: Mapping[str, Any], place: str) -> dict[str, tuple[str, ...]]:
     hints = {}
     for name, value in table.items():
         if name not in HINTS and not rulebook.has_plugins:
@@ -204,18 +234,17 @@ def decode_group(given: GroupDocument | None, place: str) -> Group | None:
     )
 
 
-def decode_requirements(given: RequirementsDocument, place: str) -> Requirements:
-    def optional(key: str, read: Callable[[T, str], R]) -> R | None:
-        value = getattr(given, key)
-        return None if value is None else read(value, f"{place}.{key}")
-
+def decode_requirements(
+    given: RequirementsDocument, place: str, fields: _Fields | None = None
+) -> Requirements:
+    read = (_Fields() if fields is None else fields).read
     requirements = Requirements(
         availability_zone=given.availability_zone,
         flavor_name=given.flavor_name,
-        required_traits=optional("required_traits", schema.traits),
-        forbidden_traits=optional("forbidden_traits", schema.traits),
-        extra_specs=optional("extra_specs", schema.metadata),
-        image_properties=optional("image_properties", flavors.image_properties),
+        required_traits=read(given, "required_traits", schema.traits, place),
+        forbidden_traits=read(given, "forbidden_traits", schema.traits, place),
+        extra_specs=read(given, "extra_specs", schema.metadata, place),
+        image_properties=read(given, "image_properties", flavors.image_properties, place),
     )
     if both := set(requirements.required_traits or ()) & set(requirements.forbidden_traits or ()):
         raise InvalidRequest(f"{place}: trait {min(both)} is both required and forbidden")
@@ -236,6 +265,13 @@ def encode(request: Request) -> dict[str, Any]:
     """Return a stored request in the form that a caller would write."""
     parts = [_encode_part(part) for part in request.parts]
     document = parts[0] if len(parts) == 1 else {"parts": parts}
+    if sharing.abridged(request).saves_much:
+        for key in [key for key in parts[0] if key not in _OF_THE_WHOLE_BATCH]:
+            if all(key in part for part in parts):  # Otherwise a part would inherit it wrongly.
+                document[key] = value = parts[0][key]
+                for part in parts:
+                    if part[key] == value:
+                        del part[key]
     optional = {"rebuild": request.is_rebuild, "objective": request.objective}
     return document | {key: value for key, value in optional.items() if value}
 

@@ -14,6 +14,7 @@ import os_traits
 from msgspec import Meta, Struct
 
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model import sizes
 from scheduler_service.model.caches import Cache
 from scheduler_service.model.values import YES, Metadata, Resources, by_class, fold
 
@@ -144,6 +145,11 @@ def refuse_twins(names: Iterable[str], kind: str, place: str) -> None:
         if fold(name) in seen:
             raise InvalidRequest(f"{place}: {kind} {name} is listed twice")
         seen.add(fold(name))
+
+
+def check_size(value: Any, place: str, most: int = sizes.MAX_REQUEST) -> None:
+    """Refuse a document that is too large, before any time is spent on what it says."""
+    sizes.check(sizes.json_size(value), most, f"{place}: as JSON it takes")
 
 
 def check_extent(value: Any, place: str, max_depth: int, max_values: int) -> None:

@@ -8,11 +8,14 @@ from msgspec import structs
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.host import host_of
+from scheduler_service.model.request import Requirements
+from scheduler_service.model.sizes import json_size
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.trail import Departure, Ending, Trail
 from scheduler_service.model.values import fold
 
 _MOST_REMEMBERED = 32  # This bounds the departures, and the calls, in one instance's trail.
+_MOST_REMEMBERED_BYTES = 16 * 1024
 
 
 class ClaimEdits:
@@ -60,7 +63,7 @@ class ClaimEdits:
             kept = [_identity(claim) for claim in after.claims] if after else []
             self.depart(uuid, [c for c in before.claims if _identity(c) not in kept], ending)
         if before and not after:
-            self.note(uuid, last_claim=before.claims[0], ignored_reports=0)
+            self.note(uuid, last_claim=_remembered(before.claims[0]), ignored_reports=0)
 
     def depart(self, uuid: str, claims: Sequence[Claim], ending: Ending) -> None:
         if new := [Departure(host_of(c.node), self.now, ending, c.call) for c in claims]:
@@ -79,6 +82,15 @@ def no_claim(uuid: str) -> InvalidRequest:
     return InvalidRequest(
         f"instance {uuid} has no claim: it was never placed, was released, or has lapsed"
     )
+
+
+def _remembered(claim: Claim) -> Claim:
+    """A claim that is gone holds no room, so nothing else would limit the memory that it takes."""
+    needs = claim.requirements
+    if json_size(needs) <= _MOST_REMEMBERED_BYTES:
+        return claim
+    names = Requirements(needs.availability_zone, needs.flavor_name)
+    return structs.replace(claim, requirements=names)
 
 
 def _identity(claim: Claim) -> tuple[Any, ...]:

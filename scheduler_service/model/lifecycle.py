@@ -11,10 +11,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest, Unavailable
+from scheduler_service.model import sizes
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits, no_claim
 from scheduler_service.model.host import host_of
-from scheduler_service.model.request import Request
+from scheduler_service.model.request import Request, Requirements
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
 
@@ -40,9 +41,13 @@ OPERATOR = Sender()  # A command acts at once, and is never repeated behind its 
 
 
 def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender: Sender) -> None:
-    """Refuse a request that would change an instance's owner, or that is out of date."""
+    """Refuse a request that would change an instance's owner, or is out of date or too large."""
+    written: list[Requirements] = []
     for part in request.parts:
-        for instance in edits.find(part.instance_uuids, missing_ok=True):
+        moving = edits.find(part.instance_uuids, missing_ok=True)
+        written += [part.requirements] * (part.count - len(moving))
+        for instance in moving:
+            written.append(part.requirements.over(instance.claims[0].requirements))
             owner = instance.claims[0].project_id
             if part.project_id and owner and part.project_id != owner and not request.is_rebuild:
                 raise InvalidRequest(
@@ -52,6 +57,14 @@ def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender:
             if request.claims:
                 _require_current(edits, instance, sender)
                 _refuse_superseded(edits, instance, fingerprint)
+    if request.claims:
+        sizes.check_claims(written)
+
+
+def _check_size(edits: ClaimEdits, uuids: Sequence[str], kept: int) -> None:
+    """Refuse to rewrite too many pending instances. Each keeps its claim at position ``kept``."""
+    found = edits.find(uuids, missing_ok=True)
+    sizes.check_claims([each.claims[kept].requirements for each in found if each.pending])
 
 
 def _require_current(edits: ClaimEdits, instance: Instance, sender: Sender) -> None:
@@ -86,12 +99,14 @@ def confirm(
     edits: ClaimEdits, uuids: Sequence[str], claim_ids: Sequence[str] | None, sender: Sender
 ) -> None:
     """Keep each pending claim. If one has lapsed, its room may have gone to another instance."""
+    _check_size(edits, uuids, kept=-1)
     for instance in _addressed(edits, "confirm", uuids, claim_ids, sender):
         if instance.pending:
             edits.put(instance.uuid, arrived(instance, edits.now), "confirmed")
 
 
 def renew(edits: ClaimEdits, uuids: Sequence[str]) -> None:
+    _check_size(edits, uuids, kept=-1)
     for instance in edits.find(uuids):
         _refuse_lapsed(instance)
         if instance.pending:
@@ -106,6 +121,7 @@ def revert(
     sender: Sender,
     missing_ok: bool,
 ) -> None:
+    _check_size(edits, uuids, kept=0)
     for instance in _addressed(edits, "revert", uuids, claim_ids, sender, missing_ok):
         reverted = remaining(instance, pending=None, lapsed_to=None)
         edits.put(instance.uuid, reverted, "reverted")

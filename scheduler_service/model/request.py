@@ -114,6 +114,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     def storable(self) -> "Part":
         """Return the part without secrets. The value of an unknown hint may be one too."""
         hints = {name: values if name in HINTS else () for name, values in self.hints.items()}
+        hints = self.hints if hints == self.hints else hints  # Parts may share the original.
         return structs.replace(self, requirements=self.requirements.storable(), hints=hints)
 
 

@@ -11,6 +11,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+from scheduler_service.model.caches import memoized
 from scheduler_service.model.values import Metadata
 
 _SEALED = "sealed:"
@@ -22,9 +23,12 @@ _REQUIREMENT_NAMES = ("trait", "resources", "capabilities:", "aggregate_instance
 _OPEN_VALUE = re.compile(rf"(<or>|<in>|<all-in>|s?[=!<>]=?) |{_SEALED}[0-9a-f]{{8}}\Z|(0|False)?\Z")
 
 
+@memoized  # The parts of a batch then share the result, as they shared the pairs.
 def sealed(pairs: Metadata | None) -> Metadata | None:
     """Return the pairs with a digest in place of each value that may be a secret."""
-    return pairs and tuple(
+    if not pairs or not any(_may_be_secret(*pair) for pair in pairs):
+        return pairs
+    return tuple(
         (name, _digest(value) if _may_be_secret(name, value) else value) for name, value in pairs
     )
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,12 +16,17 @@ from scheduler_service.backends.base import IDLE_SECONDS, Conflict, Interrupted
 from scheduler_service.backends.retries import persist
 from scheduler_service.backends.sql import tables
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
+from scheduler_service.model import sizes
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 CHUNK = 1000  # One statement carries at most this many rows or keys.
 
+_STATEMENT_BYTES = 8 * 2**20
+_ROW_BYTES = 6000  # A row's names and numbers take no more than this.
+_PACKET = "max_allowed_packet"
+_PACKET_MARGIN = 1024  # This is for the words of the statement.
 _CONNECT_SECONDS = 10
 _LOCK_WAIT_SECONDS = 50
 _SILENCE_SECONDS = 120  # A server that is silent for this long is taken to be dead.
@@ -135,8 +141,32 @@ def chunks(items: Iterable[R]) -> Iterator[list[R]]:
 
 
 def write(connection: sa.Connection, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
-    for chunk in chunks(rows):
+    for chunk in _statements(rows, connection.info.get(_PACKET, math.inf)):
         connection.execute(statement, chunk)
+
+
+def _statements(rows: Iterable[dict[str, Any]], packet: float) -> Iterator[list[dict[str, Any]]]:
+    """Split rows into statements that fit in the server's packet, or refuse one that cannot.
+
+    MariaDB and MySQL hang up on a larger one. That would look like an outage, and fail every job.
+    """
+    most = packet - _PACKET_MARGIN
+    chunk: list[dict[str, Any]] = []
+    room = min(most, _STATEMENT_BYTES)
+    for row in rows:
+        body = row.get("body") or ""
+        # At worst a character takes four bytes. The other columns are short.
+        if (size := 4 * len(body) + _ROW_BYTES) > most:
+            quoted = len(body.encode()) + sum(map(body.count, "\\\"'")) + _ROW_BYTES
+            subject = f"for the database's max_allowed_packet, {row.get('name', 'a decision')}"
+            sizes.check(quoted, int(most), f"{subject} is too large: it takes")
+        if chunk and (size > room or len(chunk) == CHUNK):
+            yield chunk
+            chunk, room = [], min(most, _STATEMENT_BYTES)
+        chunk.append(row)
+        room -= size
+    if chunk:
+        yield chunk
 
 
 def _parse(connection: str | None, option: str) -> sa.URL:
@@ -183,11 +213,13 @@ def _engine(url: sa.URL, silence: int) -> sa.Engine:
     return engine
 
 
-def _set_up_session(dialect: sa.Dialect, connection: Any, _: Any) -> None:
+def _set_up_session(dialect: sa.Dialect, connection: Any, record: Any) -> None:
     with closing(connection.cursor()) as cursor:
         cursor.execute(_idle_limit(dialect, IDLE_SECONDS))
         if dialect.name == "mysql":
             _wait_for_galera(cursor)
+            cursor.execute(f"SELECT @@{_PACKET}")
+            [record.info[_PACKET]] = cursor.fetchone()
     connection.commit()
 
 

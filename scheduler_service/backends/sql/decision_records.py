@@ -14,6 +14,7 @@ from scheduler_service.backends.sql.fleet_records import (
     Unreadable,
 )
 from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.model import sharing
 from scheduler_service.model.decision import Decision, Destination, Placement
 
 FORMAT = 2
@@ -133,6 +134,9 @@ class StoredDecision(Stored, frozen=True):
     destinations: tuple[StoredDestination, ...] = ()
     choices: tuple[tuple[int, ...], ...] = ()
     claim_ids: tuple[str | None, ...] = ()
+    # A large value that parts share is stored once. Each entry has a part's position, a field that
+    # was left out of it, and the position of the part that has the value.
+    repeats: tuple[tuple[int, str, int], ...] = ()
     format: int = 1
 
 
@@ -145,13 +149,17 @@ def encode(decision: Decision) -> str:
         tuple(positions.setdefault(each, len(positions)) for each in placement.choices)
         for placement in decision.placements
     )
+    request, repeats, _ = sharing.abridged(decision.request)
     stored = structs.replace(
-        msgspec.convert(decision, StoredDecision, from_attributes=True),
+        msgspec.convert(
+            structs.replace(decision, request=request), StoredDecision, from_attributes=True
+        ),
         destinations=tuple(
             msgspec.convert(each, StoredDestination, from_attributes=True) for each in positions
         ),
         choices=choices,
         claim_ids=tuple(placement.claim_id for placement in decision.placements),
+        repeats=repeats,
         format=FORMAT,
     )
     return msgspec.json.encode(stored).decode()
@@ -172,7 +180,8 @@ def decode(body: str) -> Decision:
         Placement(uuids[number], hosts[first], tuple(hosts[i] for i in others), ids[number])
         for number, (first, *others) in enumerate(stored.choices)
     )
-    return structs.replace(decision, placements=tuple(placements))
+    request = sharing.restored(decision.request, stored.repeats)
+    return structs.replace(decision, request=request, placements=tuple(placements))
 
 
 def _current(body: str) -> StoredDecision:

@@ -18,7 +18,10 @@ from scheduler_service.model.values import fold
 LOG = log.getLogger(__name__)
 
 _DECISIONS_PER_ID = 20
+_UNPLACED = ("refused", "timeout")
+_NEIGHBOURS = 200  # Clocks differ, so this many rows around a moment may be out of order.
 _FIRST_PAGE = 25  # Most searches want only the newest few.
+_PIECE = 250_000  # A longer body is stored in pieces of this many characters, one to a row.
 _RECEIPT_SECONDS = 3600  # This is longer than the broker keeps a worker's fanout queue.
 
 ADD = tables.history.insert()
@@ -49,8 +52,16 @@ def rows_of(decision: Decision, stamp: dict[str, Any]) -> Iterator[dict[str, Any
         for part in request.parts
         for uuid in part.instance_uuids or [None]
     )
+    text = decision_records.encode(decision)
+    for start in range(_PIECE, len(text), _PIECE):
+        rest = {
+            "kind": "continued",
+            "member": -start // _PIECE,
+            "body": text[start : start + _PIECE],
+        }
+        yield dict.fromkeys([*shared, "project_id", "instance"]) | stamp | {"dry_run": False} | rest
     for member, (project_id, instance) in enumerate(members):
-        body = None if member else decision_records.encode(decision)
+        body = None if member else text[:_PIECE]
         yield shared | {
             "member": member,
             "project_id": project_id,
@@ -75,20 +86,34 @@ class SqlHistory:
 
     def of_request(self, request_id: str) -> list[Decision]:
         statement = _NEWEST_FIRST.where(_h.request_id == request_id, _h.member == 0)
-        return list(_decoded(row.body for row in self._read(statement.limit(_DECISIONS_PER_ID))))
+        return list(self._decoded(self._read(statement.limit(_DECISIONS_PER_ID))))
 
     def search(self, query: Query) -> Iterator[Decision]:
         statement = _NEWEST_FIRST.where(
             _h.member == 0 if query.instance is None else _h.instance == fold(query.instance)
         )
-        if query.only_unplaced:
-            statement = statement.where(_h.outcome.in_(["refused", "timeout"]))
         if query.since:
-            first = self._first_version(tables.history, query.since)
+            first = self._first_decision(query.since)
             statement = statement.where(_h.version >= first, _h.created_at >= query.since)
+        if not query.only_unplaced:
+            return self._decoded(self._paged(statement))
+        # An index has each outcome's decisions in order, but not those of the two together.
+        searches = (self._paged(self._with_outcome(statement, each)) for each in _UNPLACED)
+        return self._decoded(heapq.merge(*searches, key=lambda row: row[:2], reverse=True))
+
+    def _with_outcome(self, statement: sa.Select[Any], outcome: str) -> sa.Select[Any]:
+        if self._database.kind != "postgresql":
+            return statement.where(_h.outcome == outcome)
+        # Given an equality, PostgreSQL may walk back through every decision until it meets one.
+        order = (_h.outcome.desc(), _h.version.desc(), _h.position.desc())
+        return statement.where(_h.outcome.between(outcome, outcome)).order_by(None).order_by(*order)
+
+    def _paged(self, statement: sa.Select[Any]) -> Iterator[Any]:
         page, size = statement, min(_FIRST_PAGE, CHUNK)
         while rows := self._read(page.limit(size)):
-            yield from _decoded(row.body for row in rows)
+            yield from rows
+            if len(rows) < size:
+                return
             version, position, _ = rows[-1]
             is_earlier = (_h.version < version) | (_h.position < position)
             page, size = statement.where(_h.version <= version, is_earlier), min(2 * size, CHUNK)
@@ -102,7 +127,7 @@ class SqlHistory:
             )
             return self._read(sa.select(*order, *what).where(*wanted, *conditions).order_by(*order))
 
-        start = min(self._first_version(log, since) for log in (tables.history, tables.tombstones))
+        start = min(self._first_decision(since), self._first_release(since))
         for first in range(start, self._next_version(), CHUNK):
             decided = page(
                 tables.history, first, (sa.literal(1), _h.body), _IS_DECISION, _h.member == 0
@@ -110,8 +135,10 @@ class SqlHistory:
             gone = page(tables.tombstones, first, (sa.literal(0), _t.name), _t.kind == "instances")
             rows = heapq.merge(map(tuple, gone), map(tuple, decided))
             for (_, is_decision), run in itertools.groupby(rows, lambda row: (row[0], row[2])):
-                texts = (row[-1] for row in run)
-                yield from _decoded(texts) if is_decision else [Release(tuple(texts))]
+                if is_decision:
+                    yield from self._decoded((*row[:2], row[-1]) for row in run)
+                else:
+                    yield Release(tuple(row[-1] for row in run))
 
     @retried
     def purge(self, before: float, now: float) -> dict[str, int]:
@@ -124,9 +151,21 @@ class SqlHistory:
                 "tombstones": _purge_tombstones(connection, before, now),
             }
 
-    def _first_version(self, table: sa.Table, since: float) -> int:
-        earliest = sa.select(sa.func.min(table.c.version)).where(table.c.created_at >= since)
-        return self._read(earliest)[0][0] or self._next_version()
+    def _first_decision(self, since: float) -> int:
+        """Return the version of the first decision that is dated ``since`` or later."""
+        nearest = self._versions(_h.created_at >= since, _h.created_at)
+        return min(nearest) if nearest else self._next_version()
+
+    def _first_release(self, since: float) -> int:
+        """Tombstones have no index by date, so search from the last decisions before ``since``."""
+        start = min(self._versions(_h.created_at < since, _h.created_at.desc()), default=0)
+        later = sa.select(_t.version).where(_t.version >= start, _t.created_at >= since)
+        rows = self._read(later.order_by(_t.version).limit(1))
+        return rows[0][0] if rows else self._next_version()
+
+    def _versions(self, condition: Any, order: Any) -> list[int]:
+        nearest = sa.select(_h.version).where(condition).order_by(order).limit(_NEIGHBOURS)
+        return [version for (version,) in self._read(nearest)]
 
     def _next_version(self) -> int:
         return self._read(sa.select(tables.fleet.c.version))[0][0] + 1
@@ -136,24 +175,36 @@ class SqlHistory:
         with self._database.connect() as connection:
             return connection.execute(query).all()
 
-
-def _decoded(bodies: Iterable[str]) -> Iterator[Decision]:
-    for body in bodies:
-        try:
-            yield decision_records.decode(body)
-        except Unreadable as error:
-            LOG.warning("Passing over a stored decision that this release cannot read: %s", error)
+    def _decoded(self, rows: Iterable[Any]) -> Iterator[Decision]:
+        for version, position, body in rows:
+            if len(body) == _PIECE:
+                rest = sa.select(_h.body).where(_h.version == version, _h.position == position)
+                rest = rest.where(_h.member < 0).order_by(_h.member.desc())
+                body += "".join(piece for (piece,) in self._read(rest))
+            try:
+                yield decision_records.decode(body)
+            except Unreadable as error:
+                LOG.warning(
+                    "Passing over a stored decision that this release cannot read: %s", error
+                )
 
 
 def _expired_pages(
     connection: sa.Connection, table: sa.Table, before: float, now: float
 ) -> Iterator[Any]:
     """Yield the last version of each page of old rows, oldest first. Each is then deleted."""
-    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version).limit(CHUNK)
-    oldest = oldest.where(table.c.created_at <= now)  # Rows dated ahead must not block the rest.
-    while expired := [version for version, at in connection.execute(oldest) if at < before]:
-        yield expired[-1]
-        connection.commit()
+    oldest = sa.select(table.c.version, table.c.created_at).order_by(table.c.version)
+    start, size = 0, min(_NEIGHBOURS, CHUNK)
+    while rows := connection.execute(oldest.where(table.c.version >= start).limit(size)).all():
+        if expired := [version for version, at in rows if at < before]:
+            yield expired[-1]
+            connection.commit()
+            start = expired[-1] + 1
+        elif all(at > now for _, at in rows):  # Rows dated ahead must not block the rest.
+            start = rows[-1].version + 1
+        else:
+            return
+        size = min(2 * size, CHUNK)
 
 
 def _due(table: sa.Table, last: int, before: float, now: float) -> sa.Delete:

@@ -27,9 +27,10 @@ from scheduler_service.exceptions import (
 )
 from scheduler_service.formats import decisions, fleet_file, plans
 from scheduler_service.formats import request as requests
-from scheduler_service.formats.schema import Name, Names, Uuids, convert
+from scheduler_service.formats.schema import Name, Names, Uuids, check_size, convert
 from scheduler_service.manager import Manager
 from scheduler_service.model.lifecycle import Sender
+from scheduler_service.model.sizes import MAX_REPORT
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
 
@@ -213,6 +214,7 @@ class FleetEndpoint(_Endpoint):
     def report_host(
         self, _: Caller, host: Any, complete: Any = False, totals_only: Any = False
     ) -> None:
+        check_size(host, "host", MAX_REPORT)
         self._manager.report_host(
             fleet_file.decode_host(host),
             convert(complete, bool, "complete"),

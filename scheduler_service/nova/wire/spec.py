@@ -83,6 +83,7 @@ def decode(
     document: Any, instance_uuids: Any, settings: Settings, dry_run: bool = False, user: Any = None
 ) -> Request:
     """Convert a ``RequestSpec`` to a request. ``user`` is the user id if the spec names none."""
+    schema.check_size([document, instance_uuids], _PLACE)
     spec = read(document, objects.RequestSpec, _PLACE)
     uuids = convert(instance_uuids, Uuids | None, "instance_uuids") or []
     schema.refuse_twins(uuids, "instance", "instance_uuids")
