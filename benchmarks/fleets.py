@@ -1,5 +1,6 @@
-"""Made-up fleets: four kinds of host, twenty hosts to a rack, and three zones."""
+"""Made-up fleets and requests: four kinds of host, twenty hosts to a rack, and three zones."""
 
+import itertools
 import random
 import uuid
 
@@ -7,6 +8,12 @@ HOST_KINDS = [(32, 256, 2000), (48, 384, 3000), (64, 512, 4000), (96, 768, 8000)
 FLAVORS = [
     {"VCPU": cpus, "MEMORY_MB": gib * 1024, "DISK_GB": disk}
     for cpus, gib, disk in [(1, 2, 20), (2, 4, 40), (4, 8, 80), (4, 16, 80), (8, 32, 160)]
+]
+GROUPS = [
+    {"policy": "anti-affinity"},
+    {"policy": "anti-affinity", "scope": "rack"},
+    {"policy": "soft-anti-affinity"},
+    {"policy": "soft-affinity"},
 ]
 
 
@@ -38,3 +45,27 @@ def fleet(hosts, instances, seed=0):
             }
         )
     return {"hosts": entries}
+
+
+def one_flavor():
+    """The same request, for ever."""
+    return itertools.repeat({"resources": FLAVORS[1]})
+
+
+def mixed_requests(seed=0):
+    """Requests in 20 flavors from 200 projects, for ever. One in ten joins its project's group."""
+    rng = random.Random(seed)
+    flavors = [
+        {
+            "flavor_name": f"{family}.{cpus}",
+            "resources": {"VCPU": cpus, "MEMORY_MB": cpus * gib * 1024, "DISK_GB": 20 * cpus},
+        }
+        for family, gib in (("tiny", 1), ("compute", 2), ("general", 4), ("memory", 8))
+        for cpus in (1, 2, 4, 8, 16)
+    ]
+    while True:
+        project = rng.randrange(200)
+        request = {**rng.choice(flavors), "project_id": f"project-{project}"}
+        if rng.random() < 0.1:
+            request["group"] = {"id": "web", **GROUPS[project % len(GROUPS)]}
+        yield request
