@@ -8,9 +8,9 @@ from scheduler_service.cmd import daemon
 locking = Database.raise_version
 
 
-def without_lock(database, connection):
-    version = locking(database, connection)
-    connection.commit()
+def without_lock(database, pipeline):
+    version = locking(database, pipeline)
+    pipeline.commit()
     return version
 
 

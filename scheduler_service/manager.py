@@ -231,7 +231,18 @@ class Manager:
     def report_host(
         self, entry: HostEntry, complete: bool = False, totals_only: bool = False
     ) -> None:
-        self._edit_claims(lambda e: reporting.report_host(e, entry, complete, totals_only))
+        """Most reports change nothing, so look at the latest state before taking the lock."""
+        report = partial(
+            reporting.report_host, entry=entry, complete=complete, totals_only=totals_only
+        )
+
+        def changes(state: State, now: float) -> Changes:
+            report(claim_edits := self._claim_edits(state, now))
+            return claim_edits.changes
+
+        self._hosts.require_own_fleet()
+        if self._hosts.read(changes):
+            self._hosts.write(changes)
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):

@@ -23,6 +23,7 @@ TOPIC_OPTION = cfg.StrOpt(
 )
 
 _MOST_MADE_UP_UUIDS = 100_000  # The service refuses any request for more instances.
+_NO_SERVER = "(nobody)"
 _DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
 BROKER_ERRORS = (
     oslo_messaging.MessageDeliveryFailure,
@@ -143,14 +144,25 @@ class SchedulerAPI:
         complete: bool = False,
         *,
         totals_only: bool = False,
+        heartbeat: bool = False,
+        timeout: float | None = None,
     ) -> None:
         """Record a host's report of itself, which has the form of a fleet file's entry.
 
         ``complete`` says that the report lists every instance on the host. ``totals_only`` keeps
-        the host's stored ratios, reserves and other resource classes.
+        the host's stored ratios, reserves and other resource classes. With ``heartbeat``, the
+        report is also the host's heartbeat.
         """
-        more = _given(totals_only=totals_only)
-        self._call(self._fleet, context, "report_host", host=host, complete=complete, **more)
+        client = self._fleet if timeout is None else self._fleet.prepare(timeout=timeout)
+        report = {"host": host, "complete": complete, **_given(totals_only=totals_only)}
+        try:
+            self._call(client, context, "report_host", **report, **_given(heartbeat=heartbeat))
+        except exceptions.InvalidRequest as error:
+            if not str(error).endswith("unexpected keyword argument 'heartbeat'"):
+                raise
+            # An older service takes the two only as separate calls.
+            self._call(client, context, "report_host", **report)
+            self._call(client, context, "heartbeat", host=host["host"])
 
     def heartbeat(self, context: Context, host: str) -> None:
         """Tell the scheduler that a host is up. The host is down once its heartbeats stop."""
@@ -197,8 +209,8 @@ class SchedulerAPI:
         with self._our_errors():
             if not self._broker_seen:
                 # If the broker is down, a first call waits for ever. A cast with no retries
-                # fails at once, so send one first.
-                self._base.prepare(retry=0).cast(values, "ping")
+                # fails at once, so send one first. It is addressed to no server, to trouble none.
+                self._base.prepare(retry=0, server=_NO_SERVER).cast(values, "ping")
                 self._broker_seen = True
             return client.call(values, method, **arguments)
 

@@ -93,7 +93,8 @@ class FleetStore(FleetSource, Protocol):
 
     def record_heartbeats(self, seen: dict[str, float]) -> None: ...
 
-    def heartbeats(self, since: float) -> dict[str, float]: ...
+    def heartbeats(self, since: float, but_not: Collection[float] = ()) -> dict[str, float]:
+        """Return the heartbeats dated after ``since``, except those with the dates ``but_not``."""
 
     def backdate_heartbeats(self, after: float, to: float) -> None:
         """Give an earlier date to the stored heartbeats that are dated after this moment."""

@@ -1,6 +1,12 @@
-"""Shares heartbeats between processes. They are too frequent to go through the fleet's lock."""
+"""Shares heartbeats between processes. They are too frequent to go through the fleet's lock.
+
+Each poll looks several seconds back, as clocks differ. So that it does not read the same thousands
+of rows each time, heartbeats that are stored together are given one date, by which later polls
+leave out the whole batch.
+"""
 
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 from scheduler_service.backends.base import FleetStore
@@ -8,6 +14,8 @@ from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
 from scheduler_service.model.values import fold
 
 _POLL_SECONDS = 1.0
+_SAVE_SECONDS = 0.5
+_LEAST_BATCH = 10  # Fewer heartbeats than this are cheap to read again.
 
 
 class Heartbeats:
@@ -15,6 +23,7 @@ class Heartbeats:
         self._store, self._clock = store, clock
         self._untaken: dict[str, float] = {}
         self._unsaved: dict[str, float] = {}
+        self._known_batches: set[float] = set()
         self._saved_at = self._polled_at = 0.0
         self._lock = threading.Lock()
 
@@ -23,7 +32,7 @@ class Heartbeats:
         now = self._clock()
         with self._lock:
             self._untaken[fold(host)] = self._unsaved[fold(host)] = now
-        if abs(now - self._saved_at) >= _POLL_SECONDS / 2:
+        if abs(now - self._saved_at) >= _SAVE_SECONDS:
             self._save(now)
 
     def poll(self) -> None:
@@ -31,9 +40,16 @@ class Heartbeats:
         now = self._clock()
         if abs(now - self._polled_at) >= _POLL_SECONDS:
             self._save(now)
-            polled = self._store.heartbeats(min(now, self._polled_at) - CLOCK_SKEW_SECONDS)
+            since = min(now, self._polled_at) - CLOCK_SKEW_SECONDS
+            with self._lock:
+                self._known_batches = {date for date in self._known_batches if date > since}
+                known = list(self._known_batches)
+            polled = self._store.heartbeats(since, known)
             self._polled_at = now
             with self._lock:
+                # One that is dated too far ahead may be passed over now, and so must be read again.
+                dates = Counter(m for m in polled.values() if m <= now + CLOCK_SKEW_SECONDS)
+                self._known_batches.update(d for d, n in dates.items() if n >= _LEAST_BATCH)
                 for host, moment in polled.items():
                     if moment <= now + CLOCK_SKEW_SECONDS or host not in self._untaken:
                         self._untaken[host] = max(moment, self._untaken.get(host, moment))
@@ -46,11 +62,17 @@ class Heartbeats:
 
     def start_over(self) -> None:
         """Make the next poll read every heartbeat again."""
-        self._polled_at = 0.0
+        with self._lock:
+            self._polled_at, self._known_batches = 0.0, set()
 
     def _save(self, now: float) -> None:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, {}
+            latest = max(unsaved.values(), default=now)
+            batch = [host for host, moment in unsaved.items() if latest - moment <= _POLL_SECONDS]
+            if len(batch) >= _LEAST_BATCH:
+                unsaved.update(dict.fromkeys(batch, latest))
+                self._known_batches.add(latest)
         if unsaved:
             self._saved_at = now
             self._store.record_heartbeats(unsaved)

@@ -1,7 +1,7 @@
 """A backend that lives only in one manager's memory, for fleet files, replays and the demo."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -78,7 +78,7 @@ class _LoneFleet(FleetStore):
     def backdate_heartbeats(self, after: float, to: float) -> None:
         """None is stored."""
 
-    def heartbeats(self, since: float) -> dict[str, float]:
+    def heartbeats(self, since: float, but_not: Collection[float] = ()) -> dict[str, float]:
         return {}
 
 

@@ -54,12 +54,19 @@ class Session:
         return manager
 
     @cached_property
+    def unchecked_api(self) -> SchedulerAPI:
+        """A client for one quick and harmless call, which should wait only ``short_timeout``."""
+        return self._cleanups.enter_context(closing(SchedulerAPI(conf=self.conf)))
+
+    @property
+    def short_timeout(self) -> float:
+        return min(_PING_SECONDS, self.conf.rpc_response_timeout)
+
+    @cached_property
     def api(self) -> SchedulerAPI:
-        api = SchedulerAPI(conf=self.conf)
-        self._cleanups.callback(api.close)
         # Fail early if no daemon is listening. A call left in the queue could claim room later.
-        api.ping(timeout=min(_PING_SECONDS, self.conf.rpc_response_timeout))
-        return api
+        self.unchecked_api.ping(timeout=self.short_timeout)
+        return self.unchecked_api
 
     def hosts_meant(self, arguments: argparse.Namespace) -> list[str]:
         """Return the hosts that the arguments name, and those in the racks given by ``--rack``."""

@@ -2,6 +2,7 @@
 
 from collections import Counter as Sums
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -30,10 +31,12 @@ class CallMetrics:
             "scheduler_claims_lapsed", "Pending claims that lapsed.", ["kind"], registry=registry
         )
         self._causes: set[str] = set()
+        # Finding a series by its labels costs more than adding to it.
+        self._calls_of, self._seconds_of = cache(self._calls.labels), cache(self._seconds.labels)
 
     def called(self, method: str, outcome: str, seconds: float) -> None:
-        self._calls.labels(method, outcome).inc()
-        self._seconds.labels(method).observe(seconds)
+        self._calls_of(method, outcome).inc()
+        self._seconds_of(method).observe(seconds)
 
     def lapsed(self, kind: str) -> None:
         self._lapses.labels(kind).inc()

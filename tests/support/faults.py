@@ -169,7 +169,7 @@ class Proxy:
                     progress -= {"decided", "committing"} if moment else set()
                 elif b"scheduler_history" in data and b"INSERT" in data:
                     progress.add("decided")
-                elif b"COMMIT" in data and "decided" in progress:
+                if is_upstream and b"COMMIT" in data and "decided" in progress:
                     progress.add("committing")
                     moment = "before"
                 if (moment and self.on_commit(moment)) or (

@@ -15,6 +15,7 @@ from sqlalchemy.dialects import mysql, postgresql, sqlite
 from scheduler_service.backends.base import IDLE_SECONDS, Conflict, Interrupted
 from scheduler_service.backends.retries import persist
 from scheduler_service.backends.sql import tables
+from scheduler_service.backends.sql.pipeline import Pipeline
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 from scheduler_service.model import sizes
 
@@ -36,10 +37,13 @@ _SYNONYMS = {"mariadb": "mysql", "postgres": "postgresql"}
 # These are the codes for a deadlock (which is also how Galera reports a conflicting write), and for
 # PostgreSQL's serialization failure.
 _CONFLICT_CODES = (1213, "40P01", "40001")
+_MULTI_STATEMENTS = 1 << 16  # With this flag, one message to MySQL may hold several statements.
 
 
 class Database:
     """A pool of connections to one database, whose errors never show its password."""
+
+    joins_statements = False  # Whether to send several in one message, if the driver is able.
 
     def __init__(
         self, connection: str | None, option: str, silence: int = _SILENCE_SECONDS
@@ -48,8 +52,9 @@ class Database:
         url = _parse(connection, option)
         self.kind = url.get_backend_name()
         self.location = url.set(query={}).render_as_string(hide_password=True)
+        self._joins = self.joins_statements and url.drivername == _DEFAULT_DRIVERS["mysql"]
         try:
-            self._engine = _engine(url, silence)
+            self._engine = _engine(_with_multi_statements(url) if self._joins else url, silence)
         except (ImportError, sa.exc.NoSuchModuleError):
             raise InvalidConfiguration(
                 f"{option}: the driver for {url.drivername} is not installed; "
@@ -74,6 +79,9 @@ class Database:
             raise self._translated(error) from None
         except sa.exc.TimeoutError:
             raise Unavailable(f"the database {self.location} is too busy") from None
+
+    def pipeline(self, connection: sa.Connection) -> Pipeline:
+        return Pipeline(connection, self._joins)
 
     def _translated(self, error: sa.exc.DBAPIError) -> SchedulerError:
         arguments = error.orig.args if error.orig else ()
@@ -103,10 +111,10 @@ class Database:
         finally:
             connection.invalidate()
 
-    def raise_version(self, connection: sa.Connection) -> int:
+    def raise_version(self, pipeline: Pipeline) -> int:
         """Take the fleet's lock and learn the next version, in one round trip."""
-        result = connection.execute(self._raise)
-        return result.lastrowid if self.kind == "mysql" else result.scalar_one()
+        cursor = pipeline.run(self._raise)
+        return cursor.lastrowid if self.kind == "mysql" else cursor.fetchall()[0][0]
 
     def upsert(self, table: sa.Table) -> sa.Insert:
         """Return an INSERT that updates the row instead if its primary key exists."""
@@ -140,9 +148,9 @@ def chunks(items: Iterable[R]) -> Iterator[list[R]]:
         yield chunk
 
 
-def write(connection: sa.Connection, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
-    for chunk in _statements(rows, connection.info.get(_PACKET, math.inf)):
-        connection.execute(statement, chunk)
+def write(pipeline: Pipeline, statement: sa.Insert, rows: Iterable[dict[str, Any]]) -> None:
+    for chunk in _statements(rows, pipeline.info.get(_PACKET, math.inf)):
+        pipeline.write(statement, chunk)
 
 
 def _statements(rows: Iterable[dict[str, Any]], packet: float) -> Iterator[list[dict[str, Any]]]:
@@ -190,6 +198,11 @@ def _parse(connection: str | None, option: str) -> sa.URL:
         url = url.set(database=str(Path(url.database or "").expanduser().absolute()))
     url = url.difference_update_query(["plugin"])  # DevStack names a plugin that we lack.
     return url.set(drivername=f"{kind}+{driver}" if plus else _DEFAULT_DRIVERS.get(kind, kind))
+
+
+def _with_multi_statements(url: sa.URL) -> sa.URL:
+    flags = int(str(url.query.get("client_flag", 0))) | _MULTI_STATEMENTS
+    return url.update_query_dict({"client_flag": str(flags)})
 
 
 def _engine(url: sa.URL, silence: int) -> sa.Engine:

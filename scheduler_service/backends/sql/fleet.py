@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from scheduler_service.backends.base import FleetStore, News, OutOfStep
 from scheduler_service.backends.sql import history, tables
 from scheduler_service.backends.sql.database import CHUNK, Database, chunks, retried, write
 from scheduler_service.backends.sql.fleet_records import CODECS, Unreadable
+from scheduler_service.backends.sql.pipeline import Pipeline
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.host import host_of
 from scheduler_service.model.state import Changes
@@ -24,6 +25,10 @@ _RECORDS = [
     for kind, table in tables.records.items()
 ] + [sa.select(_other.kind, _other.name, _other.body).where(_other.version > _SINCE)]
 _TABLES = {kind: tables.records.get(kind, tables.other_records) for kind in CODECS}
+_REMOVALS = {
+    kind: table.delete().where(table.c.kind == kind) if "kind" in table.c else table.delete()
+    for kind, table in _TABLES.items()
+}
 _VERSION = sa.select(sa.literal("version"), sa.null(), sa.cast(_fleet.version, sa.Text))
 # Each of these is one statement, so that it sees one moment even without the lock.
 _EVERYTHING: sa.Executable = sa.union_all(*_RECORDS, _VERSION)
@@ -33,6 +38,7 @@ _NEWS: sa.Executable = sa.union_all(
     sa.select(_tombstones.kind, _tombstones.name, sa.null()).where(_tombstones.version > _SINCE),
     sa.select(sa.literal("purged"), sa.null(), sa.null()).where(_fleet.purged_through > _SINCE),
 )
+_LATEST = sa.select(_fleet.version)
 _FIND_RECEIPT = tables.receipts.select().where(tables.receipts.c.name == sa.bindparam("name"))
 _ADD_RECEIPT = tables.receipts.insert()
 _ADD_TOMBSTONE = tables.tombstones.insert()
@@ -60,6 +66,9 @@ class SqlFleet(FleetStore):
 
     def news(self, version: int) -> News:
         with self._database.connect() as connection:
+            with self._database.pipeline(connection) as pipeline:
+                if pipeline.read_and_end(_LATEST) == version:
+                    return News(version, Changes())
             news = self._read(connection.execute(_NEWS, {"since": version}))
         _require_progress(version, news.version)
         return news
@@ -74,29 +83,37 @@ class SqlFleet(FleetStore):
 
     @contextmanager
     def locked(self, version: int, patience: int) -> Iterator["_Transaction"]:
-        with self._database.connect() as connection, self._database.patient(connection, patience):
-            latest = self._database.raise_version(connection) - 1
+        with (
+            self._database.connect() as connection,
+            self._database.patient(connection, patience),
+            self._database.pipeline(connection) as pipeline,
+        ):
+            latest = self._database.raise_version(pipeline) - 1
             _require_progress(version, latest)
             rows = connection.execute(_NEWS, {"since": version}) if latest > version else ()
             news = News(latest, self._read(rows).changes)
-            yield _Transaction(connection, self._upserts, self._newer, news)
+            yield _Transaction(pipeline, self._upserts, self._newer, news)
 
     @retried
     def record_heartbeats(self, seen: dict[str, float]) -> None:
-        with self._database.connect() as connection:
+        with (
+            self._database.connect() as connection,
+            self._database.pipeline(connection) as pipeline,
+        ):
             # Writing them in order keeps two workers from deadlocking.
             rows = [{"name": name, "seen_at": seen[name]} for name in sorted(seen)]
-            connection.execute(self._upsert_heartbeat, rows)
-            connection.commit()
+            write(pipeline, self._upsert_heartbeat, rows)
+            pipeline.commit()
 
     def backdate_heartbeats(self, after: float, to: float) -> None:
         if names := self.heartbeats(after):
             self.record_heartbeats(dict.fromkeys(names, to))
 
-    def heartbeats(self, since: float) -> dict[str, float]:
-        query = tables.heartbeats.select().where(tables.heartbeats.c.seen_at > since)
+    def heartbeats(self, since: float, but_not: Collection[float] = ()) -> dict[str, float]:
+        seen_at = tables.heartbeats.c.seen_at
+        query = tables.heartbeats.select().where(seen_at > since, seen_at.not_in(but_not))
         with self._database.connect() as connection:
-            return {name: seen_at for name, seen_at in connection.execute(query)}  # noqa: C416
+            return {name: moment for name, moment in connection.execute(query)}  # noqa: C416
 
     def _read(self, rows: Iterable[Any]) -> News:
         version, changes = 0, Changes()
@@ -142,15 +159,15 @@ def _named(kind: str, key: str) -> str:
 
 @dataclass
 class _Transaction:
-    _connection: sa.Connection
+    _pipeline: Pipeline
     _upserts: dict[str, sa.Insert]
     _newer: set[tuple[str, str]]
     news: News
 
     def receive(self, message_id: str, now: float) -> bool:
-        if self._connection.execute(_FIND_RECEIPT, {"name": message_id}).first():
+        if self._pipeline.connection().execute(_FIND_RECEIPT, {"name": message_id}).first():
             return False
-        self._connection.execute(_ADD_RECEIPT, {"name": message_id, "created_at": now})
+        self._pipeline.connection().execute(_ADD_RECEIPT, {"name": message_id, "created_at": now})
         return True
 
     def commit(self, steps: Sequence[Changes], now: float) -> None:
@@ -162,7 +179,7 @@ class _Transaction:
                 self._store(kind, records, version)
         self._forget_heartbeats([key for key, host in changes.hosts.items() if host is None])
         self._write_logs(steps, version, now)
-        self._connection.commit()
+        self._pipeline.commit()
 
     def _store(self, kind: str, records: dict[str, Any], version: int) -> None:
         for name in records if self._newer else ():
@@ -180,11 +197,8 @@ class _Transaction:
             for name, record in in_order
             if record is not None
         )
-        write(self._connection, self._upserts[kind], rows)
-        removal = (
-            table.delete().where(table.c.kind == kind) if "kind" in table.c else table.delete()
-        )
-        self._delete(removal, [name for name, record in in_order if record is None])
+        write(self._pipeline, self._upserts[kind], rows)
+        self._delete(_REMOVALS[kind], [name for name, record in in_order if record is None])
 
     def _write_logs(self, steps: Sequence[Changes], version: int, now: float) -> None:
         removed: list[dict[str, Any]] = []
@@ -199,16 +213,18 @@ class _Transaction:
             )
             for decision in step.decisions:
                 decided += history.rows_of(decision, next(stamps))
-        write(self._connection, _ADD_TOMBSTONE, removed)
-        write(self._connection, history.ADD, decided)
+        write(self._pipeline, _ADD_TOMBSTONE, removed)
+        write(self._pipeline, history.ADD, decided)
 
     def _delete(self, removal: sa.Delete, names: Iterable[str]) -> None:
         for chunk in chunks(names):
-            self._connection.execute(removal.where(removal.table.c.name.in_(chunk)))
+            self._pipeline.connection().execute(removal.where(removal.table.c.name.in_(chunk)))
 
     def _forget_heartbeats(self, removed_nodes: list[str]) -> None:
         """Make sure that a host which is removed and then added again starts afresh."""
         if removed_nodes:
-            remaining = self._connection.scalars(sa.select(tables.records["hosts"].c.name))
+            remaining = self._pipeline.connection().scalars(
+                sa.select(tables.records["hosts"].c.name)
+            )
             gone = set(map(host_of, removed_nodes)) - set(map(host_of, remaining))
             self._delete(tables.heartbeats.delete(), gone)

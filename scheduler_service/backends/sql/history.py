@@ -78,11 +78,14 @@ class SqlHistory:
 
     @retried
     def record(self, decision: Decision) -> None:
-        with self._database.connect() as connection:
-            version = self._database.raise_version(connection)
+        with (
+            self._database.connect() as connection,
+            self._database.pipeline(connection) as pipeline,
+        ):
+            version = self._database.raise_version(pipeline)
             stamp = {"version": version, "position": 0, "created_at": decision.decided_at}
-            write(connection, ADD, rows_of(decision, stamp))
-            connection.commit()
+            write(pipeline, ADD, rows_of(decision, stamp))
+            pipeline.commit()
 
     def of_request(self, request_id: str) -> list[Decision]:
         statement = _NEWEST_FIRST.where(_h.request_id == request_id, _h.member == 0)

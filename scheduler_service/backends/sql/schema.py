@@ -19,6 +19,7 @@ _NOVA_TABLES = {"compute_nodes", "cell_mappings", "instance_groups", "resource_p
 class OwnDatabase(Database):
     """A database with our tables. Its schema is checked when it is first used."""
 
+    joins_statements = True
     _is_checked = False
 
     @contextmanager

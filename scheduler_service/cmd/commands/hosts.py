@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 from scheduler_service.cmd import machine
@@ -59,13 +58,18 @@ def host_report(session: Session, arguments: Namespace) -> Result:
     with _report(session, arguments) as document:
         entry = fleet_file.decode_host(document)
     if arguments.rpc:
-        session.api.report_host(None, document, arguments.complete, totals_only=totals_only)
-        beat = partial(session.api.heartbeat, None)
+        session.unchecked_api.report_host(
+            None,
+            document,
+            arguments.complete,
+            totals_only=totals_only,
+            heartbeat=arguments.heartbeat,
+            timeout=session.short_timeout,
+        )
     else:
         session.manager.report_host(entry, arguments.complete, totals_only=totals_only)
-        beat = partial(session.manager.heartbeat)
-    if arguments.heartbeat:
-        beat(entry.host)
+        if arguments.heartbeat:
+            session.manager.heartbeat(entry.host)
     return done(f"Recorded the report of {entry.host}.", reported=entry.host)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,6 +38,7 @@ from scheduler_service.nova.wire import casts, objects, replies, spec
 LOG = log.getLogger(__name__)
 
 DELIVERY_KEY = "scheduler_delivery_id"
+AFTERWARDS_KEY = "scheduler_afterwards"  # A list of tasks that the server runs once it has replied.
 _CAST_RETRY_SECONDS = 60
 
 
@@ -47,6 +49,7 @@ class Caller(NamedTuple):
     delivery_id: str | None
     context: dict[str, Any]
     sender: Sender
+    afterwards: Callable[[Callable[[], None]], None]  # This puts off a task until after the reply.
 
 
 class _Endpoint:
@@ -131,7 +134,9 @@ def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> 
         RequestContext()
         raise
     request_id = RequestContext(request_id=given).request_id
-    return Caller(request_id, delivery_id, context, Sender(request_id, now, frozen))
+    tasks = context.pop(AFTERWARDS_KEY, None)
+    afterwards = operator.call if tasks is None else tasks.append
+    return Caller(request_id, delivery_id, context, Sender(request_id, now, frozen), afterwards)
 
 
 class SchedulerEndpoint(_Endpoint):
@@ -166,7 +171,7 @@ class SchedulerEndpoint(_Endpoint):
             decision = manager.select(caller.request_id, asked, caller.sender)
         if decision.outcome == "refused":
             self._metrics.refused(decision.diagnosis.causes)
-        LOG.info("%s", printable(decisions.summary(decision)))
+        caller.afterwards(lambda: LOG.info("%s", printable(decisions.summary(decision))))
         if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
         if decision.outcome != "placed":
@@ -212,14 +217,20 @@ class FleetEndpoint(_Endpoint):
 
     @_method
     def report_host(
-        self, _: Caller, host: Any, complete: Any = False, totals_only: Any = False
+        self,
+        _: Caller,
+        host: Any,
+        complete: Any = False,
+        totals_only: Any = False,
+        heartbeat: Any = False,
     ) -> None:
         check_size(host, "host", MAX_REPORT)
+        entry, heartbeat = fleet_file.decode_host(host), convert(heartbeat, bool, "heartbeat")
         self._manager.report_host(
-            fleet_file.decode_host(host),
-            convert(complete, bool, "complete"),
-            convert(totals_only, bool, "totals_only"),
+            entry, convert(complete, bool, "complete"), convert(totals_only, bool, "totals_only")
         )
+        if heartbeat:
+            self._manager.heartbeat(entry.host)
 
     @_method
     def heartbeat(self, _: Caller, host: Any) -> None:
