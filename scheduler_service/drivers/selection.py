@@ -65,15 +65,18 @@ def select(
         driver = partial(staying.place, driver, state)
     result = driver(problem, settings, rng, proposal)
     heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
+    edits = ClaimEdits(state, now, settings.claim_ttl)
     if isinstance(result, Stuck):
         reasons = diagnosis.of_refusal(state, problem, result)
         decision = Decision(*heading, "timeout" if result.timed_out else "refused", reasons)
-        return decision, Changes(decisions=[decision])
+        edits.changes.decisions.append(decision)
+        for uuid in call.request.instance_uuids if call.request.claims else ():
+            edits.note_refusal(uuid, call.fingerprint)
+        return decision, edits.changes
     if not isinstance(result, Placed):
         return result, Changes()
     reasons = diagnosis.of_placement(state, problem, result)
     decision = Decision(*heading, "placed", reasons, solver=result.solver)
-    edits = ClaimEdits(state, now, settings.claim_ttl)
     return conclude(edits, call, problem, decision, result.choices, _secondaries(problem, result))
 
 

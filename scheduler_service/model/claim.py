@@ -15,7 +15,7 @@ NEVER = float("inf")  # This is when a pending claim lapses if it is not ours to
 # Why a claim may not match the real world:
 #   left        the host reports an instance that is known to have left it;
 #   unexpected  the host reports an instance that has only just been placed on another;
-#   deleted     the host says that it deleted the instance, but may mean an earlier stay there.
+#   deleted     the instance may have been deleted: a host said so, but may have meant another stay.
 Doubt = Literal["left", "unexpected", "deleted"]
 
 

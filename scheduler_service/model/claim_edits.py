@@ -51,7 +51,8 @@ class ClaimEdits:
         return [
             departure
             for departure in self.trail(uuid).departures
-            if self.is_recent(departure.at) and (node is None or departure.host == host_of(node))
+            if self.is_recent(departure.at)
+            and (node is None or departure.host in (host_of(node), ""))
         ]
 
     def put(self, uuid: str, after: Instance | None, ending: Ending | None = None) -> None:
@@ -61,16 +62,34 @@ class ClaimEdits:
             self.changes.instances[fold(uuid)] = after
         if before and ending:
             kept = [_identity(claim) for claim in after.claims] if after else []
-            self.depart(uuid, [c for c in before.claims if _identity(c) not in kept], ending)
+            ended = [claim for claim in before.claims if _identity(claim) not in kept]
+            self.depart(uuid, ended, ending, in_place=_stays_put(before, after))
         if before and not after:
             self.note(uuid, last_claim=_remembered(before.claims[0]), ignored_reports=0)
 
-    def depart(self, uuid: str, claims: Sequence[Claim], ending: Ending) -> None:
-        if new := [Departure(host_of(c.node), self.now, ending, c.call) for c in claims]:
+    def depart(
+        self, uuid: str, claims: Sequence[Claim], ending: Ending, in_place: bool = False
+    ) -> None:
+        new = [
+            Departure(host_of(claim.node), self.now, ending, claim.call, in_place)
+            for claim in claims
+        ]
+        if new:
             self.note(uuid, departures=(*self.departures(uuid), *new)[-_MOST_REMEMBERED:])
 
     def note_call(self, uuid: str, name: str, request_id: str) -> None:
         self.note(uuid, calls=(*self.trail(uuid).calls, (name, request_id))[-_MOST_REMEMBERED:])
+
+    def note_refusal(self, uuid: str, call: str) -> None:
+        self.note(uuid, refused=_latest([*self.trail(uuid).refused, call]))
+
+    def supersede(self, uuid: str, call: str | None) -> None:
+        """Remember that every request for an instance before this one is out of date."""
+        trail = self.trail(uuid)
+        earlier = [*trail.superseded, *trail.refused, *(d.call for d in self.departures(uuid))]
+        if earlier:
+            outdated = [each for each in earlier if each and each != call]
+            self.note(uuid, refused=(), superseded=_latest(outdated))
 
     def note(self, uuid: str, **fields: Any) -> None:
         """Change an instance's trail, and keep it for another ``ttl``."""
@@ -91,6 +110,17 @@ def _remembered(claim: Claim) -> Claim:
         return claim
     names = Requirements(needs.availability_zone, needs.flavor_name)
     return structs.replace(claim, requirements=names)
+
+
+def _stays_put(before: Instance, after: Instance | None) -> bool:
+    """Return whether an instance is confirmed on one node throughout, and has no room elsewhere."""
+    if not (before.confirmed and after and after.confirmed):
+        return False
+    return len({claim.node for claim in (*before.holdings, after.confirmed)}) == 1
+
+
+def _latest(calls: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(calls))[-_MOST_REMEMBERED:]
 
 
 def _identity(claim: Claim) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ hosts say is weighed in ``sightings``.
 """
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -76,19 +76,23 @@ def _require_current(edits: ClaimEdits, instance: Instance, sender: Sender) -> N
 
 
 def _refuse_superseded(edits: ClaimEdits, instance: Instance, fingerprint: str) -> None:
-    for departure in edits.departures(instance.uuid):
-        may_try_again = departure.ending in ("reverted", "lapsed") and not instance.pending
-        if departure.call == fingerprint and not may_try_again:
-            raise InvalidRequest(
-                f"this call has been answered before, and instance {instance.uuid} has had a newer "
-                "claim since: to place it again, use a new request id"
-            )
+    """A request that came to nothing may be tried again, unless a newer one has been granted."""
+    if fingerprint in edits.trail(instance.uuid).superseded or any(
+        departure.call == fingerprint and departure.ending not in ("reverted", "lapsed")
+        for departure in edits.departures(instance.uuid)
+    ):
+        raise InvalidRequest(
+            f"this call has been answered before, and instance {instance.uuid} has had a newer "
+            "claim since: to place it again, use a new request id"
+        )
 
 
 def claim(edits: ClaimEdits, uuid: str, pending: Claim, request_id: str | None = None) -> None:
     """Hold room as pending. That replaces a pending claim, and sits beside a confirmed one."""
     known = edits.instance(uuid) or Instance(uuid)
-    edits.put(uuid, Instance(uuid, known.confirmed, pending, known.disputed), "replaced")
+    disputed = _with_pending_if_seen(edits, known)
+    edits.put(uuid, Instance(uuid, known.confirmed, pending, disputed), "replaced")
+    edits.supersede(uuid, pending.call)
     # A caller may use one request id for everything. Its next confirm is then no repeat.
     calls = edits.trail(uuid).calls
     if any(earlier == request_id for _, earlier in calls):
@@ -101,8 +105,10 @@ def confirm(
     """Keep each pending claim. If one has lapsed, its room may have gone to another instance."""
     _check_size(edits, uuids, kept=-1)
     for instance in _addressed(edits, "confirm", uuids, claim_ids, sender):
-        if instance.pending:
-            edits.put(instance.uuid, arrived(instance, edits.now), "confirmed")
+        if instance.pending or instance.claims[0].doubt == "deleted":
+            after = arrived(instance, edits.now)
+            certain = structs.replace(after.claims[0], doubt=None)
+            edits.put(instance.uuid, structs.replace(after, confirmed=certain), "confirmed")
 
 
 def renew(edits: ClaimEdits, uuids: Sequence[str]) -> None:
@@ -128,6 +134,9 @@ def revert(
 
 
 def release(edits: ClaimEdits, uuids: Sequence[str], sender: Sender, missing_ok: bool) -> None:
+    for uuid in uuids:
+        if missing_ok and not edits.instance(uuid):  # Some host's report may still be on its way.
+            edits.depart(uuid, [Claim("")], "released")
     for instance in _addressed(edits, "release", uuids, None, sender, missing_ok):
         edits.depart(instance.uuid, instance.disputed, "released")
         edits.put(instance.uuid, None, "released")
@@ -204,22 +213,35 @@ def _refuse_lapsed(instance: Instance) -> None:
 def lapse(edits: ClaimEdits, instance: Instance) -> None:
     """Drop a pending claim whose time is up. Its room stays held if the instance was seen there."""
     assert instance.pending
-    disputed, node = instance.disputed, instance.pending.node
-    if instance.pending.seen_at is not None:
-        running = structs.replace(
-            instance.pending, expires_at=None, secondary=None, seen_at=edits.now, doubt="unexpected"
-        )
-        disputed = (*(claim for claim in disputed if claim.node != node), running)
-    lapsed_to = node if instance.confirmed else None
+    disputed = _with_pending_if_seen(edits, instance)
+    lapsed_to = instance.pending.node if instance.confirmed else None
     after = remaining(instance, pending=None, disputed=disputed, lapsed_to=lapsed_to)
     edits.put(instance.uuid, after, "lapsed")
+
+
+def _with_pending_if_seen(edits: ClaimEdits, instance: Instance) -> tuple[Claim, ...]:
+    """Return the disputed claims to keep when a pending claim ends without being settled.
+
+    If the instance was seen at that claim's host, it may well be running there still.
+    """
+    if not instance.pending or instance.pending.seen_at is None:
+        return instance.disputed
+    running = structs.replace(
+        instance.pending, expires_at=None, secondary=None, seen_at=edits.now, doubt="unexpected"
+    )
+    return (*_outdated(c for c in instance.disputed if c.node != running.node), running)
+
+
+def _outdated(disputed: Iterable[Claim]) -> tuple[Claim, ...]:
+    """Mark disputed claims as left behind, now that the instance has gone on to a newer claim."""
+    return tuple(structs.replace(claim, doubt="left") for claim in disputed)
 
 
 def arrived(instance: Instance, now: float | None = None) -> Instance:
     """Return the instance with its newest claim as its confirmed one."""
     newest = instance.claims[-1]
     confirmed = structs.replace(newest, expires_at=None, seen_at=now or newest.seen_at)
-    disputed = tuple(claim for claim in instance.disputed if claim.node != newest.node)
+    disputed = _outdated(claim for claim in instance.disputed if claim.node != newest.node)
     return Instance(instance.uuid, confirmed, None, disputed)
 
 
@@ -231,8 +253,7 @@ def remaining(instance: Instance, **fields: object) -> Instance | None:
     if not after.disputed:
         return None
     *others, last = sorted(after.disputed, key=lambda claim: claim.doubt != "left")
-    confirmed = structs.replace(last, doubt="left" if last.doubt == "left" else None)
-    return Instance(after.uuid, confirmed, None, tuple(others))
+    return Instance(after.uuid, last, None, tuple(others))
 
 
 def gone_from(instance: Instance, host: str) -> Instance | None:

@@ -13,7 +13,6 @@ from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim, Doubt, Instance, larger
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.host import host_of
-from scheduler_service.model.trail import Ending
 
 # One late report, even if it comes twice, does not bring a released instance back.
 _REPORTS_TO_RETURN = 3
@@ -29,7 +28,11 @@ def seen_running(edits: ClaimEdits, uuid: str, seen: Claim) -> None:
     elif known.confirmed and known.pending:
         _seen_moving(edits, known, seen)
     else:
-        _seen_at_home(edits, lifecycle.arrived(known, edits.now) if known.pending else known, seen)
+        if known.pending:
+            known = lifecycle.arrived(known, edits.now)
+            if _has_left(edits, uuid, seen.node):  # The report may be of an earlier stay here.
+                known = _in_doubt(known, known.claims)
+        _seen_at_home(edits, known, seen)
 
 
 def _has_left(edits: ClaimEdits, uuid: str, node: str) -> bool:
@@ -64,6 +67,8 @@ def _seen_at_home(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
         claim = structs.replace(
             claim, resources=held.resources if is_callers else room, doubt=held.doubt
         )
+    elif held.doubt == "left" and edits.departures(uuid):  # It may be one more late report.
+        claim = structs.replace(claim, doubt="left")
     if claim.doubt == "left":
         edits.note(uuid)
     if disputed or claim.doubt:
@@ -80,8 +85,11 @@ def _seen_at_home(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
 def _seen_moving(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     """Until a move is settled, the instance may be at either end, at either size."""
     old, new = known.claims
-    held = dict(larger(*(c.resources if c.node == seen.node else () for c in (old, new))))
+    held = next(dict(room) for node, room, _ in known.footprint() if node == seen.node)
     excess = tuple(pair for pair in seen.resources if pair[1] > held.get(pair[0], 0))
+    if excess and _has_left(edits, known.uuid, seen.node):  # That may be an earlier size.
+        earlier = _disputed(edits, known.uuid, _as_seen(old, seen), "left")
+        known, excess = structs.replace(known, disputed=(*known.disputed, earlier)), ()
     if seen.node == old.node:
         old = structs.replace(old, resources=larger(old.resources, excess), unreported=False)
     else:
@@ -95,18 +103,19 @@ def _seen_elsewhere(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     uuid, home = known.uuid, known.confirmed
     earlier = next((claim for claim in known.disputed if claim.node == seen.node), None)
     if earlier:  # It has moved if this host goes on reporting it and its own host has stopped.
-        is_believed = not (known.pending or edits.is_recent(known.claims[0].seen_at))
+        is_vouched_for = known.pending or edits.is_recent(known.claims[0].seen_at)
+        is_believed = not (is_vouched_for or _has_left(edits, uuid, seen.node))
     else:
         is_believed = not (
             known.disputed or edits.departures(uuid) or (home and edits.is_recent(home.seen_at))
         )
-    if is_believed:
-        _move(edits, known, _as_seen(earlier, seen) if earlier else seen)
-        return
     claim = _as_seen(earlier or known.claims[-1], seen)
     if earlier:
         claim = structs.replace(claim, resources=larger(earlier.resources, claim.resources))
-    elif not seen.resources:  # It may be there at any size that it has had.
+    if is_believed:
+        _move(edits, known, claim if earlier else seen)
+        return
+    if not (earlier or seen.resources):  # It may be there at any size that it has had.
         claim = structs.replace(claim, resources=larger(known.claims[0].resources, claim.resources))
     doubt: Doubt = "left" if _has_left(edits, uuid, seen.node) else "unexpected"
     others = (other for other in known.disputed if other is not earlier)
@@ -126,6 +135,8 @@ def _disputed(edits: ClaimEdits, uuid: str, claim: Claim, doubt: Doubt | None) -
 def _move(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     """Believe that the instance's newest claim is on another host than we thought."""
     claim = structs.replace(_as_seen(known.claims[-1], seen), seen_at=edits.now)
+    if edits.departures(known.uuid, seen.node) or seen.id:  # It may have left there since.
+        claim = structs.replace(claim, doubt="deleted")
     after = structs.replace(known, **{"pending" if known.pending else "confirmed": claim})
     is_still_moving = known.confirmed and known.pending
     edits.put(known.uuid, after if is_still_moving else lifecycle.arrived(after), "reported")
@@ -157,11 +168,16 @@ def left_out(edits: ClaimEdits, node: str, listed: Container[str]) -> None:
     for known in edits.state.instances_on(node):
         if known.key in listed or not (current := edits.instance(known.uuid)):
             continue
-        disputed = tuple(claim for claim in current.disputed if claim.node != node)
+        disputed = tuple(
+            claim
+            for claim in current.disputed
+            # A caller's claim that lapsed or was replaced outranks a report that may be older.
+            if claim.node != node or (claim.doubt != "left" and edits.departures(known.uuid, node))
+        )
         after, home = structs.replace(current, disputed=disputed), current.confirmed
         if not home or home.node != node:
             edits.put(known.uuid, after)
-        elif home.doubt == "left" or (home.doubt and not _has_left(edits, known.uuid, node)):
+        elif home.doubt == "left" or (home.doubt and not _may_be_early(edits, known.uuid, home)):
             edits.put(known.uuid, lifecycle.remaining(after, confirmed=None, lapsed_to=None))
         elif not current.pending and (rivals := [c for c in disputed if c.doubt == "unexpected"]):
             _move(edits, after, rivals[-1])
@@ -170,29 +186,36 @@ def left_out(edits: ClaimEdits, node: str, listed: Container[str]) -> None:
             edits.put(known.uuid, structs.replace(after, confirmed=marked))
 
 
+def _may_be_early(edits: ClaimEdits, uuid: str, claim: Claim) -> bool:
+    """Return whether a report that arrives now may have been made before the instance arrived."""
+    return edits.is_recent(claim.seen_at) or _has_left(edits, uuid, claim.node)
+
+
 def deleted(edits: ClaimEdits, uuid: str, node: str) -> None:
     """A node's host says that it no longer has an instance."""
     known, host = edits.instance(uuid), host_of(node)
-    if known is None:
-        if not edits.departures(uuid, node):
-            edits.depart(uuid, [Claim(node)], "deleted")
-        return
-    here = [claim for claim in known.claims if host_of(claim.node) == host]
-    endings = {departure.ending for departure in edits.departures(uuid, node)}
-    if here and here[0].doubt != "left" and _came_back(edits, uuid, host, endings):
-        old, new = (
-            structs.replace(claim, doubt="deleted") if claim and claim in here else claim
-            for claim in (known.confirmed, known.pending)
-        )
-        edits.put(uuid, structs.replace(known, confirmed=old, pending=new))
-    else:
-        edits.put(uuid, lifecycle.gone_from(known, host), "deleted")
+    here = [claim for claim in known.holdings if host_of(claim.node) == host] if known else []
+    came_back = any(not departure.in_place for departure in edits.departures(uuid, node))
+    if known and came_back and any(claim.doubt != "left" for claim in here):
+        edits.put(uuid, _in_doubt(known, here))  # The host may mean the earlier stay.
+    elif known:
+        after, target = lifecycle.gone_from(known, host), known.pending
+        if after and target and known.confirmed in here and target not in here:
+            # The move is done, or else the instance was deleted before it began.
+            after = lifecycle.arrived(after, edits.now)
+            if target.seen_at is None or edits.departures(uuid, target.node):
+                after = _in_doubt(after, after.claims)
+        edits.put(uuid, after, "deleted")
+    edits.depart(uuid, [Claim(node)], "deleted")  # The host's earlier reports may still come.
 
 
-def _came_back(edits: ClaimEdits, uuid: str, host: str, endings: set[Ending]) -> bool:
-    """Return whether a recent stay on this host has ended, as opposed to changing size."""
-    was_elsewhere = any(departure.host != host for departure in edits.departures(uuid))
-    return bool(endings & {"released", "deleted"} or (endings and was_elsewhere))
+def _in_doubt(known: Instance, claims: Container[Claim]) -> Instance:
+    """Mark claims whose instance may have been deleted, so that a later report can remove them."""
+    old, new = (
+        structs.replace(claim, doubt="deleted") if claim and claim in claims else claim
+        for claim in (known.confirmed, known.pending)
+    )
+    return structs.replace(known, confirmed=old, pending=new)
 
 
 def forget(edits: ClaimEdits, key: str) -> None:
@@ -213,6 +236,6 @@ def _without_stale_disputes(edits: ClaimEdits, known: Instance) -> Instance:
         claim
         for claim in known.disputed
         if edits.is_recent(claim.seen_at)
-        or (claim.doubt != "left" and vouched_at <= (claim.seen_at or 0))
+        or (claim.doubt != "left" and vouched_at <= (claim.seen_at or 0) + edits.ttl)
     )
     return structs.replace(known, disputed=disputed)
