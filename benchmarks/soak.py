@@ -13,7 +13,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from benchmarks import audit
@@ -23,6 +23,7 @@ from tests.support import faults
 from tests.support.deployment import Deployment, persistently
 
 CALLERS = 12
+MOST_DELAYED = 20  # Messages that one caller holds back.
 SIZES = [{"VCPU": cpus, "MEMORY_MB": gib * 1024} for cpus, gib in [(1, 2), (2, 4), (4, 4), (4, 16)]]
 GROUPS = [
     {"id": f"{policy}-{scope}-{number}", "policy": policy, "scope": scope}
@@ -55,16 +56,46 @@ os._exit(0)
 """
 
 
-class Caller:
-    """Owns its instances, and notes the spans for which each was certain to hold room."""
+def host_report(host, stays):
+    """What the host would say of itself now, if each instance runs for as long as its stay."""
+    running = [stay for stay in stays if stay["host"] == host["host"] and stay["to"] is None]
+    sizes = {stay["uuid"]: stay["resources"] for stay in running}
+    return host | {"instances": [{"uuid": uuid, "resources": sizes[uuid]} for uuid in sizes]}
 
-    def __init__(self, api, seed):
+
+class Caller:
+    """Owns its instances, and notes the spans for which each was certain to hold room.
+
+    It also plays a bad network, which delivers host reports late, and reports and calls again.
+    """
+
+    def __init__(self, api, seed, stays):
         self._api, self._rng = api, random.Random(seed)
         self._names = (f"{seed}-{number}" for number in itertools.count())
         self._current = {}
-        self.stays, self.counts = [], Counter()
+        self._stays, self._delayed = stays, []  # All callers add to the same list of stays.
+        self.counts, self.late = Counter(), Counter()
 
     def step(self):
+        if self._current and self._rng.random() < 0.3:
+            self._delay_a_report()
+        self._operate()
+        while len(self._delayed) > self._rng.randrange(MOST_DELAYED):
+            self._deliver_late()
+
+    def _delay_a_report(self):
+        name = self._current[self._rng.choice(sorted(self._current))]["host"]
+        [host] = (host for host in FLEET["hosts"] if host["host"] == name)
+        arguments = None, host_report(host, self._stays), self._rng.random() < 0.5
+        self._delayed += [("report_host", arguments)] * self._rng.choice([1, 1, 2, 3])
+
+    def _deliver_late(self):
+        method, arguments = self._delayed.pop(self._rng.randrange(len(self._delayed)))
+        self.late[method] += 1
+        with suppress(InvalidRequest):  # An outdated call may be refused. Nobody is waiting for it.
+            persistently(getattr(self._api, method), *arguments, seconds=300)
+
+    def _operate(self):
         if len(self._current) < 4 or self._rng.random() < 0.45:
             uuids = [next(self._names) for _ in range(self._rng.choice([1, 1, 1, 2, 3]))]
             group = self._rng.choice(GROUPS + [None] * 6)
@@ -83,7 +114,10 @@ class Caller:
     def _call(self, method, *args):
         self.counts[method] += 1
         context = {"request_id": f"req-{next(self._names)}"}
-        return persistently(getattr(self._api, method), context, *args, seconds=300)
+        reply = persistently(getattr(self._api, method), context, *args, seconds=300)
+        if self._rng.random() < 0.2:
+            self._delayed.append((method, (context, *args)))
+        return reply
 
     def _select(self, uuids, resources, group, **more):
         try:
@@ -95,7 +129,7 @@ class Caller:
             return []
         common = {"resources": resources, "group": group, "from": time.monotonic(), "to": None}
         stays = [{"uuid": c["instance_uuid"], "host": c["host"], **common} for c, *_ in reply]
-        self.stays += stays
+        self._stays += stays
         return stays
 
     def _move(self, uuid):
@@ -192,7 +226,8 @@ def main():
         start(), start()
         # A call that has timed out must not be served later, when its caller has moved on.
         api, done, began = deployment.client(timeout=20), threading.Event(), time.monotonic()
-        callers = [Caller(api, f"{arguments.seed}-{number}") for number in range(CALLERS)]
+        stays = []
+        callers = [Caller(api, f"{arguments.seed}-{number}", stays) for number in range(CALLERS)]
 
         def work(caller):
             while (
@@ -212,10 +247,15 @@ def main():
                 list(pool.map(work, callers))
             finally:
                 done.set()
-        stays = [stay for caller in callers for stay in caller.stays]
+        for host in FLEET["hosts"]:  # Fresh reports must clear whatever the late ones left behind.
+            persistently(api.report_host, None, host_report(host, stays), True)
         found = audit.violations(FLEET, stays, persistently(deployment.cloud.export))
+        if any(each["kind"] == "conflict" for each in persistently(api.status)["warnings"]):
+            found["unsettled conflict"] = 1
+        late = sum((caller.late for caller in callers), Counter())
         counts = sum((caller.counts for caller in callers), Counter())
         print(f"operations, in {time.monotonic() - began:.0f} s: {dict(counts)}")
+        print(f"late or repeated messages: {dict(late)}")
         print(f"faults: {dict(chaos.result())}")
         print(f"{len(stays)} claims audited; violations: {found or 'none'}")
     return bool(found or counts["denied a claim"])
