@@ -1,5 +1,6 @@
 """Groups the fleet's rows into failure domains: nodes, hosts, racks or zones."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,12 @@ class Domains:
         if self.ids is None:
             return values
         return values[self.ids[0]] if len(self.ids) == 1 else operation.reduce(values[self.ids])
+
+
+@functools.lru_cache(maxsize=4)
+def per_row(size: int) -> Domains:
+    """Return domains in which each row is alone."""
+    return Domains(size)
 
 
 def _unpadded(table: Ints) -> Bools:

@@ -64,6 +64,28 @@ def _in_service(traits: tuple[str, ...]) -> bool:
     return DISABLED_TRAIT not in traits
 
 
+class _Liveness:
+    """Flags the hosts that are up, and keeps that answer until time or a heartbeat can change it."""
+
+    def __init__(self, forced_down: Column[Any]) -> None:
+        self._unforced = ~forced_down.where(bool)
+        self._kept: tuple[Any, ...] = (None, None, 0.0, 0.0, 0.0, 0.0)
+
+    def up(self, seen: Floats, earliest: float, horizon: float) -> Bools:
+        kept_for, up, old_earliest, oldest, old_horizon, next_ahead = self._kept
+        if (
+            kept_for is seen
+            and old_earliest <= earliest <= oldest
+            and old_horizon <= horizon < next_ahead
+        ):
+            return up
+        is_recent, is_ahead = seen >= earliest, (seen > horizon) & (seen != NEVER_SEEN)
+        up = read_only(is_recent & ~is_ahead & self._unforced)
+        oldest, next_ahead = (seen[rows].min(initial=np.inf) for rows in (is_recent, is_ahead))
+        self._kept = (seen, up, earliest, float(oldest), horizon, float(next_ahead))
+        return up
+
+
 def _no_rows() -> Ints:
     return np.empty(0, np.int64)
 
@@ -141,9 +163,11 @@ class Fleet:
 
         A heartbeat from well in the future was dated by a wrong clock, and counts as overdue.
         """
-        seen, horizon = self.last_seen, now + max(service_down_time, CLOCK_SKEW_SECONDS)
-        is_fresh = (seen >= now - service_down_time) & ((seen <= horizon) | (seen == NEVER_SEEN))
-        return is_fresh & ~self["forced_down"].where(bool)
+        earliest, horizon = (
+            now - service_down_time,
+            now + max(service_down_time, CLOCK_SKEW_SECONDS),
+        )
+        return self["forced_down"].derive(_Liveness).up(self.last_seen, earliest, horizon)
 
     def switches(self, within_cell: bool = False) -> dict[str, Bools]:
         """Return a mask of the enabled hosts for each way of disabling one: host, trait or cell.
@@ -164,7 +188,7 @@ class Fleet:
 
     @property
     def nodes(self) -> Domains:
-        return Domains(len(self))
+        return domains.per_row(len(self.keys))
 
     def domains(self, scope: Scope) -> Domains:
         if scope == "zone":
@@ -183,6 +207,8 @@ class Fleet:
             name: self[name].updated(source, rows, [read(node) for node in present.values()])
             for name, read in _COLUMNS.items()
         }
+        if columns == self.columns:
+            return self
         return dataclasses.replace(fleet, columns=columns)
 
     def _relaid(self, added: list[str], removed: set[str]) -> tuple["Fleet", Ints]:

@@ -49,20 +49,21 @@ class BatchContext:
         self.now = now
         self.parts = parts
         self.nova = nova or _PLAIN
-        self.instance_keys = dict.fromkeys(
-            fold(uuid) for part in parts for uuid in part.instance_uuids
-        )
+        self.instance_keys = {fold(uuid): None for part in parts for uuid in part.instance_uuids}
+        self.has_hints = any([part.hints for part in parts])
         self.fleet = self._without_replaced_claims()
         self._labels: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Any] = {}
 
     def _without_replaced_claims(self) -> Fleet:
+        known = map(self.state.instances.get, self.instance_keys)
+        replaced = [each for each in known if each and (each.pending or each.disputed)]
+        if not replaced:
+            return self.state.fleet
         usage = Usage()
-        for key in self.instance_keys:
-            instance = self.state.instances.get(key)
-            if instance and (instance.pending or instance.disputed):
-                usage.count(instance, -1)
-                usage.count(self._staying(instance), 1)
+        for instance in replaced:
+            usage.count(instance, -1)
+            usage.count(self._staying(instance), 1)
         return self.state.fleet.with_usage(usage)
 
     def _staying(self, instance: Instance) -> Instance:
@@ -116,7 +117,7 @@ class BatchContext:
         return members
 
 
-@dataclass(frozen=True)
+@dataclass
 class RuleContext:
     """What a filter or a weigher is given: one part of a request, and the batch around it."""
 
@@ -127,13 +128,8 @@ class RuleContext:
     findings: Findings = NO_FINDINGS
     constraints: list[Constraint] = field(default_factory=list)  # From the filters run so far.
 
-    @property
-    def fleet(self) -> Fleet:
-        return self.batch.fleet
-
-    @property
-    def settings(self) -> Settings:
-        return self.batch.settings
+    def __post_init__(self) -> None:
+        self.fleet, self.settings = self.batch.fleet, self.batch.settings
 
     @property
     def resources(self) -> Resources:

@@ -190,9 +190,7 @@ def pose(
         if part.group:
             policies.admit(part.project_id, part.group)
         context = RuleContext(batch, part, home, findings[number] if findings else NO_FINDINGS)
-        demands.append(
-            Demand(part, positions, rulebook.constraints(context), rulebook.scores(context))
-        )
+        demands.append(Demand(part, positions, *rulebook.apply(context)))
         ignored.update(rulebook.ignored_hints(context))
     if len(demands) > 1:
         _agree(demands)

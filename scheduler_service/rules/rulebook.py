@@ -2,18 +2,32 @@
 
 import copy
 import dataclasses
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from scheduler_service.model.request import HINTS, STAY_HINT, Part
 from scheduler_service.model.settings import Settings
+from scheduler_service.model.values import Floats
 from scheduler_service.rules import adapter, catalogue, names, overrides
 from scheduler_service.rules.adapter import Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import capacity, mirrors
+from scheduler_service.rules.outlines import Outlines, Trial
 from scheduler_service.rules.scores import Score
 from scheduler_service.rules.shapes import Constraint
 from scheduler_service.rules.shapes.pairing import Verdicts
+
+R = TypeVar("R")
+Rule = Callable[[RuleContext], Iterable[R]]
+
+
+class _Steps(NamedTuple):
+    """What is to be done for a request, in order. Each step is a rule, or a kept answer."""
+
+    filters: list[Rule[Constraint] | Constraint]
+    weighers: list[Rule[Score] | Score]
 
 
 class Rulebook:
@@ -40,6 +54,7 @@ class Rulebook:
         self.settings = dataclasses.replace(
             settings, multipliers={**settings.multipliers, **replaced}
         )
+        self._outlines = Outlines()
 
     @property
     def looks_at_residents(self) -> bool:
@@ -53,6 +68,7 @@ class Rulebook:
         """Return the same rules with some settings changed."""
         twin = copy.copy(self)
         twin.settings = dataclasses.replace(self.settings, **changes)
+        twin._outlines = Outlines()
         return twin
 
     @property
@@ -74,9 +90,31 @@ class Rulebook:
             {} if self.settings.driver == "chance" or context.batch.nova.rebuild else self.weighers
         )
 
-    def constraints(self, context: RuleContext) -> list[Constraint]:
+    def apply(self, context: RuleContext) -> tuple[list[Constraint], list[Score]]:
+        """Return the filters' and the weighers' answers for one part of a request."""
+        steps = self._outlines.prepared(context, self._prepare)
+        _follow(steps.filters, context, context.constraints)
+        self._add_batch_constraints(context)
+        return context.constraints, _follow(steps.weighers, context, [])
+
+    def _prepare(self, context: RuleContext, trial: Trial) -> _Steps:
+        steps = _Steps([], [])
         for rule in self._filters_for(context):
-            context.constraints.extend(list(rule.constrain(context)))
+            kept = trial.answer(partial(_binding, rule))
+            steps.filters.extend([rule.constrain] if kept is None else kept)
+        for name, weigher in self._weighers_for(context).items():
+            for multiplier in trial.answer(partial(self._signed_multiplier, weigher)) or ():
+                score = partial(_score, name, weigher, multiplier)
+                scores = trial.answer(score)
+                steps.weighers.extend([score] if scores is None else scores)
+        return steps
+
+    def _signed_multiplier(self, weigher: Weigher, context: RuleContext) -> list[float | Floats]:
+        """Return a weigher's multiplier, or nothing if it is zero for every host."""
+        multiplier = overrides.multiplier(context.fleet, weigher.stem, self._multiplier(weigher))
+        return [] if multiplier is None else [weigher.sign * multiplier]
+
+    def _add_batch_constraints(self, context: RuleContext) -> None:
         skips_filters = context.batch.skips_filters
         if skips_filters(context.part) and not all(map(skips_filters, context.batch.parts)):
             # Forced instances must count towards the limits that bind the other parts.
@@ -87,7 +125,6 @@ class Rulebook:
         if context.batch.once(mirrors.is_needed) and not context.batch.nova.rebuild:
             able = self._able(context) if context.part.mirrored else None
             context.constraints.append(mirrors.pairing(context, able))
-        return context.constraints
 
     def _able(self, context: RuleContext) -> Verdicts:
         """Find the hosts that could run an instance, if they had room and no other instances."""
@@ -105,16 +142,6 @@ class Rulebook:
         verdicts = [(rule.cause, rule.eligible()) for rule in view.constraints]
         return [verdict for verdict in verdicts if not verdict[1].all()] or verdicts[:1]
 
-    def scores(self, context: RuleContext) -> list[Score]:
-        scores = []
-        for name, weigher in self._weighers_for(context).items():
-            multiplier = overrides.multiplier(
-                context.fleet, weigher.stem, self._multiplier(weigher)
-            )
-            if multiplier is not None and (measure := weigher.measure(context)):
-                scores.append(Score(name, measure, weigher.sign * multiplier))
-        return scores
-
     def ignored_hints(self, context: RuleContext) -> list[str]:
         if not context.part.hints:
             return []
@@ -124,3 +151,20 @@ class Rulebook:
         unread = [hint for hint in context.part.hints if hint not in read]
         # There is no telling which hints a plug-in reads.
         return [hint for hint in unread if hint in HINTS] if self.has_plugins else unread
+
+
+def _binding(rule: Filter, context: RuleContext) -> list[Constraint]:
+    return [constraint for constraint in rule.constrain(context) if not constraint.is_idle()]
+
+
+def _score(
+    name: str, weigher: Weigher, multiplier: float | Floats, context: RuleContext
+) -> list[Score]:
+    measure = weigher.measure(context)
+    return [Score(name, measure, multiplier)] if measure else []
+
+
+def _follow(steps: list[Rule[R] | R], context: RuleContext, answers: list[R]) -> list[R]:
+    for step in steps:
+        answers += list(step(context)) if callable(step) else [step]
+    return answers

@@ -10,21 +10,17 @@ from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
 from scheduler_service.rules.context import BatchContext, RuleContext
 from scheduler_service.rules.shapes import Capacity, Constraint, Limit, Mask
 
+_SHORT = Reason("short")
+
 
 def capacity(context: RuleContext) -> Iterator[Constraint]:
+    fleet = context.fleet
     for name, amount in context.resources:
-        yield Capacity(
-            cause=name,
-            key=name,
-            domains=context.fleet.nodes,
-            complaint=Reason("short"),
-            room=context.batch.once(_room, name, context.findings.is_failover),
-            amount=amount,
-            held=_held(context, name),
-        )
-        yield allotment(context, name, amount)
+        room = context.batch.once(_room, name, context.findings.is_failover)
+        yield Capacity(name, name, fleet.nodes, _SHORT, room, amount, _held(context, name))
+        if not fleet["inventory"].derive(_all_allot, name, amount):
+            yield allotment(context, name, amount)
     if (offered := context.findings.offered) is not None:
-        fleet = context.fleet
         room = fleet.spread({key: offered[key] for key in offered.keys() & fleet.row_of.keys()})
         complaint = Reason("no_providers")
         yield Limit("providers", id(offered), fleet.nodes, complaint, room)
@@ -61,4 +57,11 @@ def allotment(context: RuleContext, name: str, amount: int) -> Mask:
 
 def _allots(inventory: Column[Any], name: str, amount: int) -> Bools:
     stock = inventory.derive(stock_of, name)
-    return (stock.min_unit <= amount) & (amount <= stock.max_unit) & (amount % stock.step_size == 0)
+    allowed = (stock.min_unit <= amount) & (amount <= stock.max_unit)
+    return (
+        allowed & (amount % stock.step_size == 0) if stock.step_size.max(initial=1) > 1 else allowed
+    )
+
+
+def _all_allot(inventory: Column[Any], name: str, amount: int) -> bool:
+    return bool(_allots(inventory, name, amount).all())

@@ -22,6 +22,8 @@ def same(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     If the hint names instances of its own batch, they and those that it is for share one domain.
     """
     hint, batch = f"same_{scope}", context.batch
+    if not batch.has_hints:
+        return
     links = batch.once(_links, hint)
     if not (links or context.part.hints.get(hint)):
         return
@@ -42,6 +44,8 @@ def same(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
 def different(scope: Scope, context: RuleContext) -> Iterator[Constraint]:
     """None of a host's domains may hold a named instance, other than the one being placed."""
     hint, batch = f"different_{scope}", context.batch
+    if not batch.has_hints:
+        return
     links = batch.once(_links, hint)
     if not (links or context.part.hints.get(hint)):
         return

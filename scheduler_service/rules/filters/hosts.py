@@ -7,10 +7,11 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Bools, fold
-from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.shapes import Constraint, Mask
 
 _steer = partial(Mask, steers=True)
+_DOWN = Reason("down")
 _DISABLED = {
     "host": Reason("disabled"),
     "trait": Reason("traits", {"missing": [], "forbidden": [DISABLED_TRAIT]}),
@@ -95,14 +96,15 @@ def nodes_named(fleet: Fleet, names: Iterable[str]) -> Bools:
     return fleet["folded_nodename"].among(map(fold, names))
 
 
-def usable(context: RuleContext) -> Iterator[Constraint]:
-    for switch, enabled in context.fleet.switches(within_cell=bool(context.part.cell)).items():
-        yield Mask("disabled", enabled, _DISABLED[switch])
-    yield Mask("down", context.batch.once(_up), Reason("down"))
+def enabled(context: RuleContext) -> Iterator[Constraint]:
+    for switch, allowed in context.fleet.switches(within_cell=bool(context.part.cell)).items():
+        yield Mask("disabled", allowed, _DISABLED[switch])
 
 
-def _up(batch: BatchContext) -> Bools:
-    return batch.fleet.up(batch.now, batch.settings.service_down_time)
+def up(context: RuleContext) -> Iterator[Constraint]:
+    yield Mask(
+        "down", context.fleet.up(context.batch.now, context.settings.service_down_time), _DOWN
+    )
 
 
 def zone(context: RuleContext) -> Iterator[Constraint]:

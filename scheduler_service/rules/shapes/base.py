@@ -76,6 +76,10 @@ class Constraint(ABC):
         """Return what ``fits`` does, divided by cause."""
         return ((self.cause, self.fits(load)),)
 
+    def is_idle(self) -> bool:
+        """Return whether this rejects no host, whatever the batch does, and so can be left out."""
+        return False
+
     def eligible(self) -> Bools:
         """Flag the hosts that a finished batch might use."""
         return self.fits(None)
@@ -257,11 +261,13 @@ def room_under(constraints: Sequence[Constraint], count: int) -> Ints:
 
 def sift(verdicts: Iterable[tuple[str, Bools]]) -> tuple[Bools, dict[str, int]]:
     """Flag the hosts that pass every verdict, and count the rest by their first failing cause."""
-    allowed, causes = None, dict[str, int]()
+    allowed: Bools | None = None
+    causes: dict[str, int] = {}
     for cause, fits in verdicts:
         if allowed is None:
-            allowed, left = np.ones_like(fits), len(fits)
-        allowed &= fits
+            allowed, left = fits.copy(), len(fits)
+        else:
+            allowed &= fits
         before, left = left, int(np.count_nonzero(allowed))
         if left < before:
             causes[cause] = causes.get(cause, 0) + before - left

@@ -32,6 +32,9 @@ class Mask(Constraint):
     def verdicts(self, load: Load) -> Iterable[tuple[str, Bools]]:
         return ((self.cause, self.allowed),)
 
+    def is_idle(self) -> bool:
+        return bool(self.allowed.all())
+
     def eligible(self) -> Bools:
         return self.allowed
 
