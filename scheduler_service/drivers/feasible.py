@@ -1,7 +1,5 @@
 """Keeps track of the hosts that can still take an instance, as a demand is placed one by one."""
 
-from collections import Counter
-
 import numpy as np
 
 from scheduler_service.rules.problem import Demand, Tally
@@ -20,7 +18,7 @@ class FeasibleHosts:
         self.demand = demand
         self.tally = tally  # The loads before any instance of this demand was placed.
         self.rows: list[int] = []
-        self._taken: Counter[int] = Counter()
+        self._taken: dict[int, int] = {}
         self._local = [shape for shape in demand.shapes if shape.is_local]
         self._wide = {shape: tally.get(shape.key) for shape in demand.shapes if not shape.is_local}
         self.open, self.causes = demand.sift(tally)
@@ -50,7 +48,7 @@ class FeasibleHosts:
         self.rows.append(row)
         if len(self.rows) == self.demand.count:
             return
-        self._taken[row] += 1
+        self._taken[row] = self._taken.get(row, 0) + 1
         for shape in self._local:
             if not shape.fits_after(self.tally.get(shape.key), row, self._taken[row]):
                 self._open_locally[row] = False

@@ -11,6 +11,7 @@ from scheduler_service.rules.scores import Score, at
 from scheduler_service.rules.shapes import Load
 
 _FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
+_CLOSED_OR_OPEN = np.array([-np.inf, 0.0])
 
 
 class _WeigherColumn:
@@ -22,33 +23,40 @@ class _WeigherColumn:
 
     def __init__(self, score: Score, load: Load) -> None:
         self.score = score
-        self.raw = score.measure.raw(load)
+        # This is the measure's own array until a value must change.
+        self.raw = score.measure.base if load is None else score.measure.raw(load)
         self.weights: Floats | None = None  # ``None`` while all the candidates are equal.
-        self._floor = -np.inf if score.measure.floor is None else score.measure.floor
+        self._floor = -np.inf if score.measure.floor is None else float(score.measure.floor)
         self._bounds = (0.0, 0.0)
         self.bound_rows: tuple[int, ...] = ()  # The bounds hold until one of these rows changes.
 
     def fit(self, extreme: Callable[[Floats, Any], int], again: bool = False) -> bool:
         """Find the bounds, and rescore every host if they moved. Return whether it rescored."""
-        top = extreme(self.raw, np.argmax)
+        top = extreme(self.raw, np.ndarray.argmax)
         if self.score.measure.floor is None:
-            bottom = extreme(self.raw, np.argmin)
-            self.bound_rows, low = (top, bottom), self.raw[bottom]
+            bottom = extreme(self.raw, np.ndarray.argmin)
+            self.bound_rows, low = (top, bottom), float(self.raw[bottom])
         else:
             self.bound_rows, low = (top,), self._floor
-        high = max(self.raw[top], low)
+        high = max(float(self.raw[top]), low)
         if (low, high) == self._bounds and not again:
             return False
         self._bounds = (low, high)
         self.weights = None
         if high > low:
-            self.weights = np.maximum(self.raw, self._floor)
+            self.weights = self.raw.astype(np.float64)
+            if self._floor > -np.inf and self.raw[self.raw.argmin()] < self._floor:
+                np.maximum(self.weights, self._floor, out=self.weights)
             if low:
                 self.weights -= low
             self.weights /= high - low
             if isinstance(self.score.multiplier, np.ndarray) or self.score.multiplier != 1:
                 self.weights *= self.score.multiplier
         return True
+
+    def own_raw(self) -> None:
+        if self.raw is self.score.measure.base:
+            self.raw = self.score.measure.raw(None)
 
     def step(self, row: int) -> bool:
         """Count one more instance on a host. Return whether that may have moved the bounds."""
@@ -71,7 +79,8 @@ class Ranking:
             _WeigherColumn(s, feasible.tally.get(s.key)) for s in feasible.demand.scores
         ]
         self._candidates: Ints | None = None
-        for column in self._columns if feasible.weighed.any() else ():
+        self._leaders: list[int] = []  # The best hosts in order, as far as they have been found.
+        for column in self._columns if np.count_nonzero(feasible.weighed) else ():
             column.fit(self._extreme)
         self._add_up()
 
@@ -81,18 +90,22 @@ class Ranking:
             return row
         if self._candidates is None:
             # Search backwards. Tied hosts are taken in order, so the last stays a bound longest.
-            self._candidates = np.flatnonzero(self._feasible.weighed)[::-1].copy()
+            self._candidates = self._feasible.weighed.nonzero()[0][::-1].copy()
         return int(self._candidates[find(values.take(self._candidates))])
 
     def _add_up(self) -> None:
-        self.totals = np.where(self._feasible.open, 0.0, -np.inf)
+        is_open = self._feasible.open
+        if np.count_nonzero(is_open) == len(is_open):
+            self.totals = np.zeros(len(is_open))
+        else:
+            self.totals = _CLOSED_OR_OPEN.take(is_open)
         for column in self._columns:
             if column.weights is not None:
                 self.totals += column.weights
 
     def follow(self, row: int) -> None:
         """Update the scores after an instance has been placed on ``row``."""
-        feasible = self._feasible
+        feasible, self._leaders = self._feasible, []
         narrowed = not (feasible.is_local and feasible.weighed[row])
         if narrowed:
             self._candidates = None
@@ -102,6 +115,7 @@ class Ranking:
         moved = not feasible.is_local
         for column in self._columns:
             measure = column.score.measure
+            column.own_raw()
             if not measure.domains.per_row:
                 column.raw += measure.domains.total(measure.charged(None, [row]))
                 moved |= column.fit(self._extreme, again=True)
@@ -122,22 +136,29 @@ class Ranking:
 
     def best(self, number: int, among: Bools | None = None) -> list[int]:
         """Return the best open hosts, in order. Ties go to the host whose name comes first."""
+        leaders = self._leaders if among is None else [row for row in self._leaders if among[row]]
+        if len(leaders) >= number:
+            return leaders[:number]
         totals = self.totals if among is None else np.where(among, self.totals, -np.inf)
         if number > _FEW:
             order = np.argsort(-totals, kind="stable")[:number]
             return order[totals[order] > -np.inf].tolist()
-        found: dict[int, float] = {}
-        while len(found) < min(number, len(totals)):
+        found = {row: totals[row] for row in leaders}
+        for row in leaders:
+            totals[row] = -np.inf
+        for _ in range(min(number, len(totals)) - len(leaders)):
             row = int(totals.argmax())
-            if totals[row] == -np.inf:
+            if (total := totals[row]) == -np.inf:
                 break
-            found[row], totals[row] = totals[row], -np.inf
+            found[row], totals[row] = total, -np.inf
         for row, total in found.items():
             totals[row] = total
+        if among is None:
+            self._leaders = list(found)
         return list(found)
 
     def breakdown(self, row: int) -> dict[str, float]:
         return {
-            column.score.name: 0.0 if column.weights is None else float(column.weights[row]) + 0.0
+            column.score.name: 0.0 if column.weights is None else column.weights.item(row) + 0.0
             for column in self._columns
         }

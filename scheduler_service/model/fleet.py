@@ -65,7 +65,7 @@ def _in_service(traits: tuple[str, ...]) -> bool:
 
 
 class _Liveness:
-    """Flags the hosts that are up, and keeps that answer until time or a heartbeat can change it."""
+    """Flags the hosts that are up, and keeps that until time or a heartbeat may change it."""
 
     def __init__(self, forced_down: Column[Any]) -> None:
         self._unforced = ~forced_down.where(bool)
@@ -251,14 +251,21 @@ class Fleet:
             reserve = _plus(reserve, raised)
         elif not instances:
             return self
-        changed = {name: Used.of(_plus(self.used(name), usage[name])) for name in usage}
-        return dataclasses.replace(
-            self,
+        changed = {
+            name: Used.of(_plus(self.used(name), added))
+            for name, added in usage.items()
+            if any(added.values())
+        }
+        return Fleet(
+            keys=self.keys,
+            row_of=self.row_of,
+            columns=self.columns,
             usage={**self.usage, **changed},
             instances=_plus(self.instances, instances),
             pending=_plus(self.pending, pending),
             standby=standby,
             reserve=reserve,
+            last_seen=self.last_seen,
         )
 
     def with_heartbeats(self, seen: Mapping[str, float]) -> "Fleet":
@@ -270,6 +277,8 @@ class Fleet:
 
 
 def _plus(array: Ints, additions: Mapping[int, int]) -> Ints:
+    if not any(additions.values()):
+        return array
     result = array.copy()
     for row, addition in additions.items():
         result[row] += addition

@@ -50,7 +50,7 @@ class BatchContext:
         self.parts = parts
         self.nova = nova or _PLAIN
         self.instance_keys = {fold(uuid): None for part in parts for uuid in part.instance_uuids}
-        self.has_hints = any([part.hints for part in parts])
+        self.has_hints = any(part.hints for part in parts)
         self.fleet = self._without_replaced_claims()
         self._labels: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Any] = {}

@@ -9,7 +9,7 @@ answer cannot depend on something that is not watched.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -21,10 +21,10 @@ from scheduler_service.rules.context import RuleContext
 
 R = TypeVar("R")
 
-MOST_BYTES = 8 * 2**20
+MOST_BYTES = 16 * 2**20
 _LONGEST_OUTLINE = 16 * 2**10  # In characters. Nothing is kept for a longer one.
 _BYTES_A_CHARACTER = 16  # This allows for short strings, and for the reasons that quote them.
-_BYTES_AN_ANSWER = 2048  # What an answer takes beside its arrays.
+_BYTES_AN_ENTRY = 8192  # What an entry's steps take, beside their arrays.
 
 
 class _NotInOutline(BaseException):
@@ -56,7 +56,7 @@ class _FleetOutline(_Only, Fleet):
 
 
 class _ContextOutline(_Only, RuleContext):
-    home = property(_withheld)  # type: ignore[assignment]
+    home = property(_withheld)
 
 
 def _outline(context: RuleContext) -> Hashable:
@@ -67,6 +67,7 @@ def _outline(context: RuleContext) -> Hashable:
         (not part.group, not part.ignore_hosts, not part.force_hosts, not part.force_nodes),
         (not part.hints, batch.has_hints, batch.skips_filters(part), batch.nova.rebuild),
         (not batch.nova.tried, not findings.rejecting_nodes, findings.offered is None),
+        findings.chosen_rows is None,
     )
 
 
@@ -80,7 +81,7 @@ class Trial:
     def __init__(self, context: RuleContext) -> None:
         part, batch, findings, fleet = context.part, context.batch, context.findings, context.fleet
         self.columns_read: set[str] = set()
-        self.size = 0
+        self.arrays: dict[int, int] = {}  # The bytes of each array in the answers, by its id.
         self._fleet = _FleetOutline(
             keys=fleet.keys, row_of=fleet.row_of, all_columns=fleet.columns, read=set()
         )
@@ -102,7 +103,11 @@ class Trial:
             ),
             findings=_Only(
                 **_if_empty(findings, "rejecting_nodes"),
-                **({"offered": None} if findings.offered is None else {}),
+                **{
+                    name: None
+                    for name in ("offered", "chosen_rows")
+                    if getattr(findings, name) is None
+                },
             ),
         )
 
@@ -114,20 +119,22 @@ class Trial:
         except (_NotInOutline, InvalidRequest, RuleFailed):
             return None  # An error is raised again, in its turn, when the rule is run.
         self.columns_read |= self._fleet.read
-        self.size += sum(_BYTES_AN_ANSWER + _array_bytes(answer) for answer in answers)
+        for answer in answers:
+            self._count_arrays(answer)
         return answers
 
-
-def _array_bytes(value: object) -> int:
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    return sum(map(_array_bytes, vars(value).values())) if hasattr(value, "__dict__") else 0
+    def _count_arrays(self, value: object) -> None:
+        if isinstance(value, np.ndarray):
+            self.arrays[id(value)] = value.nbytes
+        for each in vars(value).values() if is_dataclass(value) else ():
+            self._count_arrays(each)
 
 
 class _Entry(NamedTuple):
     prepared: Any
     columns_read: set[str]
-    size: int
+    arrays: dict[int, int]
+    other_bytes: int
 
 
 @dataclass
@@ -137,19 +144,33 @@ class _Generation:
     keys: Sequence[str] = ()
     columns: Mapping[str, Column[Any]] = field(default_factory=dict)
     entries: dict[Hashable, _Entry] = field(default_factory=dict)
+    columns_read: set[str] = field(default_factory=set)
+    arrays: set[int] = field(default_factory=set)  # Entries share arrays, which count only once.
     size: int = 0
 
+    def add(self, outline: Hashable, entry: _Entry) -> None:
+        self.size += entry.other_bytes + sum(
+            map(entry.arrays.__getitem__, entry.arrays.keys() - self.arrays)
+        )
+        self.arrays.update(entry.arrays)
+        self.columns_read |= entry.columns_read
+        self.entries[outline] = entry  # This comes last, as another thread may be looking.
+
     def following(self, fleet: Fleet) -> "_Generation":
+        """Return a generation with the entries that still hold for this fleet."""
+        later = _Generation(fleet.keys, fleet.columns)
         if fleet.keys is not self.keys:
-            return _Generation(fleet.keys, fleet.columns)
+            return later
+        entries = self.entries.copy()  # Another thread may add to them.
         changed = {name for name, column in self.columns.items() if fleet[name] is not column}
-        entries = {
-            outline: entry
-            for outline, entry in self.entries.copy().items()
-            if changed.isdisjoint(entry.columns_read)
-        }
-        size = sum(entry.size for entry in entries.values())
-        return _Generation(fleet.keys, fleet.columns, entries, size)
+        if changed.isdisjoint(self.columns_read):
+            later.entries, later.size = entries, self.size
+            later.arrays, later.columns_read = self.arrays.copy(), self.columns_read.copy()
+            return later
+        for outline, entry in entries.items():
+            if changed.isdisjoint(entry.columns_read):
+                later.add(outline, entry)
+        return later
 
 
 class Outlines:
@@ -171,10 +192,9 @@ class Outlines:
             return cast("R", entry.prepared)
         trial = Trial(context)
         prepared, length = prepare(context, trial), len(repr(outline))
-        size = trial.size + _BYTES_AN_ANSWER + _BYTES_A_CHARACTER * length
-        if length <= _LONGEST_OUTLINE and size <= MOST_BYTES:
-            if generation.size + size > MOST_BYTES:
-                generation = self._generation = _Generation(fleet.keys, fleet.columns)
-            generation.entries[outline] = _Entry(prepared, trial.columns_read, size)
-            generation.size += size
+        if length <= _LONGEST_OUTLINE:
+            other_bytes = _BYTES_AN_ENTRY + _BYTES_A_CHARACTER * length
+            generation.add(outline, _Entry(prepared, trial.columns_read, trial.arrays, other_bytes))
+            if generation.size > MOST_BYTES:
+                self._generation = _Generation()
         return prepared

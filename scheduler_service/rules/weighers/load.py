@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler_service.model.values import PCPU, VCPU, Floats
+from scheduler_service.model.column import Column
+from scheduler_service.model.stocks import stock_of
+from scheduler_service.model.values import PCPU, VCPU, Floats, read_only
 from scheduler_service.rules import attributes
 from scheduler_service.rules.context import BatchContext, RuleContext
 from scheduler_service.rules.scores import Measure
@@ -19,15 +21,19 @@ def free(resource_class: str, context: RuleContext) -> Measure:
 
 
 def free_cpus(context: RuleContext) -> Measure:
-    whole, left = context.batch.once(_cpus)
+    whole = context.fleet["inventory"].derive(_allocatable_cpus)
+    left = context.batch.once(_cpus_left)
     return _spare(context, left, whole, context.step(VCPU) + context.step(PCPU))
 
 
-def _cpus(batch: BatchContext) -> tuple[Floats, Floats]:
+def _allocatable_cpus(inventory: Column[Any]) -> Floats:
     # Nova counts dedicated CPUs with the shared ones, at the shared ones' ratio.
-    fleet = batch.fleet
-    whole = np.multiply(attributes.cpus(fleet), fleet.stock(VCPU).allocation_ratio)
-    return whole, whole - attributes.cpus_used(fleet)
+    shared, dedicated = (inventory.derive(stock_of, name) for name in (VCPU, PCPU))
+    return read_only((shared.total + dedicated.total) * shared.allocation_ratio)
+
+
+def _cpus_left(batch: BatchContext) -> Floats:
+    return batch.fleet["inventory"].derive(_allocatable_cpus) - attributes.cpus_used(batch.fleet)
 
 
 def _spare(context: RuleContext, left: NDArray[Any], whole: NDArray[Any], amount: int) -> Measure:
