@@ -49,9 +49,12 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
             changes.hosts[host.key] = None
             residents = state.instances_on(host.key)
             if residents and not force:
+                # Releasing an instance that is in conflict would free its other host's room too.
+                is_disputed = any(resident.disputed for resident in residents)
+                remedy = "wait until hosts' reports agree" if is_disputed else "release them first"
                 raise InvalidRequest(
                     f"host {host.host} still holds claims ({len(residents)}): "
-                    "release them first, or give --force"
+                    f"{remedy}, or give --force"
                 )
             for resident in residents:
                 if current := changes.instances.get(resident.key, resident):

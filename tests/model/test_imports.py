@@ -104,6 +104,11 @@ def test_pruning_a_host_with_a_disputed_claim_needs_force(disputed):
         disputed.load({"hosts": [host("b")]}, prune=True)
 
 
+def test_removing_a_host_with_a_disputed_claim_does_not_advise_a_release(disputed):
+    with pytest.raises(InvalidRequest, match="wait until hosts' reports agree, or give --force"):
+        disputed.manager.remove_hosts(["a"])
+
+
 def test_importing_an_export_does_not_hide_that_a_move_has_lapsed():
     cloud = Cloud([host("a", instances=[guest("x")]), host("b")])
     cloud.place(["x"], force_hosts=["b"])
