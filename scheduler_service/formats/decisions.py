@@ -16,12 +16,13 @@ from scheduler_service.planning.verdict import HostVerdict
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
     """Return the reply to ``select_destinations`` for a decision that placed its instances."""
     if not return_objects:
-        dicts: list[Any] = [
-            _choice(each.destination) | {"limits": {}} for each in decision.placements
+        has_ids = decision.request.claims and not decision.request.nova
+        return [
+            _choice(each.destination)
+            | {"limits": {}}
+            | ({"claim_id": each.claim_id} if has_ids else {})
+            for each in decision.placements
         ]
-        for entry, placement in zip(dicts, decision.placements, strict=True):
-            entry.update({} if decision.request.nova else {"claim_id": placement.claim_id})
-        return dicts
     return [
         [
             _choice(destination)

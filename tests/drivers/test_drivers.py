@@ -50,6 +50,7 @@ def test_alternates_come_only_when_asked_for(driver):
     reply = Cloud([host("a", node="a.example"), host("b")], driver=driver).call(
         "select_destinations", **arguments
     )
+    assert reply[0][0].pop("claim_id")
     assert reply in (
         [[{"host": "a", "nodename": "a.example", "instance_uuid": "x"}]],
         [[{"host": "b", "nodename": "b", "instance_uuid": "x"}]],
