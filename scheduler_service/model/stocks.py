@@ -120,8 +120,9 @@ class Holders:
         counts = table.codes.searchsorted(inventory.codes, "right") - first
         rows = np.repeat(np.arange(len(counts)), counts)
         lines = np.arange(len(rows)) + (first + counts - counts.cumsum())[rows]
+        self.places = lines - first[rows]  # Each line's position in its node's inventories.
         order = table.classes[lines].argsort(kind="stable")
-        self.rows, lines = rows[order], lines[order]
+        self.rows, self.places, lines = rows[order], self.places[order], lines[order]
         self.capacity = table.figures[lines, 0].astype(np.int64)
         edges = table.classes[lines].searchsorted(np.arange(len(table.numbers) + 1)).tolist()
         spans = {name: slice(edges[n], edges[n + 1]) for name, n in table.numbers.items()}
@@ -132,22 +133,16 @@ class Holders:
         """Return the ledger of this usage. It is made again only if the usage has changed."""
         latest = self._latest
         if not (latest and latest.usage is usage and latest.reserve is reserve):
-            latest = self._latest = Ledger(self.rows, self.capacity, self.spans, usage, reserve)
+            latest = self._latest = Ledger(self, usage, reserve)
         return latest
 
 
 class Ledger:
     """What is used of each inventory. The lines are those of ``Holders``."""
 
-    def __init__(
-        self,
-        rows: Ints,
-        capacity: Ints,
-        spans: Mapping[str, slice],
-        usage: Mapping[str, Used],
-        reserve: Ints,
-    ) -> None:
-        self._rows, self._capacity, self._spans = rows, capacity, spans
+    def __init__(self, holders: Holders, usage: Mapping[str, Used], reserve: Ints) -> None:
+        rows, spans = self._rows, self._spans = holders.rows, holders.spans
+        self._capacity, self._places = holders.capacity, holders.places
         self.usage, self.reserve = usage, reserve
         self._used = np.zeros(len(rows), np.int64)
         # A claim outlives its inventory, so a node may use a class that it no longer has.
@@ -168,6 +163,13 @@ class Ledger:
         for rows, _ in self._strays.values():
             flags[rows] = True
         return read_only(flags)
+
+    @cached_property
+    def by_node(self) -> Ints:
+        """What each node uses of each of its inventories, in their order and padded with zeros."""
+        used = np.zeros((len(self.reserve), self._places.max(initial=0) + 1), np.int64)
+        used[self._rows, self._places] = self._used
+        return read_only(used)
 
     def totals(self, usable: Bools) -> dict[str, Totals]:
         """Return each class's totals. Only the room on ``usable`` nodes counts as free."""

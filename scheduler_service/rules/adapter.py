@@ -4,53 +4,24 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
-from scheduler_service.model.host import metadata_values
+from scheduler_service.model.caches import MIB, Cache
 from scheduler_service.model.reason import Reason
+from scheduler_service.model.values import Floats, Ints, Resources
+from scheduler_service.rules import plugin_views as views
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.plugin_views import FIELDS, HostView, PartialView, RequestView
 from scheduler_service.rules.scores import Measure
 from scheduler_service.rules.shapes import Constraint, Share, share
 
+_REMEMBERED_BYTES = 16 * MIB  # Each plug-in's answers may take this much.
 
-@dataclass(frozen=True)
-class RequestView:
-    """What a plug-in is told about the request."""
-
-    resources: Mapping[str, int]
-    num_instances: int
-    project_id: str | None
-    availability_zone: str | None
-    flavor_name: str | None
-    extra_specs: Mapping[str, str]
-    image_properties: Mapping[str, str]
-    scheduler_hints: Mapping[str, tuple[str, ...]]
-
-
-@dataclass(frozen=True)
-class HostView:
-    """What a plug-in is told about a host."""
-
-    host: str
-    node: str
-    availability_zone: str
-    racks: tuple[str, ...]
-    traits: tuple[str, ...]
-    metadata: Mapping[str, tuple[str, ...]]  # Of its aggregates, split at commas.
-    stats: Mapping[str, str]
-    metrics: Mapping[str, float]
-    capacity: Mapping[str, int]
-    free: Mapping[str, int]
-    num_instances: int
-
-
-Plugin = Callable[[HostView, RequestView], Any]
+Plugin = Callable[[Any, Any], Any]
 Loader = Callable[[], Plugin]
 
 
@@ -62,92 +33,110 @@ class Plugins:
     weighers: Mapping[str, Loader] = field(default_factory=dict)
 
 
-def as_filter(name: str, load: Loader) -> Filter:
-    return Filter(partial(_constrain, name, _loaded(name, load)), late=True)
+class Adapter:
+    """Asks one plug-in about hosts, and gives its answers as numbers.
 
-
-def as_weigher(name: str, load: Loader) -> Weigher:
-    return Weigher(partial(_measure, name, _loaded(name, load)), stem=name)
-
-
-def _loaded(name: str, load: Loader) -> Plugin:
-    try:
-        return load()
-    except Exception as error:
-        raise InvalidConfiguration(f"the plug-in {name} cannot be loaded: {error!r}") from error
-
-
-def _constrain(name: str, plugin: Plugin, context: RuleContext) -> Iterator[Constraint]:
-    request, candidates = _request_view(context), context.room_left() > 0
-    allowance = np.full(len(context.fleet), np.inf)
-    for row in np.flatnonzero(candidates).tolist():
-        answer = _ask(name, plugin, _host_view(context, row, 0), request)
-        if isinstance(answer, bool | np.bool_):
-            allowance[row] = np.inf if answer else 0
-        elif isinstance(answer, numbers.Integral):
-            allowance[row] = max(0, min(int(answer), share.MOST))
-        else:
-            raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
-    complaint = Reason("plugin", {"name": name})
-    yield Share(name, ("plug-in", name), context.fleet.nodes, complaint, allowance, candidates)
-
-
-def _measure(name: str, plugin: Plugin, context: RuleContext) -> Measure:
-    """Ask a weigher about each host that the filters leave.
-
-    In a batch it is asked again with one instance added. Each further instance is taken to change
-    its answer by as much as the first did.
+    If the plug-in lists the fields that it reads, in its attribute ``reads``, it is asked only once
+    for each combination of their values.
     """
-    is_batch = context.part.count > 1 or len(context.batch.parts) > 1
-    request = _request_view(context)
-    raw = np.zeros((2, len(context.fleet)))
-    for row in np.flatnonzero(context.room_left()).tolist():
-        for added in range(1 + is_batch):
-            answer = _ask(name, plugin, _host_view(context, row, added), request)
-            if not (isinstance(answer, numbers.Real) and math.fabs(answer) < 1e300):
-                raise RuleFailed(f"the weigher {name} must answer a finite number")
-            raw[added:, row] = answer
-    return Measure(raw[0], context.fleet.nodes, raw[1] - raw[0])
+
+    def __init__(self, name: str, load: Loader) -> None:
+        try:
+            self._plugin = load()
+        except Exception as error:
+            raise InvalidConfiguration(f"the plug-in {name} cannot be loaded: {error!r}") from error
+        self._name, reads = name, getattr(self._plugin, "reads", None)
+        self.asks_every_host = reads is None
+        self._reads = FIELDS if reads is None else _declared(name, reads)
+        # Answers are kept under a token for the request's values, which may be slow to hash.
+        self._tokens, self._answers = Cache(), Cache(_REMEMBERED_BYTES)
+
+    def as_filter(self) -> Filter:
+        return Filter(self._constrain, late=True)
+
+    def as_weigher(self) -> Weigher:
+        return Weigher(self._measure, stem=self._name)
+
+    def _constrain(self, context: RuleContext) -> Iterator[Constraint]:
+        name, candidates = self._name, context.room_left() > 0
+        allowance = np.full(len(context.fleet), np.inf)
+        allowance[candidates] = self._ask(context, np.flatnonzero(candidates), _allowance)
+        complaint = Reason("plugin", {"name": name})
+        yield Share(name, ("plug-in", name), context.fleet.nodes, complaint, allowance, candidates)
+
+    def _measure(self, context: RuleContext) -> Measure:
+        """Ask a weigher about each host that the filters leave.
+
+        In a batch it is asked again with one instance added. Each further instance is taken to
+        change its answer by as much as the first did.
+        """
+        rows, raw = np.flatnonzero(context.room_left()), np.zeros((2, len(context.fleet)))
+        raw[:, rows] = self._ask(context, rows, _weight)
+        if context.part.count > 1 or len(context.batch.parts) > 1:
+            raw[1, rows] = self._ask(context, rows, _weight, context.part.resources)
+        return Measure(raw[0], context.fleet.nodes, raw[1] - raw[0])
+
+    def _ask(
+        self,
+        context: RuleContext,
+        rows: Ints,
+        as_number: Callable[[str, Any], float],
+        added: Resources | None = None,
+    ) -> Floats:
+        fleet, of_host = context.fleet, self._reads["host"]
+        asked = views.request_values(context.part, self._reads["request"])
+        fields = views.request_fields(self._reads["request"], asked)
+        request = RequestView(**fields) if self.asks_every_host else PartialView("request", fields)
+
+        def answer(values: tuple[Any, ...]) -> float:
+            fields = views.host_fields(of_host, values)
+            host = HostView(**fields) if self.asks_every_host else PartialView("host", fields)
+            return as_number(self._name, self._call(host, request))
+
+        if self.asks_every_host:
+            return np.fromiter(map(answer, views.host_values(fleet, rows, of_host, added)), float)
+        samples, groups = views.alike(fleet, rows, of_host)
+        token, answers = self._tokens.get(asked) or self._tokens.keep(asked, object()), []
+        for values in views.host_values(fleet, samples, of_host, added):
+            known = self._answers.get(key := (token, values))
+            answers.append(self._answers.keep(key, answer(values)) if known is None else known)
+        return np.array(answers, float)[groups]
+
+    def _call(self, host: Any, request: Any) -> Any:
+        try:
+            return self._plugin(host, request)
+        except views.Undeclared as error:
+            raise RuleFailed(
+                f"the plug-in {self._name} read {error}, which its attribute `reads` does not list"
+            ) from error
+        except (Exception, SystemExit) as error:
+            raise RuleFailed(f"the plug-in {self._name} raised {type(error).__name__}") from error
 
 
-def _ask(name: str, plugin: Plugin, host: HostView, request: RequestView) -> Any:
-    try:
-        return plugin(host, request)
-    except (Exception, SystemExit) as error:
-        raise RuleFailed(f"the plug-in {name} raised {type(error).__name__}") from error
+def _declared(name: str, reads: Any) -> dict[str, tuple[str, ...]]:
+    """Return the host's and the request's fields that a declaration lists."""
+    known = [f"{kind}.{each}" for kind, names in FIELDS.items() for each in names]
+    is_list = isinstance(reads, list | tuple | set | frozenset)
+    if not is_list or any(each not in known for each in reads):
+        raise InvalidConfiguration(
+            f"the plug-in {name} has reads = {reads!r}, but that must be a list of some of these: "
+            + ", ".join(known)
+        )
+    return {
+        kind: tuple(each for each in names if f"{kind}.{each}" in reads)
+        for kind, names in FIELDS.items()
+    }
 
 
-def _request_view(context: RuleContext) -> RequestView:
-    part, needs = context.part, context.part.requirements
-    return RequestView(
-        resources=MappingProxyType(dict(part.resources)),
-        num_instances=part.count,
-        project_id=part.project_id,
-        availability_zone=needs.availability_zone,
-        flavor_name=needs.flavor_name,
-        extra_specs=MappingProxyType(dict(needs.extra_specs or ())),
-        image_properties=MappingProxyType(dict(needs.image_properties or ())),
-        scheduler_hints=MappingProxyType(part.hints),
-    )
+def _allowance(name: str, answer: Any) -> float:
+    if isinstance(answer, bool | np.bool_):
+        return math.inf if answer else 0
+    if isinstance(answer, numbers.Integral):
+        return max(0, min(int(answer), share.MOST))
+    raise RuleFailed(f"the filter {name} must answer True, False or a whole number")
 
 
-def _host_view(context: RuleContext, row: int, added: int) -> HostView:
-    """Each view is a copy, so nothing that a plug-in does to it can reach the fleet."""
-    fleet, asked = context.fleet, dict(context.part.resources)
-    host, aggregates = context.batch.state.hosts[fleet.keys[row]], fleet["aggregates"][row]
-    capacity = {name: inventory.capacity for name, inventory in host.inventory}
-    used = {name: fleet.used_on(row, name) for name in capacity}
-    keys = {key for aggregate in aggregates for key, _ in aggregate.metadata}
-    return HostView(
-        host=host.host,
-        node=host.node,
-        availability_zone=fleet["zone"][row],
-        racks=fleet["racks"][row],
-        traits=host.traits,
-        metadata={key: tuple(metadata_values(aggregates, key)) for key in keys},
-        stats=dict(host.stats),
-        metrics=dict(host.metrics),
-        capacity=capacity,
-        free={n: capacity[n] - used.get(n, 0) - added * asked.get(n, 0) for n in capacity},
-        num_instances=int(fleet.instances[row]) + added,
-    )
+def _weight(name: str, answer: Any) -> float:
+    if isinstance(answer, numbers.Real) and -1e300 < float(answer) < 1e300:
+        return float(answer)
+    raise RuleFailed(f"the weigher {name} must answer a finite number")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from scheduler_service.model.request import HINTS, STAY_HINT, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Floats
-from scheduler_service.rules import adapter, catalogue, names, overrides
-from scheduler_service.rules.adapter import Plugins
+from scheduler_service.rules import catalogue, names, overrides
+from scheduler_service.rules.adapter import Adapter, Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.filters import capacity, mirrors
@@ -36,19 +36,18 @@ class Rulebook:
     def __init__(self, settings: Settings, plugins: Plugins) -> None:
         self.filters: dict[str, Filter] = {}
         self.weighers: dict[str, Weigher] = {}
+        adapters = []
         for name in names.filters(settings, plugins.filters):
-            self.filters[name] = catalogue.FILTERS.get(name) or adapter.as_filter(
-                name, plugins.filters[name]
-            )
+            if name not in catalogue.FILTERS:
+                adapters.append(Adapter(name, plugins.filters[name]))
+            self.filters[name] = catalogue.FILTERS.get(name) or adapters[-1].as_filter()
         for name in names.weighers(settings, plugins.weighers):
-            self.weighers[name] = catalogue.WEIGHERS.get(name) or adapter.as_weigher(
-                name, plugins.weighers[name]
-            )
-        self.has_plugins = bool(
-            {*self.filters, *self.weighers} - {*catalogue.FILTERS, *catalogue.WEIGHERS}
-        )
+            if name not in catalogue.WEIGHERS:
+                adapters.append(Adapter(name, plugins.weighers[name]))
+            self.weighers[name] = catalogue.WEIGHERS.get(name) or adapters[-1].as_weigher()
+        self.has_plugins = bool(adapters)
         # Whether a plug-in must be called for each host, which makes a decision slow.
-        self.asks_every_host = self.has_plugins
+        self.asks_every_host = any(each.asks_every_host for each in adapters)
         costs = names.cost_weights(settings, self.weighers)
         replaced = {self.weighers[name].stem: value for name, value in costs.items()}
         self.settings = dataclasses.replace(

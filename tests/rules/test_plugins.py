@@ -1,5 +1,6 @@
 """The manual's plug-in, built and installed as it says."""
 
+import random
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from scheduler_service.conf import loading, plugins
 from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
+from tests.support import work
 from tests.support.cloud import Cloud, guest, host
 
 PAGE = (Path(__file__).parents[2] / "docs/plugins.rst").read_text()
@@ -18,6 +20,22 @@ def two_at_most(host, request): return 2
 def broken(host, request): raise SystemExit(1)
 def vague(host, request): return None
 def hinted(host, request): return host.host in request.scheduler_hints["mine"]
+asked = []
+def young(host, request):
+    asked.append(host.stats["age"])
+    return int(host.stats["age"]) < request.resources["VCPU"]
+young.reads = ["host.stats", "request.resources"]
+def nosy(host, request):
+    try: return bool(host.traits)
+    except Exception: return True
+nosy.reads = ["host.stats"]
+def misspelt(host, request): return True
+misspelt.reads = ["host.trait"]
+def roomy(host, request):
+    room = host.free["VCPU"] * 7 + host.free.get("CUSTOM_GPU", 0) / host.capacity["VCPU"]
+    return room - host.num_instances * len(host.metadata.get("tier", ()))
+def declared(host, request): return roomy(host, request)
+declared.reads = ["host.free", "host.capacity", "host.num_instances", "host.metadata"]
 """
 MORE_ENTRIES = """
 entry-points."scheduler_service.filters".Two = "acme_rules:two_at_most"
@@ -27,6 +45,11 @@ entry-points."scheduler_service.filters".Vague = "acme_rules:vague"
 entry-points."scheduler_service.filters".Absent = "no_such_module:rule"
 entry-points."scheduler_service.weighers".Broken = "acme_rules:broken"
 entry-points."scheduler_service.weighers".Vague = "acme_rules:vague"
+entry-points."scheduler_service.filters".Young = "acme_rules:young"
+entry-points."scheduler_service.filters".Nosy = "acme_rules:nosy"
+entry-points."scheduler_service.filters".Misspelt = "acme_rules:misspelt"
+entry-points."scheduler_service.weighers".Roomy = "acme_rules:roomy"
+entry-points."scheduler_service.weighers".Declared = "acme_rules:declared"
 """
 
 
@@ -112,3 +135,43 @@ def test_a_plug_in_that_cannot_be_loaded_stops_start_up_only_if_it_is_named():
     with pytest.raises(InvalidConfiguration, match="the plug-in Absent cannot be loaded"):
         Cloud(enabled_filters=["Absent"])
     assert Cloud([host("a")]).place() == ["a"]
+
+
+def test_a_plugin_that_declares_its_fields_is_asked_once_for_each_value():
+    hosts = [host(f"h{n}", stats={"age": n % 3}) for n in range(2000)]
+    cloud = Cloud(hosts, enabled_filters=["Young"])
+    asked = sys.modules["acme_rules"].asked
+    asked.clear()
+    for project in "abc":
+        assert int(cloud.place(project_id=project)[0][1:]) % 3 == 0
+    assert sorted(asked) == ["0", "1", "2"]
+    assert work.calls(cloud.place) < len(hosts)
+    cloud.load({"hosts": [host("h0", stats={"age": 9})]})
+    cloud.refusal(ignore_hosts=[f"h{n}" for n in range(3, 2000)])
+    assert asked[3:] == ["9"]
+    assert cloud.place(resources={"VCPU": 2}, ignore_hosts=[f"h{n}" for n in range(2, 2000)]) == [
+        "h1"
+    ]
+    assert not cloud.manager.rulebook.asks_every_host
+    assert Cloud(enabled_filters=["Young", "Two"]).manager.rulebook.asks_every_host
+
+
+def test_declaring_the_fields_changes_no_answer():
+    hosts = [with_gpus(f"g{n}", 4 + n % 2) for n in range(6)] + [host("a"), host("b")]
+    tiers = [{"name": "t", "hosts": ["g1", "a"], "metadata": {"tier": "x, y"}}]
+    clouds = [Cloud(hosts, tiers, weight_classes=[name]) for name in ("Roomy", "Declared")]
+    rng = random.Random(0)
+    for _ in range(15):
+        count, size = (
+            rng.randint(1, 2),
+            {"VCPU": rng.randint(1, 4), "CUSTOM_GPU": rng.randint(0, 1)},
+        )
+        plain, declared = (cloud.ask(count, resources=size) for cloud in clouds)
+        assert plain == declared
+
+
+def test_a_wrong_declaration_is_named():
+    with pytest.raises(RuleFailed, match=r"Nosy read host\.traits, which its attribute `reads`"):
+        Cloud([host("a")], enabled_filters=["Nosy"]).place()
+    with pytest.raises(InvalidConfiguration, match=r"Misspelt has reads = \['host\.trait'\]"):
+        Cloud(enabled_filters=["Misspelt"])

@@ -106,8 +106,10 @@ def bins(context):
 
 @pytest.fixture(autouse=True)
 def _more_rules(monkeypatch):
-    monkeypatch.setitem(catalogue.FILTERS, "Two", adapter.as_filter("Two", lambda: two))
-    monkeypatch.setitem(catalogue.FILTERS, "BySize", adapter.as_filter("BySize", lambda: by_size))
+    monkeypatch.setitem(catalogue.FILTERS, "Two", adapter.Adapter("Two", lambda: two).as_filter())
+    monkeypatch.setitem(
+        catalogue.FILTERS, "BySize", adapter.Adapter("BySize", lambda: by_size).as_filter()
+    )
     monkeypatch.setitem(catalogue.FILTERS, "Bins", catalogue.Filter(bins))
 
 
@@ -189,7 +191,9 @@ def test_an_evacuation_keeps_a_plug_ins_limit(manage, file_of, tmp_path):
 
 
 def test_parts_share_a_plug_in_weighers_count(monkeypatch):
-    emptiest = adapter.as_weigher("Emptiest", lambda: lambda host, request: -host.num_instances)
+    emptiest = adapter.Adapter(
+        "Emptiest", lambda: lambda host, request: -host.num_instances
+    ).as_weigher()
     monkeypatch.setitem(catalogue.WEIGHERS, "Emptiest", emptiest)
     cloud = Cloud([host("a"), host("b")], weight_classes=["Emptiest"])
     assert cloud.place(2, parts=parts((1, 4), (1, 2))) == ["a", "b"]

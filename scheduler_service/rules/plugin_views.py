@@ -1,0 +1,166 @@
+"""What a plug-in is told about hosts and requests.
+
+Each field is first read in a hashable form, by which equal views are recognised. A view holds
+copies, so nothing that a plug-in does to it can reach the fleet.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.host import Aggregate, Inventories, metadata_values
+from scheduler_service.model.request import Part
+from scheduler_service.model.values import Ints, Resources
+
+
+@dataclass(frozen=True)
+class RequestView:
+    resources: Mapping[str, int]
+    num_instances: int
+    project_id: str | None
+    availability_zone: str | None
+    flavor_name: str | None
+    extra_specs: Mapping[str, str]
+    image_properties: Mapping[str, str]
+    scheduler_hints: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class HostView:
+    host: str
+    node: str
+    availability_zone: str
+    racks: tuple[str, ...]
+    traits: tuple[str, ...]
+    metadata: Mapping[str, tuple[str, ...]]  # Of its aggregates, split at commas.
+    stats: Mapping[str, str]
+    metrics: Mapping[str, float]
+    capacity: Mapping[str, int]
+    free: Mapping[str, int]
+    num_instances: int
+
+
+class Undeclared(BaseException):
+    """A plug-in read a field that it had not declared. ``except Exception`` cannot hide it."""
+
+
+class PartialView:
+    """A view that has only the fields that a plug-in declared."""
+
+    def __init__(self, kind: str, fields: Mapping[str, Any]) -> None:
+        vars(self).update(fields, _kind=kind)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in FIELDS[self._kind]:
+            raise Undeclared(f"{self._kind}.{name}")
+        raise AttributeError(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{name} cannot be changed")
+
+
+_OF_REQUESTS: dict[str, Callable[[Part], Hashable]] = {
+    "resources": lambda part: part.resources,
+    "num_instances": lambda part: part.count,
+    "project_id": lambda part: part.project_id,
+    "availability_zone": lambda part: part.requirements.availability_zone,
+    "flavor_name": lambda part: part.requirements.flavor_name,
+    "extra_specs": lambda part: part.requirements.extra_specs or (),
+    "image_properties": lambda part: part.requirements.image_properties or (),
+    "scheduler_hints": lambda part: tuple(part.hints.items()),
+}
+_COLUMNS = {
+    "host": "name",
+    "node": "nodename",
+    "availability_zone": "zone",
+    "racks": "racks",
+    "traits": "traits",
+    "metadata": "aggregates",
+    "stats": "stats",
+    "metrics": "metrics",
+    "capacity": "inventory",
+    "free": "inventory",
+}
+_MAPPINGS = {
+    *("resources", "extra_specs", "image_properties", "scheduler_hints"),
+    *("metadata", "stats", "metrics", "capacity", "free"),
+}
+FIELDS = {"host": (*_COLUMNS, "num_instances"), "request": tuple(_OF_REQUESTS)}
+
+
+def request_values(part: Part, names: Sequence[str]) -> tuple[Hashable, ...]:
+    return tuple(_OF_REQUESTS[name](part) for name in names)
+
+
+def request_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {
+        name: MappingProxyType(value) if name in _MAPPINGS else value
+        for name, value in host_fields(names, values).items()
+    }
+
+
+def host_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {
+        name: dict(value) if name in _MAPPINGS else value
+        for name, value in zip(names, values, strict=True)
+    }
+
+
+def host_values(
+    fleet: Fleet, rows: Ints, names: Sequence[str], added: Resources | None
+) -> list[tuple[Hashable, ...]]:
+    """Return these fields of each row. ``added`` is the size of an instance to imagine there."""
+    columns = [_field(fleet, rows, name, added) for name in names]
+    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
+
+
+def alike(fleet: Fleet, rows: Ints, names: Sequence[str]) -> tuple[Ints, Ints]:
+    """Group rows that agree in these fields. Return one row of each group, and each row's group."""
+    keys = [fleet[_COLUMNS[name]].codes[rows] for name in names if name in _COLUMNS]
+    if "num_instances" in names:
+        keys.append(fleet.instances[rows])
+    if "free" in names:
+        keys.extend(fleet.ledger().by_node[rows].T)
+    order = np.lexsort(keys) if keys else np.arange(len(rows))
+    is_first = np.arange(len(rows)) == 0
+    for key in keys:
+        is_first[1:] |= np.diff(key[order]) != 0
+    groups = np.empty(len(rows), np.int64)
+    groups[order] = is_first.cumsum() - 1
+    return rows[order[is_first]], groups
+
+
+def _field(fleet: Fleet, rows: Ints, name: str, added: Resources | None) -> list[Any]:
+    if name == "num_instances":
+        return (fleet.instances[rows] + (added is not None)).tolist()
+    column = fleet[_COLUMNS[name]]
+    if name == "metadata":
+        return column.objects(_metadata)[rows].tolist()
+    if name not in ("capacity", "free"):
+        return list(map(column.values.__getitem__, column.codes[rows].tolist()))
+    capacities = column.objects(_capacities)[rows].tolist()
+    if name == "capacity":
+        return capacities
+    asked = dict(added or ())
+    return [
+        tuple(
+            [
+                (kind, n - use - asked.get(kind, 0))
+                for (kind, n), use in zip(its, used, strict=False)
+            ]
+        )
+        for its, used in zip(capacities, fleet.ledger().by_node[rows].tolist(), strict=True)
+    ]
+
+
+def _metadata(aggregates: tuple[Aggregate, ...]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    keys = sorted({key for aggregate in aggregates for key, _ in aggregate.metadata})
+    return tuple((key, tuple(metadata_values(aggregates, key))) for key in keys)
+
+
+def _capacities(inventories: Inventories) -> Resources:
+    return tuple((name, inventory.capacity) for name, inventory in inventories)
