@@ -133,21 +133,34 @@ class Holders:
         """Return the ledger of this usage. It is made again only if the usage has changed."""
         latest = self._latest
         if not (latest and latest.usage is usage and latest.reserve is reserve):
-            latest = self._latest = Ledger(self, usage, reserve)
+            latest = self._latest = Ledger(self, usage, reserve, latest)
         return latest
 
 
 class Ledger:
     """What is used of each inventory. The lines are those of ``Holders``."""
 
-    def __init__(self, holders: Holders, usage: Mapping[str, Used], reserve: Ints) -> None:
+    def __init__(
+        self, holders: Holders, usage: Mapping[str, Used], reserve: Ints, earlier: "Ledger | None"
+    ) -> None:
+        """The classes whose use has not changed are copied from an ``earlier`` ledger."""
         rows, spans = self._rows, self._spans = holders.rows, holders.spans
         self._capacity, self._places = holders.capacity, holders.places
         self.usage, self.reserve = usage, reserve
-        self._used = np.zeros(len(rows), np.int64)
+        self._used: Ints = np.zeros(len(rows), np.int64)
         # A claim outlives its inventory, so a node may use a class that it no longer has.
         self._strays: dict[str, tuple[Ints, Ints]] = {}
+        known: Mapping[str, Used] = {}
+        if earlier and earlier.usage.keys() <= usage.keys():
+            known, self._used, self._strays = (
+                earlier.usage,
+                earlier._used.copy(),
+                {**earlier._strays},
+            )
         for name, used in usage.items():
+            if used is known.get(name):
+                continue
+            self._strays.pop(name, None)
             span = spans.get(name, slice(0))
             self._used[span] = listed = used.at(rows[span])
             if np.count_nonzero(listed) < np.count_nonzero(used.amounts):

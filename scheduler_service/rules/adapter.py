@@ -15,11 +15,12 @@ from scheduler_service.model.values import Floats, Ints, Resources
 from scheduler_service.rules import plugin_views as views
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.context import RuleContext
-from scheduler_service.rules.plugin_views import FIELDS, HostView, PartialView, RequestView
+from scheduler_service.rules.plugin_views import FIELDS, PartialView, RequestView
 from scheduler_service.rules.scores import Measure
 from scheduler_service.rules.shapes import Constraint, Share, share
 
 _REMEMBERED_BYTES = 16 * MIB  # Each plug-in's answers may take this much.
+_BOOLEANS = (bool, np.bool_)
 
 Plugin = Callable[[Any, Any], Any]
 Loader = Callable[[], Plugin]
@@ -86,20 +87,17 @@ class Adapter:
         fleet, of_host = context.fleet, self._reads["host"]
         asked = views.request_values(context.part, self._reads["request"])
         fields = views.request_fields(self._reads["request"], asked)
-        request = RequestView(**fields) if self.asks_every_host else PartialView("request", fields)
-
-        def answer(values: tuple[Any, ...]) -> float:
-            fields = views.host_fields(of_host, values)
-            host = HostView(**fields) if self.asks_every_host else PartialView("host", fields)
-            return as_number(self._name, self._call(host, request))
-
         if self.asks_every_host:
-            return np.fromiter(map(answer, views.host_values(fleet, rows, of_host, added)), float)
+            whole, hosts = RequestView(**fields), views.host_views(fleet, rows, added)
+            return np.array([as_number(self._name, self._call(h, whole)) for h in hosts], float)
+        request = PartialView("request", fields)
         samples, groups = views.alike(fleet, rows, of_host)
         token, answers = self._tokens.get(asked) or self._tokens.keep(asked, object()), []
         for values in views.host_values(fleet, samples, of_host, added):
-            known = self._answers.get(key := (token, values))
-            answers.append(self._answers.keep(key, answer(values)) if known is None else known)
+            if (answer := self._answers.get(key := (token, values))) is None:
+                host = PartialView("host", views.host_fields(of_host, values))
+                answer = self._answers.keep(key, as_number(self._name, self._call(host, request)))
+            answers.append(answer)
         return np.array(answers, float)[groups]
 
     def _call(self, host: Any, request: Any) -> Any:
@@ -129,7 +127,7 @@ def _declared(name: str, reads: Any) -> dict[str, tuple[str, ...]]:
 
 
 def _allowance(name: str, answer: Any) -> float:
-    if isinstance(answer, bool | np.bool_):
+    if isinstance(answer, _BOOLEANS):
         return math.inf if answer else 0
     if isinstance(answer, numbers.Integral):
         return max(0, min(int(answer), share.MOST))

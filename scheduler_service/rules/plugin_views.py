@@ -4,7 +4,7 @@ Each field is first read in a hashable form, by which equal views are recognised
 copies, so nothing that a plug-in does to it can reach the fleet.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -29,7 +29,7 @@ class RequestView:
     scheduler_hints: Mapping[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # One is made for each host, and a frozen one would take much longer.
 class HostView:
     host: str
     node: str
@@ -110,12 +110,18 @@ def host_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     }
 
 
+def host_views(fleet: Fleet, rows: Ints, added: Resources | None) -> Iterator[HostView]:
+    """Return each row's whole view. ``added`` is the size of an instance to imagine there."""
+    columns = ((name, _field(fleet, rows, name, added)) for name in FIELDS["host"])
+    return map(HostView, *(map(dict, its) if name in _MAPPINGS else its for name, its in columns))
+
+
 def host_values(
     fleet: Fleet, rows: Ints, names: Sequence[str], added: Resources | None
-) -> list[tuple[Hashable, ...]]:
-    """Return these fields of each row. ``added`` is the size of an instance to imagine there."""
+) -> Iterable[tuple[Hashable, ...]]:
+    """Return these fields of each row, in their hashable form."""
     columns = [_field(fleet, rows, name, added) for name in names]
-    return list(zip(*columns, strict=True)) if columns else [()] * len(rows)
+    return zip(*columns, strict=True) if columns else [()] * len(rows)
 
 
 def alike(fleet: Fleet, rows: Ints, names: Sequence[str]) -> tuple[Ints, Ints]:
@@ -134,7 +140,7 @@ def alike(fleet: Fleet, rows: Ints, names: Sequence[str]) -> tuple[Ints, Ints]:
     return rows[order[is_first]], groups
 
 
-def _field(fleet: Fleet, rows: Ints, name: str, added: Resources | None) -> list[Any]:
+def _field(fleet: Fleet, rows: Ints, name: str, added: Resources | None) -> Iterable[Any]:
     if name == "num_instances":
         return (fleet.instances[rows] + (added is not None)).tolist()
     column = fleet[_COLUMNS[name]]
@@ -146,15 +152,11 @@ def _field(fleet: Fleet, rows: Ints, name: str, added: Resources | None) -> list
     if name == "capacity":
         return capacities
     asked = dict(added or ())
-    return [
-        tuple(
-            [
-                (kind, n - use - asked.get(kind, 0))
-                for (kind, n), use in zip(its, used, strict=False)
-            ]
-        )
-        for its, used in zip(capacities, fleet.ledger().by_node[rows].tolist(), strict=True)
-    ]
+    used = zip(*fleet.ledger().by_node[rows].T.tolist(), strict=True)
+    return (
+        tuple([(kind, n - uses[at] - asked.get(kind, 0)) for at, (kind, n) in enumerate(its)])
+        for its, uses in zip(capacities, used, strict=True)
+    )
 
 
 def _metadata(aggregates: tuple[Aggregate, ...]) -> tuple[tuple[str, tuple[str, ...]], ...]:
