@@ -18,7 +18,7 @@ from scheduler_service.model import lifecycle
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
-from scheduler_service.model.lifecycle import Sender
+from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.rules.rulebook import Rulebook

@@ -27,7 +27,7 @@ from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
 from scheduler_service.model.importing import Import
-from scheduler_service.model.lifecycle import OPERATOR, Sender
+from scheduler_service.model.late_calls import OPERATOR, Sender
 from scheduler_service.model.listing import FleetListing, HostEntry
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings

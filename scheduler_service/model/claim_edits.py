@@ -55,6 +55,13 @@ class ClaimEdits:
             and (node is None or departure.host in (host_of(node), ""))
         ]
 
+    def has_left(self, uuid: str, node: str | None = None) -> bool:
+        """Return whether an instance has recently left a node's host, or any host.
+
+        A resize in place counts. A lapse does not, as it says nothing of where the instance is.
+        """
+        return any(departure.ending != "lapsed" for departure in self.departures(uuid, node))
+
     def put(self, uuid: str, after: Instance | None, ending: Ending | None = None) -> None:
         """Replace an instance's claims, and remember those that end as departures."""
         before = self.instance(uuid)
@@ -91,6 +98,10 @@ class ClaimEdits:
             outdated = [each for each in earlier if each and each != call]
             self.note(uuid, refused=(), superseded=_latest(outdated))
 
+    def keep_trail(self, uuid: str) -> None:
+        """Keep an instance's trail, unchanged, for another ``ttl``."""
+        self.note(uuid)
+
     def note(self, uuid: str, **fields: Any) -> None:
         """Change an instance's trail, and keep it for another ``ttl``."""
         trail = structs.replace(self.trail(uuid), expires_at=self.now + self.ttl, **fields)
@@ -104,7 +115,7 @@ def no_claim(uuid: str) -> InvalidRequest:
 
 
 def _remembered(claim: Claim) -> Claim:
-    """A claim that is gone holds no room, so nothing else would limit the memory that it takes."""
+    """Return an ended claim without any large requirements, as no host's room limits them now."""
     needs = claim.requirements
     if json_size(needs) <= _MOST_REMEMBERED_BYTES:
         return claim

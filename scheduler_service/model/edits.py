@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
+from scheduler_service.model import transitions
 from scheduler_service.model.host import (
     DISABLED_TRAIT,
     Aggregate,
@@ -58,8 +58,8 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
                 )
             for resident in residents:
                 if current := changes.instances.get(resident.key, resident):
-                    current = lifecycle.unmirrored(current, [host.key])
-                    changes.instances[resident.key] = lifecycle.gone_from(current, name)
+                    current = transitions.unmirrored(current, [host.key])
+                    changes.instances[resident.key] = transitions.gone_from(current, name)
     gone = set(map(fold, names))
     for aggregate in state.aggregates.values():
         remaining = tuple(host for host in aggregate.hosts if fold(host) not in gone)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
+from scheduler_service.model import transitions
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.edits import (
@@ -205,7 +205,7 @@ def _in_place_of(
     if stored and _describes(listed, stored):
         kept |= {name: getattr(stored, name) for name in _IDENTITY}
     if "secondary" in kept:
-        kept["secondary"] = lifecycle.secondary_after(source, listed)
+        kept["secondary"] = transitions.secondary_after(source, listed)
     return structs.replace(
         listed,
         resources=listed.resources or source.resources,

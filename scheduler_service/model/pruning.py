@@ -5,7 +5,7 @@ from collections.abc import Collection, Container
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
+from scheduler_service.model import transitions
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.host import host_of
 from scheduler_service.model.listing import FleetListing, ListedInstance, stored_node
@@ -41,7 +41,7 @@ class Pruning:
                     f"claim of instance {stored.uuid}: list the host, move or release its "
                     "claims, or give --force"
                 )
-        return lifecycle.unmirrored(kept, removed) if kept and removed else kept
+        return transitions.unmirrored(kept, removed) if kept and removed else kept
 
 
 def _prune_aggregates(
@@ -70,6 +70,6 @@ def _without_unlisted(
         for claim, is_pending in ((instance.confirmed, False), (instance.pending, True))
     )
     disputed = tuple(claim for claim in instance.disputed if claim.node not in pruned)
-    kept = lifecycle.remaining(instance, confirmed=old, pending=new, disputed=disputed)
+    kept = transitions.remaining(instance, confirmed=old, pending=new, disputed=disputed)
     has_arrived = instance.confirmed and new and not (old or listed)  # Its move lost its source.
-    return lifecycle.arrived(kept) if kept and has_arrived else kept
+    return transitions.arrived(kept) if kept and has_arrived else kept

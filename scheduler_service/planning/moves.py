@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from scheduler_service.model import lifecycle
+from scheduler_service.model import transitions
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.planning.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
@@ -191,7 +191,7 @@ class PlanBuilder:
                 for uuid, role, *nodes in moves:
                     source, target = (self._state.hosts[node].host for node in nodes)
                     self._moves.append(Move(uuid, role, source, target, wave))
-        self.sandbox.put({instance.key: lifecycle.arrived(instance) for instance in moving})
+        self.sandbox.put({instance.key: transitions.arrived(instance) for instance in moving})
         self._stage = {}
         return True
 

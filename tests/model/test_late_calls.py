@@ -3,7 +3,7 @@
 import pytest
 
 from scheduler_service.exceptions import InvalidRequest, Unavailable
-from scheduler_service.model.lifecycle import Sender
+from scheduler_service.model.late_calls import Sender
 from tests.support.cloud import VM, Cloud, guest, host
 
 TTL = 1800

@@ -61,6 +61,7 @@ class World:
         self.styles, self.instances, self.in_flight = styles, [], []
         self.story, self.seen = [], Counter()
         self._began, self._numbers = self.cloud.now, itertools.count()
+        self._deliveries, self._held_at, self._room = 0, None, None
 
     @property
     def now(self):
@@ -370,6 +371,7 @@ class World:
             self._deliver(message)
 
     def _deliver(self, message, is_heard=True):
+        self._deliveries += 1
         try:
             context = {"request_id": message.request_id}
             answer = self.cloud.call(message.method, context, **message.arguments)
@@ -398,9 +400,7 @@ class World:
             if one.group and one.group == other.group:
                 is_shared = bool(one.sizes.keys() & other.sizes.keys())
                 assert is_shared == (one.group == "together"), f"group {one.group} is broken"
-        held = Counter()
-        for uuid, name, size, _ in self._claims():
-            held[uuid, name] = max(held[uuid, name], size)
+        held = self._held()
         for each in placed:
             for name, size in each.sizes.items():
                 assert held[each.uuid, name] >= size, f"{each.uuid} has lost its room on {name}"
@@ -423,6 +423,14 @@ class World:
         assert all(state == "confirmed" for *_, state in self.cloud.claims()), "a claim is pending"
         warnings = self.cloud.call("status")["warnings"]
         assert "conflict" not in [each["kind"] for each in warnings], "a conflict is left"
+
+    def _held(self):
+        """Return each instance's room on each host. Only a message or time can change that."""
+        if self._held_at != (moment := (self.now, self._deliveries)):
+            self._held_at, self._room = moment, Counter()
+            for uuid, name, size, _ in self._claims():
+                self._room[uuid, name] = max(self._room[uuid, name], size)
+        return self._room
 
     def _claims(self):
         for claim in self.cloud.manager.claims():

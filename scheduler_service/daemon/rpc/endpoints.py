@@ -30,7 +30,7 @@ from scheduler_service.formats import decisions, fleet_file, plans
 from scheduler_service.formats import request as requests
 from scheduler_service.formats.schema import Name, Names, Uuids, check_size, convert
 from scheduler_service.manager import Manager
-from scheduler_service.model.lifecycle import Sender
+from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.sizes import MAX_REPORT
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
