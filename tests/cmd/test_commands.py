@@ -48,6 +48,7 @@ def test_with_no_configuration_it_keeps_a_database_in_the_data_directory(manage,
         "nodename",
         "alternates",
         "secondary",
+        "claim_id",
     ]
     assert "FINALIST" in manage("explain", answer["request_id"]).out
 

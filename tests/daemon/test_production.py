@@ -375,8 +375,10 @@ def test_many_claims_lapse_a_few_at_a_time():
     cloud = Cloud([vast("a")])
     cloud.place(1000)
     cloud.now += 1800
-    assert 0 < cloud.manager.status()["claims"]["pending"] < 1000
+    batches = []
+    cloud.manager.on_lapse(lambda lapsed: batches.append(len(lapsed)))
     cloud.manager.refresh()
+    assert batches == [250] * 4
     assert cloud.claims() == []
 
 

@@ -136,7 +136,9 @@ def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> 
     request_id = RequestContext(request_id=given).request_id
     tasks = context.pop(AFTERWARDS_KEY, None)
     afterwards = operator.call if tasks is None else tasks.append
-    return Caller(request_id, delivery_id, context, Sender(request_id, now, frozen), afterwards)
+    # A call with no request id can still be delivered twice, and is then known by the message's id.
+    sender = Sender(given or delivery_id or request_id, now, frozen)
+    return Caller(request_id, delivery_id, context, sender, afterwards)
 
 
 class SchedulerEndpoint(_Endpoint):
