@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import lifecycle
+from scheduler_service.model import transitions
 from scheduler_service.model.host import (
     DISABLED_TRAIT,
     Aggregate,
@@ -49,14 +49,17 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
             changes.hosts[host.key] = None
             residents = state.instances_on(host.key)
             if residents and not force:
+                # Releasing an instance that is in conflict would free its other host's room too.
+                is_disputed = any(resident.disputed for resident in residents)
+                remedy = "wait until hosts' reports agree" if is_disputed else "release them first"
                 raise InvalidRequest(
                     f"host {host.host} still holds claims ({len(residents)}): "
-                    "release them first, or give --force"
+                    f"{remedy}, or give --force"
                 )
             for resident in residents:
                 if current := changes.instances.get(resident.key, resident):
-                    current = lifecycle.unmirrored(current, [host.key])
-                    changes.instances[resident.key] = lifecycle.gone_from(current, name)
+                    current = transitions.unmirrored(current, [host.key])
+                    changes.instances[resident.key] = transitions.gone_from(current, name)
     gone = set(map(fold, names))
     for aggregate in state.aggregates.values():
         remaining = tuple(host for host in aggregate.hosts if fold(host) not in gone)
