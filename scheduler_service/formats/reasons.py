@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from scheduler_service.model.hardware import ANY_PAGES, LARGE_PAGES, SMALL_PAGES
 from scheduler_service.model.reason import Reason
 
 
@@ -27,6 +28,39 @@ def _traits(missing: list[str], forbidden: list[str], **_: object) -> str:
 
 def _guest_type(wanted: list[str], **_: object) -> str:
     return f"cannot run {' '.join(wanted)} guests"
+
+
+_CANNOT_FIT = "cannot fit the guest: "
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _cell_count(has: int, needed: int, **_: object) -> str:
+    return f"has {_counted(has, 'NUMA cell')}, and needs {needed}"
+
+
+def _cell_lacks(noun: str, detail: str = "") -> Callable[..., str]:
+    def wording(cell: int, free: int, needed: int, **_: object) -> str:
+        return f"{_CANNOT_FIT}cell {cell} has {_counted(free, noun)}{detail}, and needs {needed}"
+
+    return wording
+
+
+def _cell_pages(size_kb: int, **facts: object) -> str:
+    return _cell_lacks("free page", f" of {size_kb} KiB")(**facts)
+
+
+def _cell_page_size(cell: int, size_kb: int, **_: object) -> str:
+    vague = {SMALL_PAGES: "small pages", LARGE_PAGES: "huge pages", ANY_PAGES: "known pages"}
+    return f"{_CANNOT_FIT}cell {cell} has no {vague.get(size_kb, f'pages of {size_kb} KiB')}"
+
+
+def _devices_short(free: int, needed: int, like: str, slots: int | None, **_: object) -> str:
+    devices = _counted(free, "device" if slots else "free device") + (f" ({like})" if like else "")
+    share = f" with {_counted(slots, 'free slot')}" if slots else ""
+    return f"has {devices}{share}, and needs {needed}"
 
 
 _WORDINGS: dict[str, str | Callable[..., str]] = {
@@ -75,6 +109,27 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "no_secondary": "has no host that could be its secondary",
     "kept_for_secondaries": "keeps its {resource} for secondaries",
     "plugin": "is ruled out by {name}",
+    # What a host lacks inside. A cell in these is a NUMA cell.
+    "malformed_hardware": "has a NUMA topology or devices that cannot be read: {problem}",
+    "guest_too_large": "cannot fit a guest that has {limit}",
+    "cell_count": _cell_count,
+    "cell_dedicated_cpus": _cell_lacks("free dedicated CPU"),
+    "cell_sibling_cpus": _cell_lacks("free dedicated CPU", " with a free sibling thread"),
+    "cell_whole_cores": _cell_lacks("free core", " that can be isolated"),
+    "cell_cores": _cell_lacks("core", " with a free thread"),
+    "cell_shared_cpus": _cell_lacks("shared CPU"),
+    "cell_vcpus": _cell_lacks("free shared vCPU"),
+    "cell_memory": _CANNOT_FIT + "cell {cell} has {free} MiB of memory free, and needs {needed}",
+    "cell_pages": _cell_pages,
+    "cell_page_size": _cell_page_size,
+    "page_multiple": "cannot make up a guest cell's {mb} MiB from whole pages of {size_kb} KiB",
+    "nothing_to_pin": "cannot isolate threads in a guest cell that has no dedicated CPU",
+    "networks_far": "has no room in the NUMA cells that the guest's networks are attached to",
+    "devices_short": _devices_short,
+    "devices_together": "cannot meet all of the guest's requests for devices at once",
+    "devices_far": "has no room in the NUMA cells that are near enough to the devices",
+    "nova_misses_fit": "has room in its NUMA cells that nova-compute's own search would miss",
+    "too_many_ways": "has too many combinations of NUMA cells and devices to search",
     # Proofs that a batch cannot fit. Each is a whole sentence.
     "exhausted": "The solver has proved that no choice of hosts fits the whole batch.",
     "hosts_too_small": "The allowed hosts have room for {room} of the {count} instances.",

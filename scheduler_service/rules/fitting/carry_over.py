@@ -1,0 +1,56 @@
+"""Predicts Nova's own search for cells, in which one try sways the next.
+
+Nova tries every permutation of the host's cells, and writes into the guest's cells as it goes. So
+a page size, once resolved, sticks. And it remembers each result under the guest cell's id, which
+it overwrites with the host cell's id, so one guest cell can be given another's result.
+"""
+
+from collections.abc import Callable, Sequence
+
+from scheduler_service.rules.fitting.steps import Steps
+
+# Given a guest cell, a host cell and a page size, this says whether they fit, and the size then.
+Attempt = Callable[[int, int, int | None], tuple[bool, int | None]]
+
+
+def walk(
+    host_ids: Sequence[int],
+    page_sizes: list[int | None],
+    attempt: Attempt,
+    accepts: Callable[[Sequence[int]], bool],
+    steps: Steps,
+) -> list[int] | None:
+    """Return the positions of the host cells that Nova takes. ``page_sizes`` is updated."""
+    count = len(page_sizes)
+    ids, chosen = list(range(count)), list(range(count))
+    remembered: dict[tuple[int, int], bool] = {}
+    while True:
+        steps.take()
+        failed, changed = None, False
+        for guest, cell in enumerate(chosen):
+            pair = host_ids[cell], ids[guest]
+            if pair not in remembered:
+                remembered[pair], page_sizes[guest] = attempt(guest, cell, page_sizes[guest])
+                changed = True
+            if not remembered[pair]:
+                failed = guest
+                break
+            changed |= ids[guest] != host_ids[cell]
+            ids[guest] = host_ids[cell]
+        if failed is None and accepts(chosen):
+            return chosen
+        # A try that changed nothing would fail again in every permutation with the same start.
+        start = chosen if changed or failed is None else chosen[: failed + 1]
+        if not (chosen := _after(start, count, len(host_ids))):
+            return None
+
+
+def _after(start: list[int], count: int, cells: int) -> list[int]:
+    """Return the first permutation after those that begin with ``start``, or an empty list."""
+    spare = set(range(cells)).difference(start)
+    for depth in reversed(range(len(start))):
+        spare.add(start[depth])
+        if later := [cell for cell in spare if cell > start[depth]]:
+            spare.remove(following := min(later))
+            return [*start[:depth], following, *sorted(spare)][:count]
+    return []

@@ -1,0 +1,123 @@
+"""Compares the fitting engine with the answers of the lab's hardware oracle."""
+
+import gzip
+import json
+from collections import Counter
+
+from msgspec.structs import replace
+
+from scheduler_service.formats import nova_hardware
+from scheduler_service.model.hardware import Assignment
+from scheduler_service.rules import fitting
+
+
+class Recording:
+    def __init__(self, path):
+        header, *lines = map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
+        self.most = header["most_copies"]
+        self.cases = [line for line in lines if line["kind"] == "case"]
+        columns = ("numa_topology", "pci_stats", "cpu_allocation_ratio", "ram_allocation_ratio")
+        self.hosts = {
+            line["host"]: nova_hardware.host_hardware(*(line[name] for name in columns))
+            for line in lines
+            if line["kind"] == "host"
+        }
+
+    def compare(self):
+        """Return a tally of the answers, and a description of each disagreement."""
+        tally, disagreements = Counter(), []
+        survey, states = fitting.Survey(), [*map(fitting.reduced, self.hosts.values())]
+        for case in self.cases:
+            request, ids, pack = request_of(case)
+            passing = dict(zip(self.hosts, survey.copies(states, request, 1, pack), strict=True))
+            for answer in case["answers"]:
+                mappings = answer.get("candidates", [{}])
+                requests = [nova_hardware.with_providers(request, ids, each) for each in mappings]
+                checks = list(self._checks(answer, requests, pack))
+                if "candidates" not in answer:
+                    checks.append(("survey", passing[answer["host"]], _passes_both_ways(answer)))
+                tally.update(answers=1, passes=answer["passes"], afresh="afresh" in answer)
+                disagreements += [
+                    f"case {case['case']}, {answer['host']}, {what}: {ours}, but Nova has {novas}"
+                    for what, ours, novas in checks
+                    if ours != novas
+                ]
+        return tally, disagreements
+
+    def _checks(self, answer, requests, pack):
+        host = self.hosts[answer["host"]]
+        yield "pci_weight", _pci_weight(host), answer["pci_weight"]
+        steps = self._fill(host, requests, pack)
+        yield "passes", bool(steps), _passes_both_ways(answer)
+        if "kept" in answer:
+            kept = [n for n, request in enumerate(requests) if _fit(host, [request], pack)]
+            yield "kept", kept, answer["kept"] if _passes_both_ways(answer) else []
+        novas = [_comparable(host, step) for step in answer["steps"]]
+        if "afresh" in answer:
+            faultless = [replace(request, nova_compute=False) for request in requests]
+            afresh = [_comparable(host, step) for step in answer["afresh"]["steps"]]
+            yield "afresh", self._fill(host, faultless, pack), afresh
+            # After a step that Nova got wrong, its state of the host means nothing.
+            sound = next((n for n, step in enumerate(answer["steps"]) if _faulty(host, step)), None)
+            both = min(len(steps), len(novas)) if sound is None else sound
+            yield "steps", steps[:both], novas[: min(both, len(steps))]
+            yield "no more copies", sound is not None or len(steps) <= len(novas), True
+        else:
+            yield "steps", steps, novas
+            if len(requests) == 1:
+                yield "copies", fitting.copies(host, *requests, self.most, pack), answer["copies"]
+
+    def _fill(self, host, requests, pack):
+        steps = []
+        while len(steps) < self.most and (given := _fit(host, requests, pack)):
+            assert fitting.is_free(host, given)
+            host = fitting.consumed(host, given)
+            cells = [
+                (c.id, c.page_size_kb, _cores(host, c.pinned_cpus), _cores(host, c.emulator_cpus))
+                for c in given.cells
+            ]
+            pools = {f"{d.address.split('/')[0]}/{d.type}": d.free for d in host.devices if d.free}
+            steps.append((cells, _pci_weight(host), pools if given.devices else None))
+        return steps
+
+
+def request_of(case):
+    """Return a case's request, the ids of its device requests, and whether cells are packed."""
+    spec = case["spec"]["nova_object.data"]
+    fields = spec["numa_topology"], spec["pci_requests"], spec.get("network_metadata")
+    ids = nova_hardware.request_ids(spec["pci_requests"])
+    pack = case["options"]["packing_host_numa_cells_allocation_strategy"]
+    return nova_hardware.guest_request(*fields), ids, pack
+
+
+def _passes_both_ways(answer):
+    return answer["passes"] and answer.get("afresh", answer)["passes"]
+
+
+def _fit(host, requests, pack):
+    fits = (fitting.fit(host, request, pack) for request in requests)
+    return next((each for each in fits if isinstance(each, Assignment)), None)
+
+
+def _pci_weight(host):
+    return 100 - min(fitting.free_slots(host), 99)
+
+
+def _cores(host, cpus):
+    """Name each CPU by its core, because which thread Nova takes is an accident."""
+    cores = [core for cell in host.cells for core in cell.cores]
+    return sorted(next(core[0] for core in cores if cpu in core) for cpu in cpus)
+
+
+def _comparable(host, step):
+    cells = [
+        (cell["id"], cell["pagesize"], _cores(host, cell["pinned"]), _cores(host, cell["emulator"]))
+        for cell in step.get("cells", ())
+    ]
+    return cells, step["pci_weight"], step.get("pools")
+
+
+def _faulty(host, step):
+    own = {cell.id: set(cell.dedicated_cpus) for cell in host.cells}
+    cells = step.get("cells", ())
+    return "consume_failed" in step or any(set(c["pinned"]) - own[c["id"]] for c in cells)
