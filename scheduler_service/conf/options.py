@@ -118,7 +118,8 @@ _SCHEDULER = [
     ),
     flag(
         "query_placement_for_routed_network_aggregates",
-        "Routed networks are not supported: this refuses every request that names a network.",
+        "Keep an instance to the hosts that can reach its routed networks, asking Neutron with the "
+        "[neutron] options. Without backend = nova, a request that names a network is refused.",
     ),
 ]
 

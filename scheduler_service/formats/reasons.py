@@ -85,6 +85,10 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "kept_for_traits": "is kept for requests that require its traits",
     "kept_for_isolated_images": "is kept for isolated images",
     "outside_project_aggregates": "is not in one of the project's aggregates",
+    "off_networks": "is on no segment of a routed network that was asked for",
+    "segment_without_aggregate": (
+        "cannot join a routed network whose segment {segment} has no aggregate in Placement"
+    ),
     "not_isolated": "is not an isolated host, which the image needs",
     "guest_type": _guest_type,
     "hypervisor_version": "has a hypervisor of another version",

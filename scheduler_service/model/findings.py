@@ -1,6 +1,6 @@
 """What the scheduler finds out about a part of a request, beyond what the caller said."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 
@@ -15,6 +15,10 @@ class Findings(NamedTuple):
     offered: Mapping[str, int] | None = None
     # The resource classes that come from a pool which hosts share, such as a storage array.
     pooled_classes: frozenset[str] = frozenset()
+    # If the part joins routed networks, the keys of the nodes that can reach them all.
+    nodes_on_networks: Collection[str] | None = None
+    # If no node can, because a segment of those networks is in no aggregate, this is the segment.
+    segment_without_aggregate: str | None = None
     # An instance that is failing over may use the memory that its secondary has kept free.
     is_failover: bool = False
     # If the hosts have been chosen and need only be checked, these are their rows.

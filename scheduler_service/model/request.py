@@ -118,6 +118,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
         return structs.replace(self, requirements=self.requirements.storable(), hints=hints)
 
 
+class Network(Struct, frozen=True, omit_defaults=True):
+    """A network of Neutron's that an instance joins. If a port is named, the port decides which."""
+
+    network_id: str | None = None
+    port_id: str | None = None
+
+
 class NovaSpec(Struct, frozen=True, omit_defaults=True):
     """What one of Nova's request specs says beyond its one part.
 
@@ -132,6 +139,7 @@ class NovaSpec(Struct, frozen=True, omit_defaults=True):
     member_hosts: tuple[str, ...] = ()
     # When Nova weighs a batch, it subtracts the flavor's sizes rather than what is claimed.
     flavor_sizes: Resources = ()
+    networks: tuple[Network, ...] = ()  # These are kept only if routed networks are switched on.
 
 
 class Request(Struct, frozen=True, omit_defaults=True):

@@ -17,6 +17,7 @@ from scheduler_service.model.values import fold
 from scheduler_service.nova import records
 from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.cloud import Cloud
+from scheduler_service.nova.networks import Reach
 from scheduler_service.nova.view import ELSEWHERE, Located
 
 LOG = log.getLogger(__name__)
@@ -48,10 +49,15 @@ class DryRun:
     """Accepts a decision once the cached data that it relied on is known to be fresh."""
 
     def __init__(
-        self, cloud: Cloud, decisions: DecisionLog, settings: Settings, request: Request
+        self,
+        cloud: Cloud,
+        decisions: DecisionLog,
+        settings: Settings,
+        request: Request,
+        reach: Reach,
     ) -> None:
         self._cloud, self._view, self._decisions = cloud, cloud.view, decisions
-        self._request = request
+        self._request, self._reach = request, reach
         self._own = uuids_among(request.instance_uuids)
         self._candidates = AllocationCandidates(cloud.placement, cloud.view, settings, request)
         self._located: dict[str, Located] = {}
@@ -73,7 +79,7 @@ class DryRun:
                 return self.refresh()
             self._require_cells()
         return [
-            self._candidates.findings(number)._replace(
+            self._reach.added_to(self._candidates.findings(number), self._view.hosts)._replace(
                 members=self._live_members(part, members[number])
             )
             for number, part in enumerate(parts)

@@ -10,7 +10,7 @@ from scheduler_service.backends.base import Attempts, Backend, DecisionLog, Flee
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
-from scheduler_service.nova import attempts
+from scheduler_service.nova import attempts, networks
 from scheduler_service.nova.attempts import DryRun, uuids_among
 from scheduler_service.nova.claiming import Claiming
 from scheduler_service.nova.cloud import Cloud
@@ -93,8 +93,14 @@ class PlacementClaims:
     def attempts(self, request: Request, settings: Settings) -> Iterator[Attempts]:
         attempts.check(request)
         kind = Claiming if request.claims else DryRun
+        reach = self._reach(request)  # Neutron may be slow, so it is asked before any lock is held.
         with (
             self._group_locks.of(request.parts if request.claims else ()),
-            closing(kind(self._cloud, self._decisions, settings, request)) as made,
+            closing(kind(self._cloud, self._decisions, settings, request, reach)) as made,
         ):
             yield made
+
+    def _reach(self, request: Request) -> networks.Reach:
+        if not (request.nova and request.nova.networks):
+            return networks.ANYWHERE
+        return networks.reach(request.nova.networks, self._cloud.neutron(), self._cloud.placement)

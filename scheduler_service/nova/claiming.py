@@ -17,6 +17,7 @@ from scheduler_service.nova import groups
 from scheduler_service.nova.attempts import DryRun, uuids_among
 from scheduler_service.nova.claims import ClaimBatch, NoRoom, Wanted
 from scheduler_service.nova.cloud import Cloud
+from scheduler_service.nova.networks import Reach
 from scheduler_service.nova.providers import amounts
 from scheduler_service.nova.view import Located
 
@@ -29,9 +30,14 @@ class Claiming(DryRun):
     """Claims in Placement, and undoes a claim that overfills a host or breaks a group's policy."""
 
     def __init__(
-        self, cloud: Cloud, decisions: DecisionLog, settings: Settings, request: Request
+        self,
+        cloud: Cloud,
+        decisions: DecisionLog,
+        settings: Settings,
+        request: Request,
+        reach: Reach,
     ) -> None:
-        super().__init__(cloud, decisions, settings, request)
+        super().__init__(cloud, decisions, settings, request, reach)
         self._rejections: Counter[tuple[str, int]] = Counter()  # The key is node and generation.
         self._pause = _FIRST_PAUSE_SECONDS
 

@@ -1,11 +1,14 @@
 """The servers of a Nova cloud, and our view of what they hold."""
 
+import functools
+
 from oslo_config import cfg
 
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cells import Cells
+from scheduler_service.nova.neutron import NeutronClient
 from scheduler_service.nova.placement import PlacementClient
 from scheduler_service.nova.provider_api import ProviderApi
 from scheduler_service.nova.provider_tables import ProviderTables
@@ -23,6 +26,10 @@ class Cloud:
             )
         self.api = ApiDatabase(settings.api_database_connection)
         self.placement = PlacementClient(conf)
+        # Routed networks may be switched on later, and until then [neutron] need not be valid.
+        self.neutron = functools.cache(functools.partial(NeutronClient, conf))
+        if settings.query_placement_for_routed_network_aggregates:
+            self.neutron()
         self.cells = Cells(self.api, settings.connection)
         url = settings.placement_database_connection
         self.source: ProviderSource = ProviderTables(url) if url else ProviderApi(self.placement)

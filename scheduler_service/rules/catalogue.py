@@ -57,6 +57,7 @@ ALWAYS_FIRST = (
     Filter(traits.traits),
     Filter(aggregates.project_confinement),
     Filter(aggregates.trait_isolation),
+    Filter(hosts.routed_networks),
 )
 ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity))
 

@@ -17,30 +17,10 @@ from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest, U
 from scheduler_service.nova.claims import ClaimBatch, Wanted
 from scheduler_service.nova.providers import Consumer
 from scheduler_service.nova.wire.replies import NoValidHost
-from tests.conftest import needing
 from tests.support import faults, lab, nova, servers
-from tests.support.openstack import CELLS, OpenStack, new_uuid, utc
+from tests.support.openstack import CELLS, new_uuid, utc
 
 pytestmark = pytest.mark.xdist_group("lab")  # It takes a minute to start, so only one is.
-
-
-@pytest.fixture(scope="module")
-def running_lab():
-    with needing(), lab.running("--hosts", 1, "--no-scheduler") as running:
-        yield running
-
-
-@pytest.fixture
-def cloud(running_lab, tmp_path):
-    with OpenStack(running_lab, tmp_path) as stack:
-        yield stack
-
-
-@pytest.fixture(params=["tables", "api"])
-def either(cloud, request):
-    """With and without access to Placement's database."""
-    cloud.reads_tables = request.param == "tables"
-    return cloud
 
 
 @pytest.fixture

@@ -59,6 +59,11 @@ class StoredPart(Stored, frozen=True):
     same_subtree: tuple[Names, ...] = ()
 
 
+class StoredNetwork(Stored, frozen=True):
+    network_id: str | None = None
+    port_id: str | None = None
+
+
 class StoredNovaSpec(Stored, frozen=True):
     user_id: str | None = None
     rebuild: bool = False
@@ -67,6 +72,7 @@ class StoredNovaSpec(Stored, frozen=True):
     members: Names = ()
     member_hosts: Names = ()
     flavor_sizes: Amounts = ()
+    networks: tuple[StoredNetwork, ...] = ()
 
 
 class StoredRequest(Stored, frozen=True):

@@ -62,9 +62,9 @@ def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str
     summary = _summary(conf, dataclasses.replace(settings, **rest))
     harmless = names.in_name_only(settings)
     harmless |= dict.fromkeys(summary["unused_options"], "it has no effect")
-    if settings.query_placement_for_routed_network_aggregates:
+    if settings.query_placement_for_routed_network_aggregates and not _has_segments(conf):
         option = "[scheduler] query_placement_for_routed_network_aggregates"
-        harmless[option] = "requests with a network are refused as unsupported:routed_networks"
+        harmless[option] = "Neutron has no segment extension, so no network restricts a request"
     report = summary | {
         "not_honoured": [
             {"name": name, "why": why, "stops_the_daemon": name in fatal}
@@ -73,6 +73,12 @@ def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str
         "unsupported_flavors": _unsupported_flavors(conf, settings),
     }
     return Result(report, lambda: _lines(summary, report), exits.BAD_INPUT if fatal else exits.DONE)
+
+
+def _has_segments(conf: cfg.ConfigOpts) -> bool:
+    from scheduler_service.nova.neutron import NeutronClient
+
+    return NeutronClient(conf).has_segment_extension()
 
 
 def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[str, Any]]:

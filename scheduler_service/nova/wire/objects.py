@@ -121,6 +121,7 @@ class NetworkRequestList(NovaObject):
 
 class NetworkRequest(NovaObject):
     network_id: Text | None = None
+    port_id: Text | None = None
 
 
 class RequestLevelParams(NovaObject):

@@ -14,6 +14,7 @@ from scheduler_service.formats.schema import Name, Positive, Table, Uuids, conve
 from scheduler_service.model.group import Group
 from scheduler_service.model.host import node_key
 from scheduler_service.model.request import (
+    Network,
     NovaSpec,
     Part,
     Request,
@@ -145,6 +146,7 @@ def decode(
         members=members,
         member_hosts=member_hosts,
         flavor_sizes=() if flavor_sizes == resources else flavor_sizes,
+        networks=() if rebuild else _networks(spec, settings),
     )
     return Request((part,), dry_run, nova=nova)
 
@@ -259,8 +261,7 @@ def _unsupported(
         "numa_topology": spec.numa_topology,
         "pci_requests": _wants_devices(spec.pci_requests),
         "request_groups": spec.requested_resources or extras.same_subtree,
-        "routed_networks": settings.query_placement_for_routed_network_aggregates
-        and _wants_networks(spec.requested_networks),
+        "routed_networks": settings.backend != "nova" and _networks(spec, settings),
     }
     names = (name for name, needed in asked.items() if needed or name in sizing.unsupported)
     return flavors.unsupported_under(settings, names)
@@ -274,7 +275,12 @@ def _wants_devices(document: Any) -> bool:
     )
 
 
-def _wants_networks(document: Any) -> bool:
+def _networks(spec: objects.RequestSpec, settings: Settings) -> tuple[Network, ...]:
+    """Return the networks that may be routed. The words none and auto name no network."""
+    if not settings.query_placement_for_routed_network_aggregates:
+        return ()
     place = f"{_PLACE}.requested_networks"
-    networks = read(document or {}, objects.NetworkRequestList, place).objects
-    return any(read(n, objects.NetworkRequest, place).network_id != "none" for n in networks)
+    listed = read(spec.requested_networks or {}, objects.NetworkRequestList, place).objects
+    given = (read(each, objects.NetworkRequest, place) for each in listed)
+    networks = dict.fromkeys(Network(each.network_id, each.port_id) for each in given)
+    return tuple(n for n in networks if n.port_id or n.network_id not in ("none", "auto"))

@@ -79,6 +79,17 @@ def _joins(
     return uuids.isdisjoint(forbidden) and not any(map(uuids.isdisjoint, required))
 
 
+def routed_networks(context: RuleContext) -> Iterator[Constraint]:
+    fleet, found = context.fleet, context.findings
+    if found.nodes_on_networks is None:
+        return
+    rows = map(fleet.row_of.__getitem__, fleet.row_of.keys() & found.nodes_on_networks)
+    complaint = Reason("off_networks")
+    if segment := found.segment_without_aggregate:
+        complaint = Reason("segment_without_aggregate", {"segment": segment})
+    yield Mask("routed_networks", fleet.mask(rows), complaint)
+
+
 def untried(context: RuleContext) -> Iterator[Constraint]:
     if (chosen := context.findings.chosen_rows) is not None:  # This spares plug-ins the others.
         yield _steer("destination", context.fleet.mask(chosen), Reason("tried"))

@@ -1,0 +1,86 @@
+"""Calls to one of a cloud's HTTP APIs, through keystoneauth."""
+
+from typing import Any
+
+from keystoneauth1 import exceptions, loading
+from oslo_config import cfg
+
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
+
+_SECONDS = 60  # This is the default for the option ``timeout``.
+
+
+class ServiceClient:
+    """Calls a service with its options from nova.conf, and raises our errors for its failures.
+
+    The options are in the group that has the service's name, as ``[placement]`` has Placement's.
+    """
+
+    name: str
+    service_type: str  # Keystone's catalogue lists the service under this type.
+    needed_by: str  # This is the setting that makes us call the service.
+
+    def __init__(self, conf: cfg.ConfigOpts) -> None:
+        self._group = group = self.name.lower()
+        if group not in conf:
+            loading.register_auth_conf_options(conf, group)
+            loading.register_session_conf_options(conf, group)
+            loading.register_adapter_conf_options(conf, group, include_deprecated=False)
+            conf.set_default("service_type", self.service_type, group)
+            conf.set_default("valid_interfaces", ["internal", "public"], group)
+        try:
+            auth = loading.load_auth_from_conf_options(conf, group)
+            if auth is None:
+                raise InvalidConfiguration(
+                    f"[{group}] auth_type: {self.needed_by} needs it, as in nova.conf"
+                )
+            session = loading.load_session_from_conf_options(
+                conf, group, auth=auth, app_name="scheduler-service"
+            )
+            self._adapter = loading.load_adapter_from_conf_options(conf, group, session=session)
+        except cfg.NoSuchOptError:  # Its text would quote a piece of the password.
+            raise InvalidConfiguration(f"[{group}]: write $$ for a dollar sign") from None
+        except (exceptions.ClientException, cfg.Error, TypeError) as error:
+            raise InvalidConfiguration(f"[{group}]: {error}") from None
+        self._seconds = conf[group].timeout or _SECONDS
+
+    def _rejection(self, status: int, body: Any) -> SchedulerError | None:
+        """Return the error for an answer that blames the call itself, or None for any other."""
+        raise NotImplementedError
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        more_seconds: float = 0,
+        **options: Any,
+    ) -> Any:
+        advice = f"; check the credentials in [{self._group}]"
+        try:
+            response = self._adapter.request(
+                path,
+                method,
+                headers=headers | {"Accept": "application/json"},
+                raise_exc=False,
+                log=False,
+                connect_retries=int(method == "GET"),  # An idle connection may have been closed.
+                timeout=self._seconds + more_seconds,
+                **options,
+            )
+        except exceptions.Unauthorized:
+            raise Unavailable(f"Keystone gave no token for {self.name}{advice}") from None
+        except (exceptions.ClientException, OSError) as error:
+            raise Unavailable(f"{self.name} cannot be reached: {error}") from None
+        status = response.status_code
+        failure = f"{self.name} answered {status} {response.reason} to {path}"
+        if status in (401, 403):
+            raise Unavailable(failure + advice)
+        try:
+            body: Any = response.json() if status != 204 else None
+            rejection = self._rejection(status, body)
+        except (ValueError, TypeError, LookupError):
+            raise Unavailable(f"{self.name} answered {status}, but not in its own form") from None
+        if status >= 300:
+            raise rejection or Unavailable(failure)
+        return body
