@@ -8,8 +8,10 @@ import pytest
 
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.nova.wire.replies import NoValidHost
+from scheduler_service.nova.wire.spec import decode
+from tests.support.cloud import host
 from tests.support.neutron import TOKEN, Neutron
-from tests.support.nova import obj
+from tests.support.nova import NovaCloud, obj, spec
 from tests.support.openstack import new_uuid
 
 pytestmark = pytest.mark.xdist_group("lab")
@@ -178,3 +180,20 @@ def test_config_check_tries_neutron_only_with_the_option_on(cloud, neutron, mana
         assert ("[neutron]" in done.err, TOKEN in done.err) == (True, False)
     neutron.has_segments = False
     assert "Neutron has no segment extension" in check().out
+
+
+def test_without_placement_only_a_request_for_a_real_network_is_unsupported():
+    scheduler = NovaCloud([host("a")], **{OPTION: True})
+    assert allowed(scheduler, "none", "auto") == ["a"]
+    with pytest.raises(NoValidHost, match="unsupported:routed_networks"):
+        allowed(scheduler, port=new_uuid())
+
+
+@pytest.mark.parametrize(
+    ("value", "traits"), [("True", ("COMPUTE_REMOTE_MANAGED_PORTS",)), ("False", None)]
+)
+def test_a_remote_managed_port_requires_its_trait(value, traits):
+    port = obj("InstancePCIRequest", "1.3", count=1, spec=[{"remote_managed": value}])
+    asked = spec(pci_requests=obj("InstancePCIRequests", "1.1", requests=[port]))
+    [part] = decode(asked, ["vm"], NovaCloud([]).manager.settings).parts
+    assert part.requirements.required_traits == traits

@@ -115,6 +115,10 @@ class InstancePCIRequests(NovaObject):
     requests: _Objects = field(default_factory=list)
 
 
+class InstancePCIRequest(NovaObject):
+    spec: Annotated[list[Table], Meta(max_length=1000)] | None = None
+
+
 class NetworkRequestList(NovaObject):
     objects: _Objects = field(default_factory=list)
 

@@ -101,7 +101,7 @@ def decode(
             spec.availability_zone or None, Name | None, f"{_PLACE}.availability_zone"
         ),
         flavor_name=flavor.name,
-        required_traits=schema.traits(extras.root_required, place) or None,
+        required_traits=schema.traits([*extras.root_required, *_port_traits(spec)], place) or None,
         forbidden_traits=schema.traits(extras.root_forbidden, place) or None,
         extra_specs=schema.metadata(flavor.extra_specs or {}, f"{_PLACE}.flavor.extra_specs")
         or None,
@@ -273,6 +273,20 @@ def _wants_devices(document: Any) -> bool:
     return bool(
         read(document or {}, objects.InstancePCIRequests, f"{_PLACE}.pci_requests").requests
     )
+
+
+def _port_traits(spec: objects.RequestSpec) -> list[str]:
+    """Return the trait that a remote-managed port needs of its host, if there is such a port.
+
+    Nova asks Neutron about each port, but the port's PCI request says the same.
+    """
+    if not isinstance(spec.pci_requests, dict):  # Older forms date from before such ports.
+        return []
+    place = f"{_PLACE}.pci_requests"
+    listed = read(spec.pci_requests, objects.InstancePCIRequests, place).requests
+    tags = (t for each in listed for t in read(each, objects.InstancePCIRequest, place).spec or ())
+    is_remote = any(str(each.get("remote_managed")).lower() == "true" for each in tags)
+    return ["COMPUTE_REMOTE_MANAGED_PORTS"] if is_remote else []
 
 
 def _networks(spec: objects.RequestSpec, settings: Settings) -> tuple[Network, ...]:
