@@ -7,7 +7,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from scheduler_service.formats import nova_hardware
-from scheduler_service.model.hardware import Assignment
+from scheduler_service.model.hardware import AssignedCell, Assignment
 from scheduler_service.rules import fitting
 
 
@@ -33,7 +33,7 @@ class Recording:
             for answer in case["answers"]:
                 mappings = answer.get("candidates", [{}])
                 requests = [nova_hardware.with_providers(request, ids, each) for each in mappings]
-                checks = list(self._checks(answer, requests, pack))
+                checks = list(self._checks(answer, requests, pack, tally))
                 if "candidates" not in answer:
                     checks.append(("survey", passing[answer["host"]], _passes_both_ways(answer)))
                 tally.update(answers=1, passes=answer["passes"], afresh="afresh" in answer)
@@ -44,28 +44,31 @@ class Recording:
                 ]
         return tally, disagreements
 
-    def _checks(self, answer, requests, pack):
+    def _checks(self, answer, requests, pack, tally):
         host = self.hosts[answer["host"]]
         yield "pci_weight", _pci_weight(host), answer["pci_weight"]
         steps = self._fill(host, requests, pack)
         yield "passes", bool(steps), _passes_both_ways(answer)
         if "kept" in answer:
             kept = [n for n, request in enumerate(requests) if _fit(host, [request], pack)]
-            yield "kept", kept, answer["kept"] if _passes_both_ways(answer) else []
+            novas = answer["kept"] if _passes_both_ways(answer) else []
+            if kept != novas and len(requests[0].cells) > 1 and kept[:1] == novas[:1] == [0]:
+                # Nova's filter carries over from one candidate to the next, which a compute cannot.
+                tally["kept_more"] += 1
+                kept = [n for n in kept if n in novas]
+            yield "kept", kept, novas
         novas = [_comparable(host, step) for step in answer["steps"]]
-        if "afresh" in answer:
-            faultless = [replace(request, nova_compute=False) for request in requests]
-            afresh = [_comparable(host, step) for step in answer["afresh"]["steps"]]
-            yield "afresh", self._fill(host, faultless, pack), afresh
-            # After a step that Nova got wrong, its state of the host means nothing.
-            sound = next((n for n, step in enumerate(answer["steps"]) if _faulty(host, step)), None)
-            both = min(len(steps), len(novas)) if sound is None else sound
-            yield "steps", steps[:both], novas[: min(both, len(steps))]
-            yield "no more copies", sound is not None or len(steps) <= len(novas), True
-        else:
+        if "afresh" not in answer:
             yield "steps", steps, novas
             if len(requests) == 1:
                 yield "copies", fitting.copies(host, *requests, self.most, pack), answer["copies"]
+            return
+        faultless = [replace(request, nova_compute=False) for request in requests]
+        afresh = [_comparable(host, step) for step in answer["afresh"]["steps"]]
+        yield "afresh", self._fill(host, faultless, pack), afresh
+        # We follow Nova until it takes a step that there is no room for.
+        sound = _sound_steps(host, requests[0], answer["steps"])
+        yield "steps", steps if sound == len(novas) else steps[:sound], novas[:sound]
 
     def _fill(self, host, requests, pack):
         steps = []
@@ -117,7 +120,18 @@ def _comparable(host, step):
     return cells, step["pci_weight"], step.get("pools")
 
 
-def _faulty(host, step):
-    own = {cell.id: set(cell.dedicated_cpus) for cell in host.cells}
-    cells = step.get("cells", ())
-    return "consume_failed" in step or any(set(c["pinned"]) - own[c["id"]] for c in cells)
+def _sound_steps(host, request, steps):
+    """Count Nova's steps up to the first that the host has no room for, or that is ill pinned."""
+    for number, step in enumerate(steps):
+        held = []
+        for index, (guest, cell) in enumerate(zip(request.cells, step["cells"], strict=True)):
+            cpus = tuple(cell["pinned"]), tuple(cell["emulator"])
+            wanted = guest.pinned_vcpus, int(request.isolate_emulator and index == 0)
+            if tuple(map(len, cpus)) != wanted or (cell["pagesize"] or 0) < 0:
+                return number
+            memory = guest.memory_mb, cell["pagesize"]
+            held.append(AssignedCell(cell["id"], *memory, guest.shared_vcpus, *cpus))
+        if "consume_failed" in step or not fitting.is_free(host, Assignment(tuple(held))):
+            return number
+        host = fitting.consumed(host, Assignment(tuple(held)))
+    return len(steps)

@@ -6,21 +6,31 @@ it overwrites with the host cell's id, so one guest cell can be given another's 
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from scheduler_service.rules.fitting.steps import Steps
 
-# Given a guest cell, a host cell and a page size, this says whether they fit, and the size then.
-Attempt = Callable[[int, int, int | None], tuple[bool, int | None]]
+
+class Outcome(NamedTuple):
+    """What one try of a guest cell on a host cell does."""
+
+    fits: bool
+    page_size_kb: int | None
+    renames: bool  # The guest cell takes the host cell's id, even if it does not fit.
 
 
 def walk(
     host_ids: Sequence[int],
     page_sizes: list[int | None],
-    attempt: Attempt,
+    attempt: Callable[[int, int, int | None], Outcome],
     accepts: Callable[[Sequence[int]], bool],
     steps: Steps,
 ) -> list[int] | None:
-    """Return the positions of the host cells that Nova takes. ``page_sizes`` is updated."""
+    """Return the positions of the host cells that Nova takes, and update ``page_sizes``.
+
+    ``attempt`` is given a guest cell, a host cell and a page size. ``accepts`` is given the host
+    cells of a whole permutation.
+    """
     count = len(page_sizes)
     ids, chosen = list(range(count)), list(range(count))
     remembered: dict[tuple[int, int], bool] = {}
@@ -30,7 +40,9 @@ def walk(
         for guest, cell in enumerate(chosen):
             pair = host_ids[cell], ids[guest]
             if pair not in remembered:
-                remembered[pair], page_sizes[guest] = attempt(guest, cell, page_sizes[guest])
+                outcome = attempt(guest, cell, page_sizes[guest])
+                remembered[pair], page_sizes[guest] = outcome.fits, outcome.page_size_kb
+                ids[guest] = host_ids[cell] if outcome.renames else ids[guest]
                 changed = True
             if not remembered[pair]:
                 failed = guest

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from math import inf
 from typing import Any
 
 from msgspec import structs
@@ -245,9 +246,18 @@ class _Search:
     def _as_nova(self, afresh: _Layout) -> _Layout | Reason:
         """Return the layout that nova-compute will take, or ``afresh`` if that one has no room."""
 
-        def attempt(guest: int, position: int, size_kb: int | None) -> tuple[bool, int | None]:
-            lack, size_kb = self._pair(guest, position, size_kb)
-            return lack is None, size_kb
+        def attempt(guest: int, position: int, size_kb: int | None) -> carry_over.Outcome:
+            request, cell = self._request, self._cells[position]
+            lack, resolved = self._pair(guest, position, size_kb)
+            # Nova pins a mixed cell, which renames it, before it looks at the ratios.
+            renames = False
+            if lack and request.cpu_policy == "mixed":
+                unbounded = self._rooms[position]._replace(vcpus=inf, memory_mb=inf)
+                pages = backing(cell, request.cells[guest].memory_mb, size_kb, pins=True)
+                renames = not (
+                    isinstance(pages, Reason) or shortfall(cell, unbounded, request, guest)
+                )
+            return carry_over.Outcome(lack is None, resolved, renames)
 
         sizes = [self._request.page_size_kb] * len(afresh)
         ids = [cell.id for cell in self._cells]

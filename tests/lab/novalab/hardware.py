@@ -315,9 +315,18 @@ def _give_up(*_: object) -> None:
 
 
 def bench(
-    seed: int, hosts: int, cells: int, request: client.Request, patience: float, budget: float
+    seed: int,
+    hosts: int,
+    cells: int,
+    request: client.Request,
+    patience: float,
+    budget: float,
+    with_inputs: bool = False,
 ) -> Json:
-    """CPU time of Nova's two filters on each host, and of parsing its columns."""
+    """CPU time of Nova's two filters on each host, and of parsing its columns.
+
+    The inputs are the spec and every host's columns. With them comes each host's outcome.
+    """
     _load_nova()
     from nova import exception
 
@@ -328,9 +337,13 @@ def bench(
     signal.signal(signal.SIGPROF, _give_up)
     parsing: list[float] = []
     times: dict[str, list[float]] = {"passed": [], "failed": [], "abandoned": []}
-    for number in range(hosts):
-        machine = machines.make_machine(random.Random(f"host/{seed}/{number}"), cells, "split")
-        row, started = _host_row(f"host-{number}", machine), time.thread_time()
+    seeds = (random.Random(f"host/{seed}/{number}") for number in range(hosts))
+    made = (machines.make_machine(rng, cells, "split") for rng in seeds)
+    rows = [_host_row(f"host-{number}", machine) for number, machine in enumerate(made)]
+    outcomes: list[str] = []
+    inputs = {"spec": machines.settled(spec.obj_to_primitive()), "rows": rows, "outcomes": outcomes}
+    for row in rows:
+        started = time.thread_time()
         state = _host_state(row, [{}])
         parsed = time.thread_time()
         try:
@@ -341,6 +354,7 @@ def bench(
             outcome = "abandoned"
         times[outcome].append(time.thread_time() - parsed)
         parsing.append(parsed - started)
+        outcomes.append(outcome)
         if sum(map(sum, times.values())) > budget:
             break
     return {
@@ -350,4 +364,5 @@ def bench(
         "filter_cpu_s": round(sum(map(sum, times.values())), 2),
         **{name: {"hosts": len(s), "cpu_ms": _milliseconds(s)} for name, s in times.items()},
         "load_1min": round(os.getloadavg()[0], 2),
+        **(inputs if with_inputs else {}),
     }
