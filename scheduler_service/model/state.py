@@ -23,12 +23,15 @@ from scheduler_service.model.host import (
     host_of,
     metadata_values,
 )
+from scheduler_service.model.roster import Roster
 from scheduler_service.model.trail import Trail
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import Metadata, fold, shared
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+LARGE_GROUP = 16  # A roster is kept for a group with at least this many members.
 
 
 @dataclass
@@ -73,6 +76,7 @@ class State:
         # Dicts serve as sets here: they are smaller, and they keep their order.
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
         self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
+        self._rosters: dict[GroupKey, Roster] = {}
         self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
         # How many instances of each project, and of each image, are on each node.
         self.projects: dict[str | None, dict[str, int]] = defaultdict(dict)
@@ -107,6 +111,16 @@ class State:
 
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
         return self._in_group.get(group, {})
+
+    def roster(self, group: GroupKey) -> Roster:
+        """Return where a group's members are. A large group's roster is then kept up to date."""
+        if group not in self._rosters:
+            keys = self.member_keys(group)
+            if len(keys) < LARGE_GROUP:
+                return Roster({}, keys)
+            members = ((self.instances[key], 1) for key in keys)
+            self._rosters[group] = Roster({}, {}).after(self.fleet.row_of, members)
+        return self._rosters[group]
 
     def has_overdue(self, now: float) -> bool:
         """Return whether a pending claim or a trail may have expired."""
@@ -192,7 +206,10 @@ class State:
         for name, aggregate in changes.aggregates.items():
             for host in self._follow_aggregate(name, undo.aggregates[name], aggregate):
                 stale.update(self.fleet.keys[row] for row in self.fleet.rows_of_host(host))
+        keys = self.fleet.keys
         self.fleet = self.fleet.with_nodes({key: self._node(key) for key in stale})
+        if self.fleet.keys is not keys:
+            self._rosters.clear()  # The rows have new numbers.
 
         came_or_went = {
             host_of(key) for key, host in changes.hosts.items() if not (host and undo.hosts[key])
@@ -253,6 +270,20 @@ class State:
                     if claim.expires_at is not None and claim.expires_at < NEVER:
                         heapq.heappush(self._expiries, (claim.expires_at, key))
         self.fleet = self.fleet.with_usage(usage)
+        if self._rosters:
+            self._follow_rosters(changes, undo)
+
+    def _follow_rosters(self, changes: Changes, undo: Changes) -> None:
+        by_group: dict[GroupKey, list[tuple[Instance, int]]] = defaultdict(list)
+        for instances, number in ((undo.instances, -1), (changes.instances, 1)):
+            for instance in filter(None, instances.values()):
+                for group in {claim.group_key for claim in instance.holdings}:
+                    if group in self._rosters:
+                        by_group[group].append((instance, number))
+        for group, members in by_group.items():
+            roster = self._rosters.pop(group)
+            if len(self.member_keys(group)) >= LARGE_GROUP:
+                self._rosters[group] = roster.after(self.fleet.row_of, members)
 
     def _count(self, instance: Instance, number: int, usage: Usage) -> None:
         self.confirmed_claims += number * (instance.confirmed is not None)

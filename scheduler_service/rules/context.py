@@ -1,8 +1,10 @@
 """What a rule looks at: the fleet, one part of a request, and where related instances are."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import NO_FINDINGS, Findings
@@ -28,6 +30,36 @@ class Member:
     rows: tuple[int, ...]
     partitions: tuple[str | None, ...]  # One for each row, as a move may change it.
     is_in_doubt: bool  # If so, it may really be on any of its rows, or on none.
+
+
+@dataclass(frozen=True, slots=True)
+class Members:
+    """A group's members. Those that simply sit on one host may be given only as rows."""
+
+    plain: Mapping[str | None, Ints]  # A row for each, by partition. None of them is in the batch.
+    others: list[Member]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.plain.values())) + len(self.others)
+
+    def where(self, test: Callable[[Member], bool]) -> "Members":
+        """Return the plain members, and those of the others that pass the test."""
+        return Members(self.plain, list(filter(test, self.others)))
+
+    def first_rows(self) -> Ints:
+        """Return a row for each member. For one that is moving, it is the row that it leaves."""
+        return self._with_plain([member.rows[0] for member in self.others])
+
+    def all_rows(self) -> Ints:
+        return self._with_plain([row for member in self.others for row in member.rows])
+
+    def rows_outside(self, partition: str | None) -> Ints:
+        plain = {name: rows for name, rows in self.plain.items() if name != partition}
+        pairs = (pair for m in self.others for pair in zip(m.rows, m.partitions, strict=True))
+        return Members(plain, [])._with_plain([row for row, name in pairs if name != partition])
+
+    def _with_plain(self, rows: list[int]) -> Ints:
+        return np.concatenate([np.array(rows, np.int64), *self.plain.values()])
 
 
 class BatchContext:
@@ -103,18 +135,21 @@ class BatchContext:
         row_of = self.fleet.row_of
         return [row_of[claim.node] for uuid in uuids for claim in self.claims_of(fold(uuid))]
 
-    def members(self, group: GroupKey, also: tuple[str, ...]) -> list[Member]:
+    def members(self, group: GroupKey, also: tuple[str, ...]) -> Members:
         """Return a group's stored members, and any known instances that ``also`` lists."""
-        row_of = self.fleet.row_of
-        listed = dict.fromkeys(map(fold, also))
+        row_of, stored = self.fleet.row_of, self.state.member_keys(group)
+        roster, listed = self.state.roster(group), set(map(fold, also))
+        own = [key for key in self.instance_keys if key in stored]
+        if own and roster.plain:
+            roster = roster.after(row_of, [(self.state.instances[key], -1) for key in own])
         members = []
-        for key in {**self.state.member_keys(group), **listed}:
+        for key in {*roster.others, *own, *listed.difference(stored)}:
             claims = [c for c in self.claims_of(key) if key in listed or c.group_key == group]
             if claims:
                 rows = tuple(row_of[claim.node] for claim in claims)
                 partitions = tuple(c.group.partition if c.group else None for c in claims)
                 members.append(Member(key, rows, partitions, key in self.state.in_doubt))
-        return members
+        return Members(roster.plain, members)
 
 
 @dataclass
@@ -153,7 +188,7 @@ class RuleContext:
     def group_key(self) -> GroupKey | None:
         return (self.part.project_id, self.part.group.id) if self.part.group else None
 
-    def members(self) -> list[Member]:
+    def members(self) -> Members:
         """Return the members of this part's group, including any that the batch would move."""
         found = self.findings.members
         listed = self.batch.nova.members if found is None else found
@@ -163,6 +198,6 @@ class RuleContext:
         """Return how many of this part's instances each host could take, by the rules so far."""
         return room_under(self.constraints, self.part.count)
 
-    def settled_members(self) -> list[Member]:
+    def settled_members(self) -> Members:
         """Return the members that stay where they are, whatever becomes of the batch."""
-        return [member for member in self.members() if member.key not in self.batch.instance_keys]
+        return self.members().where(lambda member: member.key not in self.batch.instance_keys)

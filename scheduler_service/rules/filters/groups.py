@@ -1,6 +1,6 @@
 """The hard policies of server groups. They always apply."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from scheduler_service.model.domains import Domains
 from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.values import Ints
-from scheduler_service.rules.context import BatchContext, Member, RuleContext
+from scheduler_service.rules.context import BatchContext, Members, RuleContext
 from scheduler_service.rules.filters.capacity import allotment
 from scheduler_service.rules.filters.hosts import hosts_named
 from scheduler_service.rules.shapes import Apart, Constraint, Headcount, Mask, Skew, Together
@@ -20,10 +20,10 @@ def policy(context: RuleContext) -> Iterator[Constraint]:
         yield from _POLICIES[group.policy](context, group, context.fleet.domains(group.scope))
 
 
-def headcount(domains: Domains, members: Sequence[Member]) -> Ints:
+def headcount(domains: Domains, members: Members) -> Ints:
     """Return how many members each domain has. A moving member counts at both of its ends."""
-    counts = domains.count([member.rows[0] for member in members])
-    for member in members:
+    counts = domains.count(members.first_rows())
+    for member in members.others:
         if len(member.rows) > 1:
             source, *others = (set(domains.of(row)) for row in member.rows)
             counts[list(set().union(*others) - source)] += 1
@@ -38,12 +38,12 @@ def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iter
     room = int(group.most_members(group.scope)) - headcount(domains, context.members())
     complaint = _reason("group_full", group)
     own = context.own_keys if context.home else ()
-    home_rows = [member.rows[0] for member in context.members() if member.key in own]
+    home_rows = [member.rows[0] for member in context.members().others if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
     yield Headcount(
         group.policy, context.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
     )
-    if (room[list(home)] < 0).any():
+    if any(room[domain] < 0 for domain in home):
         # Where the policy is broken already, a member may stay on its host or leave
         # the domain, but may not move within it.
         yield Mask(group.policy, domains.all(room >= 0) | context.fleet.mask(home_rows), complaint)
@@ -58,13 +58,13 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
         # No member is known here, so the caller's word on where they are is all there is.
         rows = np.flatnonzero(hosts_named(context.fleet, context.batch.nova.member_hosts))
         yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
-    certain = [member for member in members if not member.is_in_doubt]
-    if certain and domains.count([member.rows[0] for member in certain]).max() < len(certain):
+    certain = members.where(lambda member: not member.is_in_doubt)
+    if certain and domains.count(certain.first_rows()).max() < len(certain):
         # The group is split already. As in Nova, a newcomer may join any piece of it.
         yield Mask(group.policy, domains.any(headcount(domains, certain) > 0), complaint)
         return
     # A move can still go either way, so the domain must hold both of its ends.
-    ends = [row for member in members for row in member.rows]
+    ends = members.all_rows()
     choices = np.equal(domains.count(ends), len(ends))
     yield Together(group.policy, context.group_key, domains, complaint, choices)
 
@@ -87,12 +87,9 @@ def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Co
 
 def _partition(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     own = context.own_keys
-    others = [
-        row
-        for member in context.members()
-        for row, partition in zip(member.rows, member.partitions, strict=True)
-        if partition != group.partition and member.key not in own
-    ]
+    others = (
+        context.members().where(lambda member: member.key not in own).rows_outside(group.partition)
+    )
     complaint = _reason("other_partition", group)
     yield Mask(group.policy, domains.all(domains.count(others) == 0), complaint)
     if len(context.batch.parts) > 1:
