@@ -116,13 +116,14 @@ def _more_rules(monkeypatch):
 @pytest.fixture
 def posed(monkeypatch):
     """The classes of the constraints that the rules have answered with."""
-    seen, constraints = set(), Rulebook.constraints
+    seen, apply = set(), Rulebook.apply
 
     def watched(self, context):
-        seen.update(map(type, answer := constraints(self, context)))
-        return answer
+        constraints, scores = apply(self, context)
+        seen.update(map(type, constraints))
+        return constraints, scores
 
-    monkeypatch.setattr(Rulebook, "constraints", watched)
+    monkeypatch.setattr(Rulebook, "apply", watched)
     return seen
 
 
