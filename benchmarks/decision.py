@@ -46,6 +46,7 @@ POLICIES = ("anti-affinity", "soft-anti-affinity", "soft-affinity")
 LARGE_GROUP = Group("large", "anti-affinity", max_per_domain=2)
 TURN = 50  # How many decisions one version makes before the other has its turn.
 CALLS_A_SECOND = 200
+WARM_UP_TURNS = {"mix": 10}  # Turns that are not timed. The mix needs more, to meet its flavors.
 
 
 def default_rulebook():
@@ -182,6 +183,9 @@ def compare(python, arguments):
     print(f"{'':12} {RELEASE:>16} {'this tree':>16} {'ratio':>14}  same causes and scores")
     with start(python, "", arguments) as old, start(sys.executable, str(ROOT), arguments) as new:
         for case in CASES:
+            for _ in range(WARM_UP_TURNS.get(case, 1)):
+                take_turn(old, case)
+                take_turn(new, case)
             before, after, agree = [], [], True
             for _ in range(max(arguments.decisions // TURN, 1)):
                 (theirs, expected), (ours, found) = take_turn(old, case), take_turn(new, case)
