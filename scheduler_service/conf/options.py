@@ -123,11 +123,31 @@ _SCHEDULER = [
     ),
 ]
 
+_COMPUTE = [
+    flag(
+        "packing_host_numa_cells_allocation_strategy",
+        "Give a guest the fullest NUMA cells that it fits in, rather than the emptiest. "
+        "In a Nova cloud, this must have the value that the compute hosts have.",
+    ),
+]
+
+_PCI: list[cfg.Opt] = [
+    cfg.MultiStrOpt(
+        "alias",
+        default=[],
+        help="A name by which the extra spec pci_passthrough:alias asks for devices, as in "
+        '{"name": "a100", "vendor_id": "10de", "product_id": "20b0"}. Give the option once for '
+        "each. Requests from Nova do not need it, as Nova's API has looked up their aliases.",
+    ),
+]
+
 GROUPS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": _DEFAULT + nova_options.DEFAULT,
     "database": _DATABASE,
     "scheduler": _SCHEDULER + nova_options.SCHEDULER,
     "filter_scheduler": rule_options.FILTER_SCHEDULER,
+    "compute": _COMPUTE,
+    "pci": _PCI,
     "metrics": rule_options.METRICS,
     "solver_scheduler": rule_options.SOLVER_SCHEDULER,
     "api_database": nova_options.API_DATABASE,

@@ -28,6 +28,7 @@ from scheduler_service.rules.rulebook import Rulebook
 
 # Rough costs in milliseconds on 10,000 hosts. They need only tell quick work from slow.
 _PER_PIECE, _PER_INSTANCE, _PER_MEMBER, _PER_MIRROR, _PER_PLUGIN_CALL = 0.7, 0.05, 0.15, 4.0, 0.01
+_PER_FIT = 0.3
 
 
 def effort(state: State, request: Request, rulebook: Rulebook) -> float:
@@ -37,6 +38,7 @@ def effort(state: State, request: Request, rulebook: Rulebook) -> float:
     is_paired = any(p.mirrored for p in request.parts) or any(home.secondary for home in homes)
     per_piece = _PER_PIECE + rulebook.asks_every_host * _PER_PLUGIN_CALL * len(state.fleet)
     per_instance = _per_instance(is_paired, any(part.group for part in request.parts))
+    per_instance += _PER_FIT * any(part.requirements.hardware for part in request.parts)
     return (len(request.parts) + len(homes)) * per_piece + request.count * per_instance
 
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import msgspec
 from numpy.random import Generator
 
-from scheduler_service.drivers import chance, diagnosis, filter, solver, staying
+from scheduler_service.drivers import chance, diagnosis, filter, fitted, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
 from scheduler_service.model import lifecycle, sharing
 from scheduler_service.model.claim import Claim
@@ -91,9 +91,11 @@ def conclude(
     """Return the decision with its placements on these rows, and the changes that claim them."""
     ids = [call.claim_id(n) if call.request.claims else None for n in range(problem.count)]
     placements = _placements(edits.state, call.request, choices, secondaries, ids)
+    if any(demand.part.requirements.hardware for demand in problem.demands):
+        placements = fitted.placements(edits.state, problem, placements, choices)
     decision = msgspec.structs.replace(decision, placements=placements)
     if call.request.claims:
-        for uuid, claim in _claims(edits, problem, choices, secondaries, call):
+        for uuid, claim in _claims(edits, problem, placements, secondaries, call):
             lifecycle.claim(edits, uuid, claim, call.request_id)
     edits.changes.decisions.append(decision)
     return decision, edits.changes
@@ -111,6 +113,7 @@ def from_claims(
         [[row_of[node] for node in claim.nodes[1:]] for claim in claims],
         [claim.id for claim in claims],
     )
+    placements = tuple(map(partial(fitted.as_claimed, state), placements, claims))
     heading = (call.request_id, call.fingerprint, now, driver, call.request)
     return Decision(*heading, "placed", Diagnosis(len(state.fleet), {}), placements)
 
@@ -155,7 +158,7 @@ def _placements(
 def _claims(
     edits: ClaimEdits,
     problem: Problem,
-    choices: Sequence[Sequence[int]],
+    placements: Sequence[Placement],
     secondaries: Sequence[Sequence[int]],
     call: Call,
 ) -> Iterator[tuple[str, Claim]]:
@@ -165,11 +168,12 @@ def _claims(
             known = edits.instance(uuid)
             owner = known.claims[0].project_id if known and not part.group else None
             mirror = secondaries[position] if secondaries else ()
+            destination = placements[position].destination
             yield (
                 uuid,
                 Claim(
-                    node=problem.fleet.keys[choices[position][0]],
-                    resources=part.resources,
+                    node=destination.key,
+                    resources=destination.resources or part.resources,
                     project_id=part.project_id or owner,
                     group=part.group,
                     requirements=part.requirements,
@@ -179,5 +183,6 @@ def _claims(
                     secondary=problem.fleet.keys[mirror[0]] if mirror else None,
                     id=call.claim_id(position),
                     made_at=edits.now,
+                    assignment=destination.assignment,
                 ),
             )

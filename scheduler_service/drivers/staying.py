@@ -47,6 +47,9 @@ def place(
         return result
     # A pin leaves an instance no alternates, so find them without the pins.
     rows = result.rows(problem)
+    # Hardware is assigned in request order, and what fitted with the pinned first may then not.
+    if any(d.part.requirements.hardware for d in problem.demands) and not problem.allows(rows):
+        return _unpinned(driver(problem, settings, rng, None))
     picker = (
         chance.drawing(problem, rng)
         if settings.driver == "chance"

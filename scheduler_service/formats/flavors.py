@@ -67,6 +67,8 @@ def _size(amounts: Resources, needs: Requirements) -> Sizing:
     groups[""].update({name: amount for name, amount in amounts if name not in replaced})
     if needs.enables("hw:mem_encryption"):
         groups[""]["MEM_ENCRYPTION_CONTEXT"] = 1
+    for label in filter(str.strip, dict(needs.extra_specs or ()).get("hw:pmem", "").split(",")):
+        groups[""][os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label.strip()}")] += 1
     numbered = tuple(
         RequestGroup(
             suffix,
@@ -93,9 +95,6 @@ def _amount(name: str, value: str) -> int | None:
 
 def _unsupported(needs: Requirements, numbered_groups: int) -> tuple[str, ...]:
     asked = {
-        "numa_topology": needs.feature("hw:cpu_policy") in ("dedicated", "mixed")
-        or any(map(needs.feature, ("hw:numa_nodes", "hw:mem_page_size", "hw:pmem"))),
-        "pci_requests": needs.feature("pci_passthrough:alias"),
         "request_groups": numbered_groups > 1 and needs.feature("group_policy") != "none",
     }
     return tuple(name for name, needed in asked.items() if needed)

@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import request, schema
+from scheduler_service.formats import hardware, request, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
@@ -35,6 +36,7 @@ _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
 _State = Literal["confirmed", "pending"]
 _KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable")
+_NOTHING: Any = Assignment()
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -56,6 +58,7 @@ class _InstanceDocument(Document):
     state: Name = "confirmed"
     movable: Flag | UnsetType = UNSET
     request: RequirementsDocument | None = None
+    assignment: hardware.AssignmentDocument | None = None
 
 
 class _HostDocument(Document):
@@ -83,6 +86,11 @@ class _HostDocument(Document):
     metrics: Table | UnsetType = UNSET
     pci_devices_free: Amount | UnsetType = UNSET
     disabled_reason: schema.Text | UnsetType | None = UNSET
+    numa: Any = UNSET
+    devices: Any = UNSET
+    numa_topology: Any = UNSET
+    pci_stats: Any = UNSET
+    unreadable_hardware: Any = UNSET
 
 
 class _AggregateDocument(Document):
@@ -125,7 +133,8 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
         fields["stats"] = tuple(stats.items())
     amends = document["inventory"] if isinstance(document["inventory"], Amendments) else None
     host, node, instances = fields.pop("host"), fields.pop("node"), fields.pop("instances")
-    return HostEntry(host, node, fields, instances, amends, "instances" in document)
+    inside = hardware.decode_host({k: fields.pop(k) for k in hardware.HOST_KEYS if k in fields}, place)
+    return HostEntry(host, node, fields, instances, amends, "instances" in document, inside)
 
 
 def _given(
@@ -173,6 +182,7 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
             else Requirements()
         ),
         movable=given.movable is UNSET or bool(given.movable),
+        assignment=hardware.decode_assignment(given.assignment, f"{place}.assignment"),
     )
     state = schema.choice(given.state, _State, f"{place}.state")
     left_out = shared(tuple(key for key in _KEPT_IF_LEFT_OUT if getattr(given, key) is UNSET))
@@ -233,6 +243,7 @@ def encode(
 def encode_host(host: Host) -> dict[str, Any]:
     fields = msgspec.structs.asdict(host)
     del fields["failed_at"]
+    fields |= hardware.encode_host(fields.pop("hardware"))
     if fields.pop("cell_disabled"):
         fields |= {"enabled": False, "disabled_reason": "its cell is disabled"}
     if not fields["disabled_reason"]:
@@ -260,4 +271,6 @@ def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str,
         "state": "confirmed" if claim.expires_at is None else "pending",
         "movable": claim.movable,
         **{key: value for key, value in optional.items() if value},
+        # An empty one keeps an import from assigning what the host's own figures already count.
+        **hardware.assignment_entry(claim.assignment or (claim.requirements.hardware and _NOTHING)),
     }

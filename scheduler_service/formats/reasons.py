@@ -112,6 +112,7 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "no_providers": "has no providers that Placement can fit this on",
     "no_secondary": "has no host that could be its secondary",
     "kept_for_secondaries": "keeps its {resource} for secondaries",
+    "hardware_full": "has no room left in its NUMA cells or devices",
     "plugin": "is ruled out by {name}",
     # What a host lacks inside. A cell in these is a NUMA cell.
     "malformed_hardware": "has a NUMA topology or devices that cannot be read: {problem}",

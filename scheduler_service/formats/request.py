@@ -9,11 +9,12 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, field
 
+from scheduler_service.rules import guests
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import flavors, schema
+from scheduler_service.formats import flavors, hardware, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
-from scheduler_service.model import sharing, sizes
+from scheduler_service.model import pinning, sharing, sizes
 from scheduler_service.model.group import Group, Policy, Scope
 from scheduler_service.model.request import HINTS, STAY_HINT, Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
@@ -48,6 +49,7 @@ class RequirementsDocument(Document):
     forbidden_traits: Names | None = None
     extra_specs: Table | None = None
     image_properties: Table | None = None
+    devices: hardware.DeviceRequests | None = None
 
 
 class _PartDocument(RequirementsDocument):
@@ -142,8 +144,12 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str, fields: _Fields)
     sizing = flavors.size(amounts, requirements, f"{place}.extra_specs")
     if not sizing.resources:
         raise InvalidRequest(f"{place}.resources: ask for more than 0 of something")
+    try:
+        requirements = guests.described(sizing.resources, requirements, rulebook.settings)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{place}: {error}") from None
     return Part(
-        resources=sizing.resources,
+        resources=pinning.preferred(sizing.resources, requirements),
         count=len(uuids) or given.num_instances or 1,
         instance_uuids=tuple(uuids),
         project_id=given.project_id,
@@ -245,6 +251,7 @@ def decode_requirements(
         forbidden_traits=read(given, "forbidden_traits", schema.traits, place),
         extra_specs=read(given, "extra_specs", schema.metadata, place),
         image_properties=read(given, "image_properties", flavors.image_properties, place),
+        devices=read(given, "devices", hardware.decode_devices, place),
     )
     if both := set(requirements.required_traits or ()) & set(requirements.forbidden_traits or ()):
         raise InvalidRequest(f"{place}: trait {min(both)} is both required and forbidden")
@@ -253,8 +260,13 @@ def decode_requirements(
 
 def encode_requirements(requirements: Requirements) -> dict[str, Any]:
     document: dict[str, Any] = {}
-    for key, value in msgspec.structs.asdict(requirements).items():
-        if key in ("extra_specs", "image_properties") and value is not None:
+    fields = msgspec.structs.asdict(requirements)
+    if (guest := fields.pop("hardware")) and guest.nova_compute and guest.devices:
+        fields["devices"] = guest.devices  # No extra spec tells of a network port's.
+    for key, value in fields.items():
+        if key == "devices" and value is not None:
+            document[key] = hardware.encode_devices(value)
+        elif key in ("extra_specs", "image_properties") and value is not None:
             document[key] = dict(value)
         elif value is not None:
             document[key] = list(value) if isinstance(value, tuple) else value

@@ -9,6 +9,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from scheduler_service.formats import hardware
+from scheduler_service.model.contents import Contents
+from scheduler_service.model.hardware import Hardware
+from scheduler_service.rules.filters.hardware import in_use
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.host import Host
@@ -51,7 +55,16 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
         "down": ("Down", ~is_up),
         "overfull": ("Overfull", overfull),
         "never_heard_from": ("Never heard from, so taken to be up", is_up & is_silent),
+        "unreadable_hardware": (
+            "Unreadable NUMA topology or devices, so given no guest that needs any",
+            fleet["hardware"].where(_is_malformed),
+        ),
     }
+    if settings.backend != "nova" and len(fleet.contents.codes):
+        troubles["unassigned"] = (
+            "Running an instance for which no cells or devices could be held",
+            fleet.contents.where(_has_unassigned),
+        )
     found = []
     for kind, (words, flags) in troubles.items():
         rows = np.flatnonzero(flags)
@@ -61,6 +74,14 @@ def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any
             message = f"{words}: {', '.join(shown)}{more}"
             found.append({"kind": kind, "message": message, "count": len(rows), "hosts": shown})
     return found
+
+
+def _is_malformed(own: Hardware | None) -> bool:
+    return bool(own and own.malformed)
+
+
+def _has_unassigned(contents: Contents) -> bool:
+    return contents.unassigned > 0
 
 
 def conflicts(state: State) -> list[dict[str, Any]]:
@@ -112,6 +133,7 @@ def hosts(
                     name: {"capacity": inventory.capacity, "used": fleet.used_on(row, name)}
                     for name, inventory in host.inventory
                 },
+                **(hardware.view(in_use(fleet)[row]) if host.hardware else {}),
             }
         )
     return views
@@ -135,6 +157,7 @@ def claims(
             "disputed": claim.doubt is not None,
             "unreported": claim.unreported,
             "secondary": claim.secondary and records[claim.secondary].host,
+            **hardware.assignment_entry(claim.assignment),
         }
         for instance in instances
         for claim in instance.holdings

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.group import Group, GroupKey
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
@@ -38,6 +39,7 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     # is a doubt, so that an ordinary report changes nothing.
     seen_at: float | None = None
     doubt: Doubt | None = None
+    assignment: Assignment | None = None  # The cells, CPUs and devices that it holds on its node.
 
     def __post_init__(self) -> None:
         for name in ("node", "resources", "project_id", "group", "requirements"):
@@ -101,6 +103,22 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
             rooms[claim.node] = larger(room, claim.resources) if room else claim.resources
         for node, room in rooms.items():
             yield node, room, self.pending is not None and self.pending.node == node
+
+    def fitted(self) -> list[Claim]:
+        """Return the claims that hold cells or devices, or that ask for some.
+
+        Two claims on one node hold both their assignments, as the old guest and the new must fit
+        together. But a disputed claim, or one for a new secondary, may only repeat another's.
+        """
+        fitted: list[Claim] = []
+        for claim in self.holdings:
+            if (claim.assignment or claim.requirements.hardware) and not any(
+                (other.node, other.assignment) == (claim.node, claim.assignment)
+                and (claim is not self.pending or other.secondary != claim.secondary)
+                for other in fitted
+            ):
+                fitted.append(claim)
+        return fitted
 
     def mirrors(self) -> list[Mirror]:
         mirrors: list[Mirror] = []

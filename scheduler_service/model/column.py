@@ -10,6 +10,7 @@ from scheduler_service.model.caches import MIB, Cache, size_of
 from scheduler_service.model.values import Bools, Floats, Ints, read_only
 
 V = TypeVar("V", bound=Hashable)
+H = TypeVar("H", bound=Hashable)
 R = TypeVar("R")
 
 _CACHED_BYTES_PER_ROW = 1024  # A column may cache this much, on top of a mebibyte.
@@ -22,6 +23,7 @@ class _DistinctValues(Generic[V]):
         self.values = list(values)
         self._codes = {value: code for code, value in enumerate(values)}
         self._answers = Cache()
+        self.images: dict[Hashable, _DistinctValues[Any]] = {}  # For ``Column.mapped``.
         self.summaries: dict[Hashable, tuple[int, Any]] = {}
 
     def code(self, value: V) -> int:
@@ -88,6 +90,14 @@ class Column(Generic[V]):
     def objects(self, question: Callable[..., Any], *args: Hashable) -> NDArray[Any]:
         return self.derive(Column._per_row, np.object_, question, args)
 
+    def mapped(self, convert: Callable[[V], H]) -> "Column[H]":
+        """Return a column of ``convert(value)``. Values with equal results then share answers."""
+        image = self._distinct.images.setdefault(convert, _DistinctValues())
+        return self.derive(Column._mapped, convert, image)
+
+    def _mapped(self, convert: Callable[[V], H], image: _DistinctValues[H]) -> "Column[H]":
+        return Column(self._per_row(np.int64, _code_in, (image, convert)), image)
+
     def derive(self, build: Callable[..., R], *args: Hashable) -> R:
         """Return ``build(self, *args)``, and cache the result on this column."""
         key = (build, args)
@@ -124,6 +134,10 @@ class Column(Generic[V]):
             return Column(codes, self._distinct)
         in_use, codes = np.unique(codes, return_inverse=True)
         return Column(codes, _DistinctValues([self.values[code] for code in in_use]))
+
+
+def _code_in(value: V, image: _DistinctValues[H], convert: Callable[[V], H]) -> int:
+    return image.code(convert(value))
 
 
 def relaid(array: NDArray[Any], source: Ints, blank: float) -> NDArray[Any]:

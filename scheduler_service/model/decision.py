@@ -4,10 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.host import node_key
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Request
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import Resources, fold
 
 
 class Destination(Struct, frozen=True, omit_defaults=True):
@@ -20,6 +21,9 @@ class Destination(Struct, frozen=True, omit_defaults=True):
     availability_zone: str
     secondary: str | None = None  # The host that would mirror the instance.
     allocation: str | None = None  # The providers that Placement offered, as JSON.
+    assignment: Assignment | None = None
+    ratios: tuple[float, float] | None = None  # The CPU and RAM ratios of the cells assigned.
+    resources: Resources = ()  # What is claimed here, if that is not what the request says.
 
     @property
     def key(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scheduler_service.model.contents import Contents, with_assignments, with_hardware
 from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
 from scheduler_service.model.domains import Domains
@@ -57,6 +58,7 @@ _COLUMNS: dict[str, Callable[[Node], Hashable]] = {
     "cpu_info": lambda node: node.host.cpu_info,
     "metrics": lambda node: node.host.metrics,
     "pci_devices_free": lambda node: node.host.pci_devices_free,
+    "hardware": lambda node: node.host.hardware,
 }
 
 
@@ -108,6 +110,8 @@ class Fleet:
     standby: Standby = field(default_factory=Standby)
     reserve: Ints = field(default_factory=_no_rows)  # The memory that secondaries keep free.
     last_seen: Floats = field(default_factory=lambda: np.empty(0))
+    # This has no rows while no host has hardware and no claim asks for any.
+    contents: Column[Contents] = field(default_factory=Column)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -209,7 +213,9 @@ class Fleet:
         }
         if columns == self.columns:
             return self
-        return dataclasses.replace(fleet, columns=columns)
+        own = {fleet.row_of[key]: node.host.hardware for key, node in present.items()}
+        inside = with_hardware(self.contents, len(fleet), source, own)
+        return dataclasses.replace(fleet, columns=columns, contents=inside)
 
     def _relaid(self, added: list[str], removed: set[str]) -> tuple["Fleet", Ints]:
         keys = sorted([key for key in self.keys if key not in removed] + added)
@@ -249,7 +255,7 @@ class Fleet:
                     usage[DISK_GB][row] += number * mirror.disk
                     raised[row] = standby.reserve(mirror.secondary) - reserve[row]
             reserve = _plus(reserve, raised)
-        elif not instances:
+        elif not (instances or changes.assignments):
             return self
         changed = {
             name: Used.of(_plus(self.used(name), added))
@@ -266,6 +272,7 @@ class Fleet:
             standby=standby,
             reserve=reserve,
             last_seen=self.last_seen,
+            contents=with_assignments(self.contents, self.row_of, changes.assignments),
         )
 
     def with_heartbeats(self, seen: Mapping[str, float]) -> "Fleet":

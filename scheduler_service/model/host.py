@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from scheduler_service.model.hardware import Hardware
 from scheduler_service.model.values import Metadata, fold
 
 ZONE_KEY = "availability_zone"
@@ -54,6 +55,7 @@ class Host(Struct, frozen=True, omit_defaults=True, gc=False):
     pci_devices_free: int = 0
     disabled_reason: str | None = None
     cell_disabled: bool = False  # If so, it takes only instances that move within its cell.
+    hardware: Hardware | None = None  # Its figures leave out what claims have been assigned.
 
     @property
     def key(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from scheduler_service.model.hardware import Cell, Device, Hardware
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.edits import (
@@ -17,7 +18,7 @@ from scheduler_service.model.host import (
     node_key,
 )
 from scheduler_service.model.state import State
-from scheduler_service.model.values import by_class, fold, shared
+from scheduler_service.model.values import MEMORY_MB, VCPU, by_class, fold, shared
 
 MAX_RACKS_PER_HOST = 16
 _OF_THE_WHOLE_HOST = (
@@ -40,6 +41,15 @@ class ListedInstance:
 
 
 @dataclass(frozen=True)
+class HardwareEntry:
+    """What a file or a report says of a node's hardware. A part that is None stays as it is."""
+
+    cells: tuple[Cell, ...] | None
+    devices: tuple[Device, ...] | None
+    malformed: str | None
+
+
+@dataclass(frozen=True)
 class HostEntry:
     """What a file or a report says of one node. What it does not say stays as it is."""
 
@@ -50,6 +60,7 @@ class HostEntry:
     # If the inventory only amends the stored one, these are the fields given for each class.
     amends: Mapping[str, Collection[str]] | None = None
     lists_instances: bool = False  # An empty list says that there are none. No list says nothing.
+    hardware: HardwareEntry | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +102,22 @@ def updated_host(state: State, entry: HostEntry, fields: Mapping[str, Any], now:
     new = structs.replace(old, **fields)
     if entry.amends is not None and old.inventory:
         new = structs.replace(new, inventory=_amended(old.inventory, new.inventory, entry.amends))
+    if entry.hardware or old.hardware:
+        new = structs.replace(new, hardware=_hardware(new, entry.hardware))
     return structs.replace(new, failed_at=now) if new.failed_builds > old.failed_builds else new
+
+
+def _hardware(host: Host, entry: HardwareEntry | None) -> Hardware | None:
+    """Return a host's hardware with the entry's changes, and with its inventory's ratios."""
+    old, entry = host.hardware or Hardware(), entry or HardwareEntry(None, None, None)
+    cells = old.cells if entry.cells is None else entry.cells
+    devices = old.devices if entry.devices is None else entry.devices
+    at_fault = entry.devices if (old.malformed or "").startswith("pci_stats") else entry.cells
+    malformed = entry.malformed or (old.malformed if at_fault is None else None)
+    if not (cells or devices or malformed):
+        return None
+    ratios = {name: stock.allocation_ratio for name, stock in host.inventory}
+    return Hardware(cells, devices, ratios.get(VCPU, 1.0), ratios.get(MEMORY_MB, 1.0), malformed)
 
 
 def _amended(

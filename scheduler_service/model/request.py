@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from scheduler_service.model.hardware import DeviceRequest, HardwareRequest
 from scheduler_service.model import secrets
 from scheduler_service.model.group import Group
 from scheduler_service.model.values import YES, Metadata, Resources, by_class
@@ -29,6 +30,9 @@ class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
     forbidden_traits: tuple[str, ...] | None = None
     extra_specs: Metadata | None = None
     image_properties: Metadata | None = None
+    devices: tuple[DeviceRequest, ...] | None = None
+    # All that the fields above, and the instance's size, ask of a host's cells and devices.
+    hardware: HardwareRequest | None = None
 
     def over(self, earlier: "Requirements") -> "Requirements":
         """Return these requirements, with the earlier ones filling the fields not given."""
@@ -139,6 +143,7 @@ class NovaSpec(Struct, frozen=True, omit_defaults=True):
     member_hosts: tuple[str, ...] = ()
     # When Nova weighs a batch, it subtracts the flavor's sizes rather than what is claimed.
     flavor_sizes: Resources = ()
+    has_network_metadata: bool = False  # If so, the reply's limits repeat it.
     networks: tuple[Network, ...] = ()  # These are kept only if routed networks are switched on.
 
 

@@ -49,6 +49,9 @@ class Settings:
     image_props_weight_setting: tuple[tuple[str, float], ...]
     multipliers: Mapping[str, float]  # The ``<stem>_weight_multiplier`` options, by stem.
 
+    packing_host_numa_cells_allocation_strategy: bool
+    pci_alias: Sequence[str]
+
     metrics_weight_setting: tuple[tuple[str, float], ...]
     metrics_required: bool
     metrics_weight_of_unavailable: float

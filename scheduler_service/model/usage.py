@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.claim import Instance, Mirror
 from scheduler_service.model.values import Resources
 
@@ -17,12 +18,16 @@ class Usage:
         # By node, size, and whether the claim is pending.
         self.primaries: dict[tuple[str, Resources, bool], int] = defaultdict(int)
         self.mirrors: dict[Mirror, int] = defaultdict(int)
+        # By node. None stands for a claim that asks for hardware, and was given none.
+        self.assignments: dict[tuple[str, Assignment | None], int] = defaultdict(int)
 
     def count(self, instance: Instance, number: int) -> None:
         for held in instance.footprint():
             self.primaries[held] += number
         for mirror in instance.mirrors():
             self.mirrors[mirror] += number
+        for claim in instance.fitted():
+            self.assignments[claim.node, claim.assignment] += number
 
     @classmethod
     def between(cls, before: Instance | None, after: Instance | None) -> "Usage":

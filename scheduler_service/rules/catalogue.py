@@ -12,6 +12,7 @@ from scheduler_service.rules.filters import (
     capacity,
     counts,
     groups,
+    hardware,
     hints,
     hosts,
     images,
@@ -59,7 +60,7 @@ ALWAYS_FIRST = (
     Filter(aggregates.trait_isolation),
     Filter(hosts.routed_networks),
 )
-ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity))
+ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity), Filter(hardware.fit))
 
 FILTERS = {
     "SameHostFilter": Filter(partial(hints.same, "host"), ("same_host",)),

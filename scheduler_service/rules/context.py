@@ -80,7 +80,7 @@ class BatchContext:
         self.settings = settings
         self.now = now
         self.parts = parts
-        self.nova = nova or _PLAIN
+        self.nova, self.is_from_nova = nova or _PLAIN, nova is not None
         self.instance_keys = {fold(uuid): None for part in parts for uuid in part.instance_uuids}
         self.has_hints = any(part.hints for part in parts)
         self.fleet = self._without_replaced_claims()

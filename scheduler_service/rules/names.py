@@ -7,13 +7,11 @@ from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import catalogue
 
-# These may be enabled, but what needs them is refused as unsupported.
-_IN_NAME_ONLY = {"NUMATopologyFilter": "numa_topology", "PciPassthroughFilter": "pci_requests"}
 _ALWAYS_ON = (
     *("AllHostsFilter", "ComputeFilter", "AvailabilityZoneFilter", "RetryFilter"),
     *("RamFilter", "CoreFilter", "DiskFilter"),
     *("ServerGroupAffinityFilter", "ServerGroupAntiAffinityFilter"),
-    *_IN_NAME_ONLY,
+    *("NUMATopologyFilter", "PciPassthroughFilter"),
 )
 
 # The options that list rules.
@@ -110,15 +108,6 @@ def unknown(settings: Settings, plugins: Collection[str]) -> dict[str, str]:
             except InvalidConfiguration as error:
                 complaints[entry] = str(error)
     return complaints
-
-
-def in_name_only(settings: Settings) -> dict[str, str]:
-    listed = (entry.rpartition(".")[2] for entry in settings.enabled_filters)
-    return {
-        name: f"requests that need it are refused as unsupported:{_IN_NAME_ONLY[name]}"
-        for name in listed
-        if name in _IN_NAME_ONLY
-    }
 
 
 def _resolve(place: str, entries: Iterable[str], known: Collection[str]) -> list[str]:

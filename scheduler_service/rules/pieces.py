@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from scheduler_service.model import secrets
+from scheduler_service.model.settings import Settings
+from scheduler_service.rules import guests
+from scheduler_service.model import pinning, secrets
 from scheduler_service.model.claim import Claim
-from scheduler_service.model.request import Part, Request
+from scheduler_service.model.request import Part, Request, Requirements
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
 
@@ -20,7 +22,7 @@ class Piece(NamedTuple):
     home: Claim | None = None  # The confirmed claim, if this is a moving instance.
 
 
-def split(state: State, request: Request) -> Iterator[Piece]:
+def split(state: State, request: Request, settings: Settings) -> Iterator[Piece]:
     """Divide the parts wherever the rules can tell their instances apart.
 
     A moving instance is a piece by itself, as only it may reuse the room that it holds. Instances
@@ -34,12 +36,15 @@ def split(state: State, request: Request) -> Iterator[Piece]:
     start = 0
     for number, asked in enumerate(request.parts):
         part, positions = _unsealed(state, asked), range(start, start + asked.count)
+        part = _for_fleet(state, part)
         start += part.count
         alike: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
         for position, uuid in zip(positions, part.instance_uuids, strict=False):
             instance = state.instances.get(fold(uuid))
             if instance and (home := instance.confirmed):
                 move = _move(part, uuid, home, inherits=request.nova is None)
+                if request.nova is None:
+                    move = _refitted(move, part.requirements, home, settings)
                 yield Piece(number, _unsealed(state, move), [position], home)
             else:
                 alike[tuple(named_by.get(fold(uuid), ()))][position] = uuid
@@ -63,6 +68,34 @@ def _move(part: Part, uuid: str, home: Claim, inherits: bool) -> Part:
         group=part.group or home.group,
         requirements=part.requirements.over(home.requirements),
     )
+
+
+def _refitted(move: Part, stated: Requirements, home: Claim, settings: Settings) -> Part:
+    """Work out a moving instance's hardware again, if its size or its requirements change."""
+    needs = move.requirements
+    if not (stated.hardware or home.requirements.hardware):
+        return move
+    if (move.resources, needs) != (
+        pinning.preferred(home.resources, home.requirements),
+        home.requirements,
+    ):
+        needs = guests.described(move.resources, needs, settings)
+    resources = pinning.preferred(move.resources, needs)
+    return structs.replace(move, resources=resources, requirements=needs)
+
+
+def _for_fleet(state: State, part: Part) -> Part:
+    """Have pinned CPUs claimed as PCPU, however the part states them.
+
+    Where no host describes its hardware, ``resources:PCPU`` by itself is only an amount.
+    """
+    needs = part.requirements
+    if not (wanted := needs.hardware):
+        return part
+    is_amount = not (wanted.nova_compute or wanted.devices or guests.has_topology(needs))
+    if is_amount and not state.fleet["hardware"].where(bool).any():
+        return structs.replace(part, requirements=structs.replace(needs, hardware=None))
+    return structs.replace(part, resources=pinning.preferred(part.resources, needs))
 
 
 def _unsealed(state: State, part: Part) -> Part:

@@ -179,7 +179,7 @@ def pose(
     findings: Sequence[Findings] = (),
 ) -> Problem:
     """Apply the rules to a request."""
-    pieces = list(split(state, request))
+    pieces = list(split(state, request, rulebook.settings))
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")
     settings = rulebook.settings

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec import structs
+
 from scheduler_service.model.request import HINTS, STAY_HINT, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Floats
-from scheduler_service.rules import catalogue, names, overrides
+from scheduler_service.rules import catalogue, guests, names, overrides
 from scheduler_service.rules.adapter import Adapter, Plugins
 from scheduler_service.rules.catalogue import Filter, Weigher
 from scheduler_service.rules.context import RuleContext
@@ -54,6 +56,8 @@ class Rulebook:
             settings, multipliers={**settings.multipliers, **replaced}
         )
         self._outlines = Outlines()
+        if settings.backend != "nova":
+            guests.aliases(tuple(settings.pci_alias))  # A bad one stops the start, not a request.
 
     @property
     def looks_at_residents(self) -> bool:
@@ -131,7 +135,7 @@ class Rulebook:
         loose = Part(
             (),
             project_id=part.project_id,
-            requirements=part.requirements,
+            requirements=structs.replace(part.requirements, hardware=None),
             ignore_hosts=part.ignore_hosts,
         )
         view = RuleContext(context.batch, loose)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
+from scheduler_service.backends.sql.hardware_records import StoredAssignment
 from scheduler_service.backends.sql.fleet_records import (
     Amounts,
     Names,
@@ -72,6 +73,7 @@ class StoredNovaSpec(Stored, frozen=True):
     members: Names = ()
     member_hosts: Names = ()
     flavor_sizes: Amounts = ()
+    has_network_metadata: bool = False
     networks: tuple[StoredNetwork, ...] = ()
 
 
@@ -124,6 +126,9 @@ class StoredDestination(Stored, frozen=True):
     availability_zone: str
     secondary: str | None = None
     allocation: str | None = None
+    assignment: StoredAssignment | None = None
+    ratios: tuple[float, float] | None = None
+    resources: Amounts = ()
 
 
 class StoredDecision(Stored, frozen=True):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import structs
 
+from scheduler_service.backends.sql.hardware_records import StoredAssignment, StoredDeviceRequest, StoredHardware, StoredHardwareRequest
 from scheduler_service.backends.sql.formats import Stored, known_part
 from scheduler_service.model.claim import NEVER, Claim, Instance
 from scheduler_service.model.group import Group
@@ -51,6 +52,7 @@ class StoredHost(Stored, frozen=True):
     pci_devices_free: int = 0
     disabled_reason: str | None = None
     cell_disabled: bool = False
+    hardware: StoredHardware | None = None
     format: int = 1
 
 
@@ -78,6 +80,8 @@ class StoredRequirements(Stored, frozen=True):
     forbidden_traits: Names | None = None
     extra_specs: Pairs | None = None
     image_properties: Pairs | None = None
+    devices: tuple[StoredDeviceRequest, ...] | None = None
+    hardware: StoredHardwareRequest | None = None
 
 
 class StoredClaim(Stored, frozen=True):
@@ -95,6 +99,7 @@ class StoredClaim(Stored, frozen=True):
     made_at: float | None = None
     seen_at: float | None = None
     doubt: str | None = None
+    assignment: StoredAssignment | None = None
 
 
 class StoredInstance(Stored, frozen=True):

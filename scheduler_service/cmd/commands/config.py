@@ -60,8 +60,7 @@ def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str
         for option in names.LISTS
     }
     summary = _summary(conf, dataclasses.replace(settings, **rest))
-    harmless = names.in_name_only(settings)
-    harmless |= dict.fromkeys(summary["unused_options"], "it has no effect")
+    harmless = dict.fromkeys(summary["unused_options"], "it has no effect")
     if settings.query_placement_for_routed_network_aggregates and not _has_segments(conf):
         option = "[scheduler] query_placement_for_routed_network_aggregates"
         harmless[option] = "Neutron has no segment extension, so no network restricts a request"

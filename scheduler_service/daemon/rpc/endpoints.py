@@ -182,6 +182,8 @@ class SchedulerEndpoint(_Endpoint):
             self._notifier.selecting("end", caller.context, nova_spec)
         if nova_spec and return_objects:
             return replies.selections(decision, return_alternates)
+        if nova_spec:
+            return replies.dicts(decision)
         return decisions.reply(decision, return_objects, return_alternates)
 
     @_cast

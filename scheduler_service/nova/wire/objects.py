@@ -55,6 +55,7 @@ class RequestSpec(NovaObject):
     retry: Any = None
     numa_topology: Any = None
     pci_requests: Any = None
+    network_metadata: Any = None
     requested_networks: Any = None
     requested_resources: Annotated[list[Any], Meta(max_length=1000)] | None = None
     request_level_params: Any = None

@@ -4,9 +4,11 @@ import functools
 import json
 from typing import Any
 
+from msgspec import structs
+
 from scheduler_service.exceptions import SchedulerError
 from scheduler_service.model.decision import Decision, Destination
-from scheduler_service.model.request import Part
+from scheduler_service.model.request import Part, Request
 from scheduler_service.nova.wire.objects import primitive
 
 PLACEMENT_VERSION = "1.36"
@@ -33,8 +35,7 @@ def refusal(decision: Decision) -> NoValidHost:
 
 def selections(decision: Decision, return_alternates: bool) -> list[Any]:
     """Return a list of ``Selection`` objects for each instance: its host, then any alternates."""
-    [part] = decision.request.parts
-    selection = functools.cache(functools.partial(_selection, part, decision.request.is_rebuild))
+    selection = functools.cache(functools.partial(_selection, decision.request))
     most = None if return_alternates else 1
     return [list(map(selection, each.choices[:most])) for each in decision.placements]
 
@@ -49,12 +50,39 @@ def allocation_request(part: Part, provider: str) -> dict[str, Any]:
     }
 
 
-def _selection(part: Part, is_rebuild: bool, destination: Destination) -> dict[str, Any]:
+def dicts(decision: Decision) -> list[dict[str, Any]]:
+    """Return the reply for a caller that does not ask for objects."""
+    entries = []
+    for chosen in (placement.destination for placement in decision.placements):
+        numa = _numa_limits(decision.request, chosen)
+        limits = {"numa_topology": numa} if numa else {}
+        entries.append({"host": chosen.host, "nodename": chosen.nodename, "limits": limits})
+    return entries
+
+
+def _numa_limits(request: Request, destination: Destination) -> dict[str, Any] | None:
+    """Without these, nova-compute would check neither the ratios nor the guest's networks."""
+    guest = request.parts[0].requirements.hardware
+    if not (guest and destination.ratios):
+        return None
+    cpu, ram = destination.ratios
+    data: dict[str, Any] = {"cpu_allocation_ratio": cpu, "ram_allocation_ratio": ram}
+    if request.nova and request.nova.has_network_metadata:
+        networks = {"physnets": list(guest.physnets), "tunneled": guest.tunneled}
+        data["network_metadata"] = primitive("NetworkMetadata", "1.0", networks)
+    return primitive("NUMATopologyLimits", "1.1", data)
+
+
+def _selection(request: Request, destination: Destination) -> dict[str, Any]:
+    [part], is_rebuild = request.parts, request.is_rebuild
+    if destination.resources:
+        part = structs.replace(part, resources=destination.resources)
     # The conductor sends this to Placement if it falls back on the host as an alternate.
     claim = destination.allocation or json.dumps(
         None if is_rebuild else allocation_request(part, destination.uuid)
     )
     limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
+    limits["numa_topology"] = _numa_limits(request, destination)
     data = {
         "compute_node_uuid": destination.uuid,
         "service_host": destination.host,

@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
+from scheduler_service.model import pinning
+from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import flavors, schema
+from scheduler_service.formats import flavors, nova_hardware, schema
 from scheduler_service.formats.flavors import Sizing
 from scheduler_service.formats.request import check_count
 from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
@@ -106,6 +108,7 @@ def decode(
         extra_specs=schema.metadata(flavor.extra_specs or {}, f"{_PLACE}.flavor.extra_specs")
         or None,
         image_properties=_image(spec) or None,
+        hardware=_hardware(spec),
     )
     sizing = flavors.size(amounts(flavor, spec.is_bfv), requirements, f"{_PLACE}.flavor")
     hints = _hints(spec.scheduler_hints or {})
@@ -119,7 +122,7 @@ def decode(
     flavor_sizes = by_class({VCPU: flavor.vcpus, MEMORY_MB: flavor.memory_mb, DISK_GB: disk})
     attached = _request_groups(spec.requested_resources or ())
     total = sum((Counter(dict(g.resources)) for g in attached), Counter(dict(sizing.resources)))
-    resources = by_class(total)
+    resources = pinning.preferred(by_class(total), requirements)
     group, members, member_hosts = _group(spec.instance_group)
     part = Part(
         resources=resources,
@@ -146,6 +149,7 @@ def decode(
         members=members,
         member_hosts=member_hosts,
         flavor_sizes=() if flavor_sizes == resources else flavor_sizes,
+        has_network_metadata=bool(requirements.hardware and spec.network_metadata),
         networks=() if rebuild else _networks(spec, settings),
     )
     return Request((part,), dry_run, nova=nova)
@@ -258,8 +262,6 @@ def _unsupported(
     settings: Settings,
 ) -> tuple[str, ...]:
     asked = {
-        "numa_topology": spec.numa_topology,
-        "pci_requests": _wants_devices(spec.pci_requests),
         "request_groups": spec.requested_resources or extras.same_subtree,
         "routed_networks": settings.backend != "nova" and _networks(spec, settings),
     }
@@ -267,12 +269,13 @@ def _unsupported(
     return flavors.unsupported_under(settings, names)
 
 
-def _wants_devices(document: Any) -> bool:
-    if isinstance(document, str | list):  # The oldest callers send JSON text or a list.
-        return document not in ("", "[]", [])
-    return bool(
-        read(document or {}, objects.InstancePCIRequests, f"{_PLACE}.pci_requests").requests
-    )
+def _hardware(spec: objects.RequestSpec) -> HardwareRequest | None:
+    try:
+        return nova_hardware.guest_request(
+            spec.numa_topology, spec.pci_requests, spec.network_metadata
+        )
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{_PLACE}: {error}") from None
 
 
 def _port_traits(spec: objects.RequestSpec) -> list[str]:

@@ -3,27 +3,51 @@
 from collections.abc import Iterator
 from typing import Any
 
+from scheduler_service.model import pinning
+from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.column import Column
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.stocks import stock_of
-from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Ints
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Bools, Ints
 from scheduler_service.rules.context import BatchContext, RuleContext
-from scheduler_service.rules.shapes import Capacity, Constraint, Limit, Mask
+from scheduler_service.rules.shapes import Capacity, Constraint, Limit, Mask, PartialCapacity
 
 _SHORT = Reason("short")
 
 
 def capacity(context: RuleContext) -> Iterator[Constraint]:
     fleet = context.fleet
+    fallback = pinning.fallback(context.resources, context.part.requirements)
+    falls_back = _without_pcpu(fleet) if fallback else None
     for name, amount in context.resources:
-        room = context.batch.once(_room, name, context.findings.is_failover)
-        yield Capacity(name, name, fleet.nodes, _SHORT, room, amount, _held(context, name))
+        if fallback and falls_back is not None and name == PCPU:
+            yield from _on_some(context, PCPU, amount, ~falls_back)
+            yield from _on_some(context, VCPU, dict(fallback)[VCPU], falls_back)
+            continue
+        yield _capacity(context, name, amount)
         if not fleet["inventory"].derive(_all_allot, name, amount):
             yield allotment(context, name, amount)
     if (offered := context.findings.offered) is not None:
         room = fleet.spread({key: offered[key] for key in offered.keys() & fleet.row_of.keys()})
         complaint = Reason("no_providers")
         yield Limit("providers", id(offered), fleet.nodes, complaint, room)
+
+
+def _capacity(context: RuleContext, name: str, amount: int) -> Capacity:
+    room = context.batch.once(_room, name, context.findings.is_failover)
+    return Capacity(name, name, context.fleet.nodes, _SHORT, room, amount, _held(context, name))
+
+
+def _without_pcpu(fleet: Fleet) -> Bools | None:
+    """Flag the hosts on which a dedicated guest claims VCPU. None means that there are none."""
+    flags = fleet["inventory"].where(pinning.lacks_pcpu)
+    return flags if flags.any() else None
+
+
+def _on_some(context: RuleContext, name: str, amount: int, hosts: Bools) -> Iterator[Constraint]:
+    capacity, allotted = _capacity(context, name, amount), allotment(context, name, amount)
+    yield PartialCapacity(name, name, capacity.domains, _SHORT, capacity, hosts)
+    yield Mask(name, allotted.allowed | ~hosts, allotted.complaint)
 
 
 def _room(batch: BatchContext, name: str, is_failover: bool) -> Ints:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import os_traits
+from msgspec import structs
 
 from scheduler_service.model.caches import memoized
 from scheduler_service.model.reason import Reason
@@ -38,7 +39,7 @@ _FEATURE_TRAITS = {
 
 def traits(context: RuleContext) -> Iterator[Constraint]:
     column, needs = context.fleet["traits"], context.part.requirements
-    required, forbidden = demanded(needs)
+    required, forbidden = demanded(_without_thread_policy(needs) if needs.hardware else needs)
     required |= host_features(needs, context.settings)
     # Placement's offers allow for traits, and it knows which provider must have each.
     if (required or forbidden) and context.findings.offered is None:
@@ -47,6 +48,17 @@ def traits(context: RuleContext) -> Iterator[Constraint]:
             column.where(_has_right_traits, required, forbidden),
             lambda row: _wrong_traits(column[row], required, forbidden),
         )
+
+
+def _without_thread_policy(needs: Requirements) -> Requirements:
+    """The fit judges threads by a host's cores, which say more than the trait for them does."""
+    if not (needs.hardware and needs.hardware.cells):
+        return needs
+    specs, image = (
+        tuple(pair for pair in table or () if not pair[0].endswith("cpu_thread_policy"))
+        for table in (needs.extra_specs, needs.image_properties)
+    )
+    return structs.replace(needs, extra_specs=specs, image_properties=image)
 
 
 def _has_right_traits(

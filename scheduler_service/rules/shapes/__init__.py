@@ -1,5 +1,7 @@
 """The constraints in which a filter answers. ``base.py`` gives the contract that they keep."""
 
+from scheduler_service.rules.shapes.fit import HARDWARE, Fit
+from scheduler_service.rules.shapes.partial import PartialCapacity
 from scheduler_service.rules.shapes.apart import Apart
 from scheduler_service.rules.shapes.at_most import AtMost
 from scheduler_service.rules.shapes.base import (
@@ -19,11 +21,13 @@ from scheduler_service.rules.shapes.skew import Skew
 from scheduler_service.rules.shapes.together import Together
 
 __all__ = [
+    "HARDWARE",
     "SECONDARY",
     "Apart",
     "AtMost",
     "Capacity",
     "Constraint",
+    "Fit",
     "Headcount",
     "Limit",
     "Load",
@@ -31,6 +35,7 @@ __all__ = [
     "Mask",
     "ModelledShape",
     "Pairing",
+    "PartialCapacity",
     "Shape",
     "Share",
     "Skew",

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from scheduler_service.model.hardware import Hardware
+from scheduler_service.rules import fitting
+from scheduler_service.rules.filters import hardware
 from scheduler_service.exceptions import RuleFailed
 from scheduler_service.model.column import Column
 from scheduler_service.model.values import Floats
@@ -36,7 +39,19 @@ def _or_zero(version: int | None) -> int:
 
 def few_pci_devices(context: RuleContext) -> Measure | None:
     """Keeps the hosts that have devices for the instances that need them."""
-    return _fixed(context, "pci_devices_free", _scarcity)
+    fleet = context.fleet
+    if not (has_devices := fleet["hardware"].where(_has_devices)).any():
+        return _fixed(context, "pci_devices_free", _scarcity)
+    slots = hardware.in_use(fleet).integers(fitting.free_slots)
+    free = np.where(has_devices, slots, fleet["pci_devices_free"].integers())
+    wanted = context.part.requirements.hardware
+    taken = sum(each.count * (each.slots or 1) for each in wanted.devices) if wanted else 0
+    step = np.clip(99 - (free - taken), 0, taken).astype(np.float64) if taken else 0.0
+    return Measure(100 - np.minimum(free, 99), fleet.nodes, step)
+
+
+def _has_devices(own: Hardware | None) -> bool:
+    return bool(own and own.devices)
 
 
 def _scarcity(devices: int) -> int:
