@@ -20,7 +20,15 @@ from scheduler_service.nova import options as nova_options
 PROJECT = "scheduler-service"
 
 # Other programs keep options in these groups too, when a file is shared with them.
-_SHARED_GROUPS = ("DEFAULT", "compute", "pci", "database", "api_database", "placement_database", "notifications")
+_SHARED_GROUPS = (
+    "DEFAULT",
+    "compute",
+    "pci",
+    "database",
+    "api_database",
+    "placement_database",
+    "notifications",
+)
 # In ``Settings``, these groups' options have the group as a prefix, as in api_database_connection.
 _PREFIXED_GROUPS = ("metrics", "pci", "api_database", "placement_database")
 

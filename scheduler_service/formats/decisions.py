@@ -16,7 +16,7 @@ from scheduler_service.planning.verdict import HostVerdict
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
     """Return the reply to ``select_destinations`` for a decision that placed its instances."""
     if not return_objects:
-        has_ids = decision.request.claims and not decision.request.nova
+        has_ids = decision.request.claims
         return [
             _choice(each.destination)
             | {"limits": {}}

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
-from scheduler_service.model.hardware import Assignment
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import hardware, request, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.host import Aggregate, Host, Inventories, Inventory, host_of
 from scheduler_service.model.listing import (
     MAX_RACKS_PER_HOST,
@@ -36,7 +36,6 @@ _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
 _State = Literal["confirmed", "pending"]
 _KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable")
-_NOTHING: Any = Assignment()
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -133,7 +132,9 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
         fields["stats"] = tuple(stats.items())
     amends = document["inventory"] if isinstance(document["inventory"], Amendments) else None
     host, node, instances = fields.pop("host"), fields.pop("node"), fields.pop("instances")
-    inside = hardware.decode_host({k: fields.pop(k) for k in hardware.HOST_KEYS if k in fields}, place)
+    inside = hardware.decode_host(
+        {k: fields.pop(k) for k in hardware.HOST_KEYS if k in fields}, place
+    )
     return HostEntry(host, node, fields, instances, amends, "instances" in document, inside)
 
 
@@ -272,5 +273,7 @@ def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str,
         "movable": claim.movable,
         **{key: value for key, value in optional.items() if value},
         # An empty one keeps an import from assigning what the host's own figures already count.
-        **hardware.assignment_entry(claim.assignment or (claim.requirements.hardware and _NOTHING)),
+        **hardware.assignment_entry(
+            claim.assignment or (Assignment() if claim.requirements.hardware else None)
+        ),
     }

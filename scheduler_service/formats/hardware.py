@@ -276,7 +276,9 @@ def _size(size_kb: int) -> str:
 
 
 def _encode_cell(cell: Cell) -> dict[str, Any]:
-    small, huge = ([(p.size_kb, p.total) for p in part] for part in (cell.pages[:1], cell.pages[1:]))
+    small, huge = (
+        [(p.size_kb, p.total) for p in part] for part in (cell.pages[:1], cell.pages[1:])
+    )
     own = {*cell.shared_cpus, *cell.dedicated_cpus}
     is_usual = small == [(_SMALL_PAGE_KB, _small_pages(cell.memory_mb, huge))]
     is_usual &= bool(own) and all(own.issuperset(core) for core in cell.cores)

@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, field
 
-from scheduler_service.rules import guests
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, hardware, schema
 from scheduler_service.formats.files import MIB
@@ -18,6 +17,7 @@ from scheduler_service.model import pinning, sharing, sizes
 from scheduler_service.model.group import Group, Policy, Scope
 from scheduler_service.model.request import HINTS, STAY_HINT, Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
+from scheduler_service.rules import guests
 from scheduler_service.rules.filters import query
 from scheduler_service.rules.problem import MAX_DEMANDS
 from scheduler_service.rules.rulebook import Rulebook

@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 
 from scheduler_service.formats import hardware
-from scheduler_service.model.contents import Contents
-from scheduler_service.model.hardware import Hardware
-from scheduler_service.rules.filters.hardware import in_use
 from scheduler_service.model.claim import Instance
+from scheduler_service.model.contents import Contents
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
+from scheduler_service.model.hardware import Hardware
 from scheduler_service.model.host import Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
+from scheduler_service.rules.filters.hardware import in_use
 
 _HOSTS_NAMED = 10
 

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.group import Group, GroupKey
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 

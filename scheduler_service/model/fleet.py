@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scheduler_service.model.contents import Contents, with_assignments, with_hardware
 from scheduler_service.model import domains
 from scheduler_service.model.column import Column, relaid
+from scheduler_service.model.contents import Contents, with_assignments, with_hardware
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.group import Scope
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import structs
 
-from scheduler_service.model.hardware import Cell, Device, Hardware
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.edits import (
     made_up_uuid,
 )
+from scheduler_service.model.hardware import Cell, Device, Hardware
 from scheduler_service.model.host import (
     Host,
     Inventories,

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from scheduler_service.model.hardware import DeviceRequest, HardwareRequest
 from scheduler_service.model import secrets
 from scheduler_service.model.group import Group
+from scheduler_service.model.hardware import DeviceRequest, HardwareRequest
 from scheduler_service.model.values import YES, Metadata, Resources, by_class
 
 Objective = Literal["weights", "fewest_hosts"]

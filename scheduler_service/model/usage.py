@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.claim import Instance, Mirror
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.values import Resources
 
 Amounts = Mapping[str, Mapping[str, int]]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from scheduler_service.model.settings import Settings
-from scheduler_service.rules import guests
 from scheduler_service.model import pinning, secrets
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.request import Part, Request, Requirements
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
+from scheduler_service.rules import guests
 
 
 class Piece(NamedTuple):

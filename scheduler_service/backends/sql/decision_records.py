@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from scheduler_service.backends.sql.hardware_records import StoredAssignment
 from scheduler_service.backends.sql.fleet_records import (
     Amounts,
     Names,
@@ -15,6 +14,7 @@ from scheduler_service.backends.sql.fleet_records import (
     Unreadable,
 )
 from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.backends.sql.hardware_records import StoredAssignment
 from scheduler_service.model import sharing
 from scheduler_service.model.decision import Decision, Destination, Placement
 

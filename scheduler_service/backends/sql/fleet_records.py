@@ -5,8 +5,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import structs
 
-from scheduler_service.backends.sql.hardware_records import StoredAssignment, StoredDeviceRequest, StoredHardware, StoredHardwareRequest
 from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.backends.sql.hardware_records import (
+    StoredAssignment,
+    StoredDeviceRequest,
+    StoredHardware,
+    StoredHardwareRequest,
+)
 from scheduler_service.model.claim import NEVER, Claim, Instance
 from scheduler_service.model.group import Group
 from scheduler_service.model.host import Aggregate, Host

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, structs
 
-from scheduler_service.model import pinning
-from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import flavors, nova_hardware, schema
 from scheduler_service.formats.flavors import Sizing
 from scheduler_service.formats.request import check_count
 from scheduler_service.formats.schema import Name, Positive, Table, Uuids, convert
+from scheduler_service.model import pinning
 from scheduler_service.model.group import Group
+from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.model.host import node_key
 from scheduler_service.model.request import (
     Network,

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from scheduler_service.model import pinning
-from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.column import Column
+from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.stocks import stock_of
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Bools, Ints

@@ -163,7 +163,9 @@ class Fit(LocalShape):
         if pinned := sum(cell.pinned_vcpus for cell in request.cells):
             amounts[_free_dedicated_cpus,] = pinned + request.isolate_emulator
         if (size_kb := request.page_size_kb or 0) > 0:
-            amounts[_free_pages, size_kb] = sum(c.memory_mb for c in request.cells) * 1024 // size_kb
+            amounts[_free_pages, size_kb] = (
+                sum(c.memory_mb for c in request.cells) * 1024 // size_kb
+            )
         for wanted in request.devices:
             whole = not (wanted.specs or wanted.slots)
             key = (_free_devices, wanted.type, whole)

@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_service.model.hardware import Hardware
-from scheduler_service.rules import fitting
-from scheduler_service.rules.filters import hardware
 from scheduler_service.exceptions import RuleFailed
 from scheduler_service.model.column import Column
+from scheduler_service.model.hardware import Hardware
 from scheduler_service.model.values import Floats
-from scheduler_service.rules import overrides
+from scheduler_service.rules import fitting, overrides
 from scheduler_service.rules.context import RuleContext
-from scheduler_service.rules.filters import images
+from scheduler_service.rules.filters import hardware, images
 from scheduler_service.rules.filters.capabilities import missing_metric
 from scheduler_service.rules.scores import Measure
 
