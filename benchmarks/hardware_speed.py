@@ -47,8 +47,8 @@ def timed(function, *arguments):
 def load(rows):
     columns = ("numa_topology", "pci_stats", "cpu_allocation_ratio", "ram_allocation_ratio")
     hosts = (nova_hardware.host_hardware(*(row[name] for name in columns)) for row in rows)
-    states, survey = list(map(fitting.reduced, hosts)), fitting.Survey()
-    survey.load(states)
+    states = list(map(fitting.reduced, hosts))
+    fitting.Survey().load(states)
     return states
 
 

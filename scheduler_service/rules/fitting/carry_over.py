@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from scheduler_service.rules.fitting.steps import Steps
 
+_MOST_TRIES = 7_000  # This is enough for every permutation of 5 cells out of 8.
+
 
 class Outcome(NamedTuple):
     """What one try of a guest cell on a host cell does."""
@@ -24,7 +26,6 @@ def walk(
     page_sizes: list[int | None],
     attempt: Callable[[int, int, int | None], Outcome],
     accepts: Callable[[Sequence[int]], bool],
-    steps: Steps,
 ) -> list[int] | None:
     """Return the positions of the host cells that Nova takes, and update ``page_sizes``.
 
@@ -34,6 +35,7 @@ def walk(
     count = len(page_sizes)
     ids, chosen = list(range(count)), list(range(count))
     remembered: dict[tuple[int, int], bool] = {}
+    steps = Steps(_MOST_TRIES)
     while True:
         steps.take()
         failed, changed = None, False

@@ -16,6 +16,8 @@ from scheduler_service.model.hardware import (
 )
 from scheduler_service.model.reason import Reason
 
+PLENTY = 2**40  # This stands for no limit, and is small enough to add up in 64 bits.
+
 
 class Room(NamedTuple):
     """What a cell has left, apart from pages. In a survey, each field is an array of all cells."""
@@ -35,8 +37,8 @@ def room_of(hardware: Hardware, cell: Cell, threads: bool = True) -> Room:
     plain = (
         len(set(cell.dedicated_cpus).difference(cell.pinned_cpus)),
         shared,
-        int(shared * hardware.cpu_ratio) - cell.used_vcpus,
-        int(cell.memory_mb * hardware.ram_ratio) - cell.used_memory_mb,
+        int(min(shared * hardware.cpu_ratio, PLENTY)) - cell.used_vcpus,
+        int(min(cell.memory_mb * hardware.ram_ratio, PLENTY)) - cell.used_memory_mb,
     )
     if not threads:
         return Room(*plain)

@@ -69,7 +69,11 @@ class Devices:
 
     def choices(self, cells: Collection[int]) -> Iterator[tuple[AssignedDevice, ...]]:
         """Yield the distinct ways to serve a guest that is on these cells, or on none."""
-        for free in self._serve(0, self._free, cells):
+        seen = set()
+        for free in map(tuple, self._serve(0, self._free, cells)):
+            if free in seen:  # Two requests have only swapped their devices.
+                continue
+            seen.add(free)
             changes = zip(self._devices, self._free, free, strict=False)
             yield tuple(
                 AssignedDevice(d.address, was - now) for d, was, now in changes if was > now

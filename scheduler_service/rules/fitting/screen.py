@@ -22,7 +22,7 @@ from scheduler_service.model.hardware import (
     excess,
 )
 from scheduler_service.model.values import Bools, Ints
-from scheduler_service.rules.fitting.cells import Room, demands
+from scheduler_service.rules.fitting.cells import PLENTY, Room, demands
 from scheduler_service.rules.fitting.devices import suits
 from scheduler_service.rules.fitting.search import guest_kinds
 from scheduler_service.rules.fitting.table import NO_CELL, Table
@@ -30,7 +30,6 @@ from scheduler_service.rules.fitting.table import NO_CELL, Table
 _MOST_SETS = 400  # With more sets of cells than this, searching each host is quicker.
 _MOST_KINDS = 4  # The test for a matching doubles in cost with each distinct guest cell.
 _USED_UP = ("cell_dedicated_cpus", "cell_vcpus", "cell_memory")
-_PLENTY = 2**40
 
 
 class _Supply:
@@ -78,7 +77,7 @@ class Screen:
             for kind, free, needed in demands(self._room, request, 0):
                 if kind in _USED_UP and needed:
                     room = np.minimum(room, free // needed)
-            return table.per_host(np.minimum(room, _PLENTY >> 8) * self._fits[0])
+            return table.per_host(room * self._fits[0])
         return None
 
     def _supply(self, wanted: DeviceRequest) -> tuple[_Supply, _Supply]:
@@ -140,16 +139,22 @@ class Screen:
                 self._fits[guest] &= free >= needed
         for cells, needed in self._matching_tests():
             self.possible &= table.per_host(cells) >= needed
-        unlike = table.per_host(np.ptp(np.array([*self._fits.values()], np.int8), axis=0)) > 0
+        fits = [*self._fits.values()]
+        fit_for_all = table.per_host(np.all(fits, axis=0))
+        unlike = table.per_host(np.any(fits, axis=0)) > fit_for_all
+        local = bool(request.devices or request.physnets or request.tunneled)
         if request.nova_compute or len(self._kinds) > _MOST_KINDS:
-            self.unsure |= unlike
+            # Nova's confusion cannot lose it a host where enough cells suit every guest cell. Nor
+            # can it arise on just the cells 0 and 1, where no two guest cells share a key.
+            ample = (fit_for_all >= len(request.cells)) & (not local)
+            self.unsure |= unlike & ~ample & (table.hosts["cells_0_and_1"] == 0)
         if request.nova_compute and (request.page_size_kb or 0) < 0:
             resolved = np.array(sizes)
             distinct = np.zeros(len(table), np.int64)
             for size in np.unique(resolved[resolved > 0]):
                 distinct += table.per_host((resolved == size).any(axis=0)) > 0
             self.unsure |= (distinct > 1) | (table.hosts["uniform_pages"] == 0)
-        if request.devices or request.physnets or request.tunneled:
+        if local:
             self._screen_locality(unlike)
 
     def _matching_tests(self) -> Iterator[tuple[Bools, int]]:
@@ -191,7 +196,7 @@ class Screen:
 
 
 def _times(free: Ints, needed: Any, overcommits: bool) -> Any:
-    return np.where(overcommits | (needed == 0), _PLENTY, free // np.maximum(needed, 1))
+    return np.where(overcommits | (needed == 0), PLENTY, free // np.maximum(needed, 1))
 
 
 class _CellSets:

@@ -261,7 +261,7 @@ class _Search:
 
         sizes = [self._request.page_size_kb] * len(afresh)
         ids = [cell.id for cell in self._cells]
-        if not (chosen := carry_over.walk(ids, sizes, attempt, self._accepts, self._steps)):
+        if not (chosen := carry_over.walk(ids, sizes, attempt, self._accepts)):
             return Reason("nova_misses_fit")
         pairs = [self._pair(guest, n, sizes[guest]) for guest, n in enumerate(chosen)]
         if any(lack for lack, _ in pairs):

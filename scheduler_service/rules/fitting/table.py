@@ -15,7 +15,7 @@ NO_CELL, UNKNOWN_CELL = -1, -2
 
 Columns = dict[str, NDArray[Any]]
 
-_HOST = ("first_cell", "cells", "sound", "uniform_pages", "knows_sockets")
+_HOST = ("first_cell", "cells", "sound", "uniform_pages", "knows_sockets", "cells_0_and_1")
 _CELL = (*Room._fields, "total_mb", "used_mb", "page_sizes", "socket", "tunneled", "physnets")
 _PAGES = ("cell", "rank", "size_kb", "total", "free")
 _DEVICE = ("host", "cell", "kind", "slots", "free")
@@ -43,7 +43,7 @@ class Table:
             state = state or Hardware()
             sockets = [cell.socket for cell in state.cells]
             flags = state.malformed is None, has_uniform_pages(state), None not in sockets
-            hosts.append((row, len(sockets), *flags))
+            hosts.append((row, len(sockets), *flags, [cell.id for cell in state.cells] == [0, 1]))
             rows: dict[int | None, int] = {None: NO_CELL}
             for cell in state.cells:
                 physnets = new.physnets.setdefault(cell.physnets, len(new.physnets))
