@@ -40,6 +40,7 @@ from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
 from scheduler_service.planning.verdict import judge
+from scheduler_service.rules import assigning
 from scheduler_service.rules.rulebook import Rulebook
 
 _VERSION = metadata.version("scheduler_service")
@@ -124,6 +125,11 @@ class Manager:
             return claim_edits.changes
 
         return self._hosts.write(changes, once)
+
+    def _reported(self, report: Callable[[ClaimEdits], None], state: State, now: float) -> Changes:
+        """Return the changes that a host's word makes, with hardware for the claims it brings."""
+        report(claim_edits := self._claim_edits(state, now))
+        return assigning.assigned(state, claim_edits.changes, self.settings)
 
     def explain(
         self, request_id: str | None, uuid: str | None = None, host: str | None = None
@@ -211,7 +217,8 @@ class Manager:
         self, host: str, seen: Sequence[Sighting], complete: bool, once: str | None
     ) -> None:
         if self.backend.store:
-            self._edit_claims(lambda e: updates.instances_seen(e, host, seen, complete), once)
+            report = partial(updates.instances_seen, host=host, listed=seen, complete=complete)
+            self._hosts.write(partial(self._reported, report), once)
 
     def instance_gone(self, host: str, uuid: str, once: str | None) -> None:
         self.backend.fleet.refresh(suspects=[uuid])
@@ -235,11 +242,7 @@ class Manager:
         report = partial(
             reporting.report_host, entry=entry, complete=complete, totals_only=totals_only
         )
-
-        def changes(state: State, now: float) -> Changes:
-            report(claim_edits := self._claim_edits(state, now))
-            return claim_edits.changes
-
+        changes = partial(self._reported, report)
         self._hosts.require_own_fleet()
         if self._hosts.read(changes):
             self._hosts.write(changes)
@@ -272,8 +275,15 @@ class Manager:
                 snapshot.state, listed, snapshot.now, self.settings.claim_ttl, prune, force
             )
 
+            assign = partial(assigning.assigned, settings=self.settings, strict=True)
+            assigned = assign(snapshot.state, draft.changes)
+            has_hardware = assigned is not draft.changes
+
             def job(state: State, _: float) -> tuple[Changes | None, Changes]:
-                changes = draft.revised(state, snapshot.since)
+                changes, since = draft.revised(state, snapshot.since), snapshot.since
+                if changes is not None and (has_hardware or len(state.fleet.contents.codes)):
+                    is_stale = since.hosts or since.instances or since.trails
+                    changes = assign(state, changes) if is_stale else assigned
                 return changes, changes or Changes()
 
             return job
@@ -284,7 +294,8 @@ class Manager:
         """Return the state that an import would meet, and what it would change there."""
         self._hosts.require_own_fleet()
         state, now = self._hosts.read(lambda state, now: (state.copy(), now))
-        return state, Import(state, listed, now, self.settings.claim_ttl, prune, force).changes
+        changes = Import(state, listed, now, self.settings.claim_ttl, prune, force).changes
+        return state, assigning.assigned(state, changes, self.settings, strict=True)
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """Return a copy of the state, to plan on without the lock."""

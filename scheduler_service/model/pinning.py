@@ -42,6 +42,18 @@ def on_host(resources: Resources, needs: Requirements, host: Host) -> Resources:
     return instead or preferred(resources, needs)
 
 
+def as_claimed(reported: Resources, needs: Requirements, host: Host) -> Resources:
+    """Return the size that a host reports in the classes that its guest's claim has.
+
+    A host may list pinned CPUs as VCPU, or leave out the emulator's. That is not a resize.
+    """
+    if not (guest := needs.hardware):
+        return reported
+    own = sum(cell.shared_vcpus + cell.pinned_vcpus for cell in guest.cells)
+    is_same = own in (vcpus(reported, False), vcpus(reported, guest.isolate_emulator))
+    return on_host(reported, needs, host) if is_same else reported
+
+
 def lacks_pcpu(inventory: Inventories) -> bool:
     return not any(name == PCPU and stock.total for name, stock in inventory)
 

@@ -9,7 +9,7 @@ from collections.abc import Container
 
 from msgspec import structs
 
-from scheduler_service.model import transitions
+from scheduler_service.model import pinning, transitions
 from scheduler_service.model.claim import Claim, Doubt, Instance, larger
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.host import host_of
@@ -21,6 +21,11 @@ _REPORTS_TO_RETURN = 3
 def seen_running(edits: ClaimEdits, uuid: str, seen: Claim) -> None:
     """Weigh a host's word that it runs an instance. ``seen`` may lack a size, project or group."""
     known = edits.instance(uuid)
+    if known and (fitted := known.fitted()):
+        host = edits.changes.hosts.get(seen.node) or edits.state.hosts[seen.node]
+        for claim in fitted:
+            size = pinning.as_claimed(seen.resources, claim.requirements, host)
+            seen = structs.replace(seen, resources=size)
     if known is None:
         _seen_without_claim(edits, uuid, seen)
     elif all(claim.node != seen.node for claim in known.holdings):
@@ -62,7 +67,7 @@ def _seen_at_home(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
             disputed = known.disputed
         elif room != held.resources and _was_changed_on_purpose(edits, uuid, held.node):
             room, disputed = held.resources, (*disputed, _disputed(edits, uuid, claim, "left"))
-        claim = structs.replace(claim, resources=room, doubt=held.doubt)
+        claim = structs.replace(claim, resources=room, doubt=held.doubt, assignment=held.assignment)
     elif held.doubt == "left" and edits.departures(uuid):  # It may be one more late report.
         claim = structs.replace(claim, doubt="left")
     if claim.doubt == "left":
@@ -161,6 +166,8 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         unreported=False,
         secondary=transitions.secondary_after(held, seen),
         doubt=None,
+        # ``rules.assigning`` checks this, and fits a claim that has come to another node.
+        assignment=seen.assignment or (held.assignment if held.node == seen.node else None),
     )
 
 

@@ -75,9 +75,11 @@ def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
         return False
     part = sandbox.part_for(victim.uuid, home, force_hosts=(host_of(home.secondary),))
     problem = sandbox.pose([part], [Findings(is_failover=True)])
-    if not problem.demands[0].sift({})[0][problem.fleet.row_of[home.secondary]]:
+    row = problem.fleet.row_of[home.secondary]
+    if not problem.demands[0].sift({})[0][row]:
         return False
-    sandbox.put({victim.key: settled(victim.uuid, home, node=home.secondary, secondary=None)})
+    [there] = sandbox.arrivals(problem, [row])
+    sandbox.put({victim.key: settled(victim.uuid, home, secondary=None, **there)})
     return True
 
 
@@ -95,9 +97,9 @@ class _Restarts:
         result = self.sandbox.decide(problem)
         if isinstance(result, Stuck):
             return causes_of(result)
-        nodes = [problem.fleet.keys[row] for row, *_ in result.choices]
+        found = self.sandbox.arrivals(problem, [row for row, *_ in result.choices])
         self.sandbox.put(
-            {i.key: settled(i.uuid, i.claims[0], node=n) for i, n in zip(unit, nodes, strict=True)}
+            {i.key: settled(i.uuid, i.claims[0], **f) for i, f in zip(unit, found, strict=True)}
         )
         return None
 

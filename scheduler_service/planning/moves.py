@@ -7,8 +7,8 @@ another move needs that room. Its moves are then split into *waves* that can run
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -124,12 +124,28 @@ class PlanBuilder:
         """Add a step to the current stage, without checking it."""
         expiry = self.sandbox.now + self.sandbox.rulebook.settings.claim_ttl
         self._steps.append(step)
+        inside = self._inside(step)
         for key, ends in step.items():
             instance = self._state.instances[key]
             home = instance.claims[0]
-            new = None if ends == home.nodes else _claim(home, ends, expiry)
+            new = None if ends == home.nodes else _claim(home, ends, expiry, inside.get(key, {}))
             self.sandbox.put({key: Instance(instance.uuid, home, new)})
             self._stage[key] = _count_moves(home.nodes, ends)
+
+    def _inside(self, step: Step) -> dict[str, dict[str, Any]]:
+        """Return what each instance that needs hardware holds on its new primary."""
+        homes = {key: self._state.instances[key].claims[0] for key in step}
+        keys = [k for k, c in homes.items() if c.requirements.hardware and c.node != step[k][0]]
+        if not keys:
+            return {}
+        row_of = self._state.fleet.row_of
+        whole = self.pose(step)
+        moving = [d for d, key in zip(whole.demands, step, strict=True) if key in keys]
+        demands = [replace(demand, positions=[n]) for n, demand in enumerate(moving)]
+        rows = [row_of[step[key][0]] for key in keys]
+        return dict(
+            zip(keys, self.sandbox.arrivals(replace(whole, demands=demands), rows), strict=True)
+        )
 
     def attempt(self, keys: Sequence[str], move: Callable[[], Causes | None]) -> Causes | None:
         """Try ``move`` in the current stage, and then in a new one.
@@ -196,9 +212,9 @@ class PlanBuilder:
         return True
 
 
-def _claim(home: Claim, ends: Ends, expiry: float) -> Claim:
+def _claim(home: Claim, ends: Ends, expiry: float, inside: Mapping[str, Any]) -> Claim:
     secondary = ends[1] if len(ends) > 1 else None
-    return structs.replace(
+    moved = structs.replace(
         home,
         node=ends[0],
         secondary=secondary,
@@ -208,7 +224,9 @@ def _claim(home: Claim, ends: Ends, expiry: float) -> Claim:
         id=None,
         seen_at=None,
         doubt=None,
+        assignment=home.assignment if ends[0] == home.node else None,
     )
+    return structs.replace(moved, **inside)
 
 
 def _moves_by_phase(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 from msgspec import structs
 from numpy.random import Generator
 
-from scheduler_service.drivers import solver
+from scheduler_service.drivers import fitted, solver
 from scheduler_service.drivers.base import Placed, Stuck
-from scheduler_service.model import edits
+from scheduler_service.model import edits, pinning
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
@@ -69,6 +69,20 @@ class Sandbox:
             result = solver.place(problem, self.rulebook.settings, self.rng, result(seconds_left))
         return result
 
+    def arrivals(self, problem: Problem, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """Return the fields of each instance's claim that depend on the row that it goes to."""
+        given = fitted.assignments(problem, [[row] for row in rows])
+        found: list[dict[str, Any]] = [{"node": problem.fleet.keys[row]} for row in rows]
+        for demand in (each for each in problem.demands if each.part.requirements.hardware):
+            part = demand.part
+            for position in demand.positions:
+                host = self.state.hosts[found[position]["node"]]
+                found[position]["assignment"] = given[position][0]
+                found[position]["resources"] = pinning.on_host(
+                    part.resources, part.requirements, host
+                )
+        return found
+
     def put(self, instances: Mapping[str, Instance | None]) -> Changes:
         """Add, replace or (with None) remove instances. Return the changes that undo this."""
         return self.state.apply(Changes(instances=dict(instances)))
@@ -83,6 +97,8 @@ def causes_of(stuck: Stuck) -> Causes:
 
 def settled(uuid: str, claim: Claim, **changes: Any) -> Instance:
     """Return a confirmed instance that holds only this claim, with ``changes`` made to it."""
+    if changes.get("node", claim.node) != claim.node:
+        changes.setdefault("assignment", None)
     return Instance(uuid, structs.replace(claim, expires_at=None, **changes))
 
 

@@ -56,7 +56,9 @@ def has_topology(needs: Requirements) -> bool:
 
 def _topology(resources: Resources, needs: Requirements) -> HardwareRequest:
     amounts = dict(resources)
-    if not (has_topology(needs) or (pinning.states(needs, PCPU) and MEMORY_MB in amounts)):
+    if not (
+        has_topology(needs) or (pinning.states(needs, PCPU) and {PCPU, MEMORY_MB} <= amounts.keys())
+    ):
         return HardwareRequest()
     policy = _cpu_policy(needs, amounts)
     threads = _choice(needs, "hw:cpu_thread_policy", get_args(hardware.ThreadPolicy), "prefer")

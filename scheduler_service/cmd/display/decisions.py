@@ -1,7 +1,9 @@
 """Formats decisions and their reasons as text."""
 
+import operator
 from collections.abc import Iterator, Sequence
 
+from scheduler_service.cmd.display import hardware
 from scheduler_service.cmd.display.tables import View, fields, table
 from scheduler_service.exceptions import printable
 from scheduler_service.model.values import fold
@@ -16,7 +18,8 @@ def selection(report: View) -> Iterator[str]:
             columns["SECONDARY"] = "secondary"
         columns["ALTERNATES"] = "alternates"
         rows = [[placement[key] for key in columns.values()] for placement in report["placements"]]
-        yield from table(list(columns), rows)
+        more, assigned = hardware.assignments(report["placements"])
+        yield from table([*columns, *more], map(operator.add, rows, assigned))
     yield ""
     yield from fields(
         {key: report[key] for key in ("request_id", "solver", "ignored_hints") if report[key]}

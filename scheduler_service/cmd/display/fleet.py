@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from scheduler_service.cmd.display import hardware
 from scheduler_service.cmd.display.tables import View, counts, fields, table, text
 from scheduler_service.exceptions import printable
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
@@ -56,12 +57,14 @@ def _fullest(resources: Mapping[str, View]) -> str:
 
 def host(nodes: Sequence[View], held: Sequence[View]) -> Iterator[str]:
     for node in nodes:
-        yield from fields(node)
+        yield from fields({key: node[key] for key in node if key not in hardware.KEYS})
         yield ""
+        yield from hardware.host(node)
     yield from claims(held)
 
 
 def claims(views: Sequence[View]) -> Iterator[str]:
+    more, assigned = hardware.assignments(views)
     rows = (
         [
             view["instance_uuid"],
@@ -71,10 +74,13 @@ def claims(views: Sequence[View]) -> Iterator[str]:
             view["project_id"],
             view["group"] and view["group"]["id"],
             view["resources"],
+            *assignment,
         ]
-        for view in views
+        for view, assignment in zip(views, assigned, strict=True)
     )
-    return table(["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES"], rows)
+    return table(
+        ["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES", *more], rows
+    )
 
 
 def audit(found: Sequence[View], released: bool) -> Iterator[str]:

@@ -47,7 +47,8 @@ def _sighting(document: Any, place: str) -> Sighting:
     )
     amounts = spec.amounts(flavor, volume_backed=instance.image_ref == "")
     if needs.feature("hw:cpu_policy") == "dedicated":
-        amounts[PCPU] = amounts.pop(VCPU)
+        emulator = needs.feature("hw:emulator_threads_policy") == "isolate"
+        amounts[PCPU] = amounts.pop(VCPU) + emulator
     resources = flavors.size(amounts, needs, f"{place}.flavor").resources
     claim = Claim("", resources, instance.project_id, requirements=needs.storable())
     return Sighting(instance.uuid, instance.node, claim)
