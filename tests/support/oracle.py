@@ -59,6 +59,10 @@ class Recording:
             yield "kept", kept, novas
         novas = [_comparable(host, step) for step in answer["steps"]]
         if "afresh" not in answer:
+            if novas and len(steps) == len(novas) and "consume_failed" in answer["steps"][-1]:
+                # Nova chose the cells, but failed to record them, and so never took the devices.
+                tally["consume_failed"] += 1
+                steps[-1], novas[-1] = steps[-1][0], novas[-1][0]
             yield "steps", steps, novas
             if len(requests) == 1:
                 yield "copies", fitting.copies(host, *requests, self.most, pack), answer["copies"]
@@ -123,6 +127,8 @@ def _comparable(host, step):
 def _sound_steps(host, request, steps):
     """Count Nova's steps up to the first that the host has no room for, or that is ill pinned."""
     for number, step in enumerate(steps):
+        if "consume_failed" in step:
+            return number
         held = []
         for index, (guest, cell) in enumerate(zip(request.cells, step["cells"], strict=True)):
             cpus = tuple(cell["pinned"]), tuple(cell["emulator"])
@@ -131,7 +137,7 @@ def _sound_steps(host, request, steps):
                 return number
             memory = guest.memory_mb, cell["pagesize"]
             held.append(AssignedCell(cell["id"], *memory, guest.shared_vcpus, *cpus))
-        if "consume_failed" in step or not fitting.is_free(host, Assignment(tuple(held))):
+        if not fitting.is_free(host, Assignment(tuple(held))):
             return number
         host = fitting.consumed(host, Assignment(tuple(held)))
     return len(steps)
