@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import transitions
+from scheduler_service.model import pinning, transitions
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.edits import (
@@ -110,6 +110,8 @@ class Import:
         changes, edits = self.changes, ClaimEdits(state, self._now, self._claim_ttl)
         for key in keys:
             stored, ends = state.instances.get(key), self._ends.get(key, ())
+            if stored and stored.fitted():
+                ends = [self._as_claimed(end, stored, state) for end in ends]
             new = _merged(stored or Instance(ends[0].uuid), ends) if ends else stored
             if stored and new and self._pruning:
                 new = self._pruning.kept(stored, new, ends)
@@ -124,6 +126,10 @@ class Import:
         changes.trails |= edits.changes.trails
         if keys:
             check_policies(state, changes)
+
+    def _as_claimed(self, listed: ListedInstance, stored: Instance, state: State) -> ListedInstance:
+        host = self.changes.hosts.get(listed.claim.node) or state.hosts[listed.claim.node]
+        return dataclasses.replace(listed, claim=pinning.as_claimed(listed.claim, stored, host))
 
 
 def _outline(host: Host | None) -> object:

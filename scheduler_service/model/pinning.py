@@ -4,6 +4,9 @@ Pinned CPUs are claimed as PCPU. A host that has no PCPU inventory pins guests o
 as old versions of Nova did, so there a dedicated guest *falls back* on VCPU.
 """
 
+from msgspec import structs
+
+from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.host import Host, Inventories
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import PCPU, VCPU, Resources, by_class
@@ -42,16 +45,17 @@ def on_host(resources: Resources, needs: Requirements, host: Host) -> Resources:
     return instead or preferred(resources, needs)
 
 
-def as_claimed(reported: Resources, needs: Requirements, host: Host) -> Resources:
-    """Return the size that a host reports in the classes that its guest's claim has.
+def as_claimed(listed: Claim, known: Instance, host: Host) -> Claim:
+    """Return a claim that a file or a report lists, with its CPUs in the classes that we hold.
 
-    A host may list pinned CPUs as VCPU, or leave out the emulator's. That is not a resize.
+    Pinned CPUs may be listed as VCPU, or without the emulator's. That is not a resize.
     """
-    if not (guest := needs.hardware):
-        return reported
-    own = sum(cell.shared_vcpus + cell.pinned_vcpus for cell in guest.cells)
-    is_same = own in (vcpus(reported, False), vcpus(reported, guest.isolate_emulator))
-    return on_host(reported, needs, host) if is_same else reported
+    for needs in (claim.requirements for claim in known.holdings):
+        if guest := needs.hardware:
+            own = sum(cell.shared_vcpus + cell.pinned_vcpus for cell in guest.cells)
+            if own in (vcpus(listed.resources, each) for each in (False, guest.isolate_emulator)):
+                return structs.replace(listed, resources=on_host(listed.resources, needs, host))
+    return listed
 
 
 def lacks_pcpu(inventory: Inventories) -> bool:

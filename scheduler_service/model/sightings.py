@@ -21,11 +21,9 @@ _REPORTS_TO_RETURN = 3
 def seen_running(edits: ClaimEdits, uuid: str, seen: Claim) -> None:
     """Weigh a host's word that it runs an instance. ``seen`` may lack a size, project or group."""
     known = edits.instance(uuid)
-    if known and (fitted := known.fitted()):
+    if known and known.fitted():
         host = edits.changes.hosts.get(seen.node) or edits.state.hosts[seen.node]
-        for claim in fitted:
-            size = pinning.as_claimed(seen.resources, claim.requirements, host)
-            seen = structs.replace(seen, resources=size)
+        seen = pinning.as_claimed(seen, known, host)
     if known is None:
         _seen_without_claim(edits, uuid, seen)
     elif all(claim.node != seen.node for claim in known.holdings):

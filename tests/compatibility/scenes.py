@@ -180,7 +180,12 @@ NOVA_SELECTIONS = [
         version="4.0",
     ),
     call("select_destinations", "nova-no-uuids", {"spec_obj": nova_spec()}, version="4.3"),
-    refused("nova-numa", nova=nova_spec(numa_topology=obj("InstanceNUMATopology", cells=[]))),
+    refused(
+        "nova-numa",
+        nova=nova_spec(
+            numa_topology=obj("InstanceNUMATopology", cells=[{"cpuset": [0], "memory": 1024}])
+        ),
+    ),
     refused("nova-destination", nova=nova_spec(requested_destination=destination(host="gone"))),
     refused(
         "nova-ports",

@@ -65,9 +65,6 @@ def test_a_bad_request_is_named(request_, message):
 @pytest.mark.parametrize(
     ("request_", "name"),
     [
-        ({"extra_specs": {"hw:numa_nodes": 2}}, "numa_topology"),
-        ({"image_properties": {"hw_cpu_policy": "dedicated"}}, "numa_topology"),
-        ({"extra_specs": {"pci_passthrough:alias": "nic:1"}}, "pci_requests"),
         (
             {
                 "extra_specs": {

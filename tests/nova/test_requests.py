@@ -187,8 +187,6 @@ def test_a_finished_move_frees_its_source_for_the_group_on_any_process(driver, c
 @pytest.mark.parametrize(
     ("fields", "name"),
     [
-        ({"numa_topology": obj("InstanceNUMATopology", "1.3", cells=[])}, "numa_topology"),
-        ({"pci_requests": obj("InstancePCIRequests", "1.1", requests=[{}])}, "pci_requests"),
         ({"requested_resources": [obj("RequestGroup", "1.3")]}, "request_groups"),
         (
             {"request_level_params": obj("RequestLevelParams", "1.1", same_subtree=[["a"]])},

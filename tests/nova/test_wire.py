@@ -24,10 +24,6 @@ FILTERS = (
 REFUSED = {
     "v45-az-unknown": "availability_zone",
     "v45-force-hosts-down": "down",
-    "v44-numa": "unsupported:numa_topology",
-    "v45-numa": "unsupported:numa_topology",
-    "v45-numa-pinned": "unsupported:numa_topology",
-    "v45-pci-alias": "unsupported:pci_requests",
 }
 # Nova fails on a server group at version 4.0. The best host of its zone holds no member.
 PLACED = {"v40-legacy-group": "compute-00012"}
@@ -84,11 +80,33 @@ def service(broker, tmp_path_factory):
     assert "Traceback" not in daemon.log
 
 
+def recorded_fleet(directory):
+    """A fleet file with the hosts' topologies and pools, as Nova's database had them."""
+    fleet = recording("fleet/fleet-24")
+    rows = recording(f"{directory}fleet/rows")["cell1"]["compute_nodes"]
+    machines = recording(f"{directory}fleet/fleet")["hosts"]
+    for host, row, machine in zip(fleet["hosts"], rows, machines, strict=True):
+        host |= {column: row[column] for column in ("numa_topology", "pci_stats")}
+        if "machine" in machine:  # These are the same hosts, with other CPUs, memory and guests.
+            host |= {"inventory": machine["inventories"], "traits": machine["traits"]}
+            pairs = zip(machine["guests"], machine["machine"]["tenants"], strict=True)
+            host["instances"] = [
+                instance(guest, tenant["pinned"] and machine["pcpus"]) for guest, tenant in pairs
+            ]
+    return fleet
+
+
+def instance(guest, is_pinned):
+    sizes = {"MEMORY_MB": guest["memory_mb"], "DISK_GB": guest["disk_gb"]}
+    sizes["PCPU" if is_pinned else "VCPU"] = guest["vcpus"]
+    return {"uuid": guest["uuid"], "resources": sizes}
+
+
 @pytest.fixture
-def scheduler(service):
-    service.cloud.load(
-        json.loads((WIRE / "fleet/fleet-24.json").read_text()), prune=True, force=True
-    )
+def scheduler(service, request):
+    name = request.getfixturevalue("name") if "name" in request.fixturenames else ""
+    fleet = recorded_fleet("hardware/" * name.startswith("hardware/"))
+    service.cloud.load(fleet, prune=True, force=True)
     return service
 
 
@@ -102,7 +120,11 @@ def comparable(value):
     return {key: special.get(key, comparable)(item) for key, item in value.items()}
 
 
-@pytest.mark.parametrize("name", recordings("v4*", "novalidhost-*", "baseapi-*"))
+@pytest.mark.parametrize(
+    "name",
+    recordings("v4*", "novalidhost-*", "baseapi-*")
+    + [f"hardware/{name}" for name in recordings("hardware/hw-*")],
+)
 def test_a_recorded_call_gets_novas_reply(scheduler, name):
     expected = recording(name)["reply"]["message"]
     if name in PLACED:

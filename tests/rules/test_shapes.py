@@ -54,6 +54,19 @@ SCENARIOS = {
     ),
     "Pairing": ({}, {"mirrored": True, "ignore_hosts": ["c"]}, 4, "MEMORY_MB"),
     "Share": ({"enabled_filters": ["Two"]}, {}, 6, "Two"),
+    "Fit": ({}, {"devices": [{"type": "GPU", "slots": 2}]}, 4, "devices"),
+    "PartialCapacity": ({}, {"extra_specs": {"hw:cpu_policy": "dedicated"}}, 5, "PCPU"),
+}
+CELL = {"id": 0, "memory_mb": 16384, "shared_cpus": "0-7", "dedicated_cpus": "0-7"}
+OWN_HOSTS = {
+    "Fit": [
+        host(name, devices=[{"address": address, "type": "GPU", "slots": 3} for address in "xy"])
+        for name in "ab"
+    ],
+    "PartialCapacity": [
+        host("a", inventory={"PCPU": 2, "MEMORY_MB": 16384}, numa=[CELL]),
+        host("b", inventory={"VCPU": 3, "MEMORY_MB": 16384}, numa=[CELL]),
+    ],
 }
 
 
@@ -138,7 +151,7 @@ def fits(cloud, **request):
 @pytest.mark.parametrize("kind", dict.fromkeys(kinds()), ids=lambda kind: kind.__name__)
 def test_each_shape_is_honoured_everywhere(kind, driver, posed):
     options, request, most, cause = SCENARIOS[kind.__name__]
-    cloud = Cloud(HOSTS, driver=driver, **options)
+    cloud = Cloud(OWN_HOSTS.get(kind.__name__, HOSTS), driver=driver, **options)
 
     assert len(cloud.place(most, dry_run=True, **request)) == most
     assert cause in cloud.refusal(most + 1, **request).causes
