@@ -67,8 +67,9 @@ def _size(amounts: Resources, needs: Requirements) -> Sizing:
     groups[""].update({name: amount for name, amount in amounts if name not in replaced})
     if needs.enables("hw:mem_encryption"):
         groups[""]["MEM_ENCRYPTION_CONTEXT"] = 1
-    for label in filter(str.strip, dict(needs.extra_specs or ()).get("hw:pmem", "").split(",")):
-        groups[""][os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label.strip()}")] += 1
+    labels = map(str.strip, dict(needs.extra_specs or ()).get("hw:pmem", "").split(","))
+    for label, count in Counter(filter(None, labels)).items():
+        groups[""][os_resource_classes.normalize_name(f"PMEM_NAMESPACE_{label}")] = count
     numbered = tuple(
         RequestGroup(
             suffix,

@@ -167,8 +167,12 @@ def _cell(given: _CellDocument, place: str) -> Cell:
         raise InvalidRequest(f"{place}: give the cell some shared_cpus or dedicated_cpus")
     if floating != dedicated and (both := set(floating).intersection(dedicated)):
         raise InvalidRequest(f"{place}: CPU {min(both)} is both shared and dedicated")
-    cores = tuple(filter(None, (_cpus(core, f"{place}.cores") for core in given.cores)))
-    threads = [cpu for core in cores for cpu in core]
+    cores, threads = list[Cpus](), list[int]()
+    for core in filter(None, (_cpus(each, f"{place}.cores") for each in given.cores)):
+        cores.append(core)
+        threads += core
+        if len(threads) > model.MAX_CPUS:
+            raise InvalidRequest(f"{place}.cores: they name more than {model.MAX_CPUS} CPUs")
     if given.small_pages is None and (foreign := set(threads) - own):
         raise InvalidRequest(f"{place}.cores: CPU {min(foreign)} is not one of this cell's CPUs")
     schema.refuse_twins(map(str, threads), "CPU", f"{place}.cores")
@@ -177,7 +181,7 @@ def _cell(given: _CellDocument, place: str) -> Cell:
         given.memory_mb,
         floating,
         dedicated,
-        cores,
+        tuple(cores),
         _pages(given, place),
         given.socket,
         tuple(sorted(given.physnets)),

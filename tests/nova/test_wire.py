@@ -88,7 +88,8 @@ def recorded_fleet(directory):
     for host, row, machine in zip(fleet["hosts"], rows, machines, strict=True):
         host |= {column: row[column] for column in ("numa_topology", "pci_stats")}
         if "machine" in machine:  # These are the same hosts, with other CPUs, memory and guests.
-            host |= {"inventory": machine["inventories"], "traits": machine["traits"]}
+            no_vcpus = {"VCPU": {"total": 0, "allocation_ratio": row["cpu_allocation_ratio"]}}
+            host |= {"inventory": no_vcpus | machine["inventories"], "traits": machine["traits"]}
             pairs = zip(machine["guests"], machine["machine"]["tenants"], strict=True)
             host["instances"] = [
                 instance(guest, tenant["pinned"] and machine["pcpus"]) for guest, tenant in pairs

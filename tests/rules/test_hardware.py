@@ -256,10 +256,19 @@ def test_plans_fit_each_move_and_claim_what_it_gets(as_json, manage, file_of):
     manage("fleet", "import", file_of({"hosts": hosts}))
     assert as_json("capacity", file_of(pinned(3), "request.json"))["fits"] == 1
     assert len(as_json("evacuate", "a")["unplaced"]) == 1
-    assert "y" in manage("fleet", "check").out
+    assert "numa_topology" in json.dumps(as_json("fleet", "check"))
     assert len(as_json("evacuate", "c", "--claim")["moves"]) == 2
     held = [c["assignment"]["cells"][0]["pinned_cpus"] for c in as_json("claim", "list")["claims"]]
     assert len(set(held)) == len(held) == 7
+
+
+def test_a_rebalance_moves_a_guest_only_where_its_cell_has_room(as_json, manage, file_of):
+    crowded = [resident(f"vm{n}", 4, resources=size(4, 12)) for n in (0, 1)]
+    pinholes = [resident(f"pin{n}", 1, movable=False) for n in (0, 1)]
+    hosts = [machine("a", instances=crowded), machine("b", instances=pinholes)]
+    assert as_json("--fleet", file_of({"hosts": hosts}), "rebalance")["moves"] == []
+    plan = as_json("--fleet", file_of({"hosts": [*hosts, machine("c")]}), "rebalance")
+    assert [move["to"] for move in plan["moves"]] == ["c"]
 
 
 def test_the_example_is_placed_shown_and_replayed(as_json, manage, file_of, tmp_path):
