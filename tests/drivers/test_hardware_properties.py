@@ -2,11 +2,14 @@
 
 import itertools
 import random
+from contextlib import suppress
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduler_service.drivers import drafts, selection
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import fleet_file
 from scheduler_service.formats import request as requests
 from tests.support.brute_fitter import Ledger
 from tests.support.cloud import Cloud
@@ -153,3 +156,37 @@ def test_the_solver_proves_no_refusal_that_some_choice_of_hosts_would_escape(see
     ways = (itertools.combinations_with_replacement(range(3), d.count) for d in problem.demands)
     for rows in itertools.product(*ways):
         assert relaxed.allows(rows) or not problem.allows(rows)
+
+
+@examples(40)
+@given(SEEDS)
+def test_no_two_instances_share_a_cpu_whatever_hosts_report(seed):
+    rng = random.Random(seed)
+    hosts = [random_host(rng, name) for name in "abc"]
+    cloud, heard = Cloud(hosts, claim_ttl=100), []
+    manager = cloud.manager
+    for step in range(30):
+        uuid, action = f"vm{rng.randrange(5)}", rng.randrange(8)
+        with suppress(InvalidRequest):
+            if action < 3:
+                part = random_part(rng) | {"scheduler_hints": {"prefer_current_host": action == 0}}
+                manager.select(f"r{step}", requests.decode(part, [uuid], manager.rulebook))
+            elif action < 6 and heard:  # Any host may say what was once true of any other.
+                entry = rng.choice(heard) | {"state": "confirmed"}
+                listed = {key: entry[key] for key in entry if key == "uuid" or rng.random() < 0.8}
+                report = fleet_file.decode_host(rng.choice(hosts) | {"instances": [listed]})
+                manager.report_host(report, complete=rng.random() < 0.3)
+            else:
+                rng.choice([manager.confirm, manager.confirm, manager.revert, manager.release])(
+                    [uuid]
+                )
+        cloud.now += rng.choice([1, 1, 60])
+        heard += [each for host in cloud.export()["hosts"] for each in host["instances"]]
+        state, owners = manager.sandbox().state, {}
+        for instance in state.instances.values():
+            for claim in (each for each in instance.holdings if each.assignment):
+                cells = {cell.id: cell for cell in state.hosts[claim.node].hardware.cells}
+                for held in claim.assignment.cells:
+                    assert set(held.held_cpus) <= set(cells[held.id].dedicated_cpus)
+                    for cpu in held.held_cpus:
+                        assert owners.setdefault((claim.node, cpu), instance.uuid) == instance.uuid
