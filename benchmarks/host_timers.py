@@ -25,6 +25,7 @@ from tests.support import servers
 ETC = Path(__file__).parent.parent / "etc"
 REPLIES = "host_timer_replies"
 SAMPLE_HOST = "sample-host"
+MOST_UNANSWERED = 1000  # Past this, every timed call would wait behind an ever longer queue.
 
 
 def shipped(unit, section, key):
@@ -80,6 +81,8 @@ def send_for_ever(broker, messages, totals, sent, answered, failed):
     templates = [(key, template(body), properties) for key, body, properties in messages]
     gap, start = float(shipped("timer", "Timer", "OnUnitActiveSec")) / len(totals), time.monotonic()
     for number, (host, amounts) in enumerate(itertools.cycle(totals.items())):
+        if sent.value - answered.value > MOST_UNANSWERED:
+            raise SystemExit("The scheduler cannot keep up with the timers, so they have stopped.")
         time.sleep(max(start + number * gap - time.monotonic(), 0))
         for key, text, properties in templates:
             body = text % {"host": host, "id": next(ids), **amounts}
@@ -106,7 +109,7 @@ class HostTimers:
         """Make sure that the load was real: the calls were all answered, and none was refused."""
         sent = self._sent.value
         servers.wait_until(lambda: self.answered >= sent, seconds=5)
-        assert self._process.is_alive()
+        assert self._process.is_alive(), "the timers stopped, so the last figures are void"
         assert not self._failed.value, f"{self._failed.value} of the hosts' calls failed"
 
     def __enter__(self):

@@ -4,6 +4,7 @@ import queue
 
 import oslo_messaging
 import pytest
+from oslo_messaging._drivers.amqpdriver import AMQPIncomingMessage
 from oslo_messaging.rpc.server import RPCServer
 
 from scheduler_service import rpcapi
@@ -75,3 +76,21 @@ def test_the_copies_of_a_fanout_cast_share_an_id_that_no_other_cast_has(listen):
     ids = [{endpoint.ids.get(timeout=30) for _ in range(2)} for endpoint in (first, second)]
     assert ids[0] == ids[1], CHANGED
     assert len(ids[0] - {None}) == 2, CHANGED
+
+
+def test_repeated_calls_are_answered_without_the_librarys_retries(listen, monkeypatch):
+    _, _, client = listen()
+    for _ in range(3):  # The library sends the first message on each connection.
+        client.call({}, "record")
+    slow, reply = [], AMQPIncomingMessage.reply
+    monkeypatch.setattr(AMQPIncomingMessage, "reply", lambda *a: (slow.append(a), reply(*a)))
+    for _ in range(10):
+        client.call({}, "record")
+    assert len(slow) < 5, CHANGED
+
+
+def test_a_method_that_has_been_served_still_refuses_a_newer_version(listen):
+    _, _, client = listen()
+    client.call({}, "record")
+    with pytest.raises(oslo_messaging.RemoteError, match="UnsupportedVersion"):
+        client.prepare(version="9.0").call({}, "record")

@@ -1,4 +1,4 @@
-"""An RPC server that mends five gaps in oslo.messaging, by using private parts of it.
+"""An RPC server that mends five gaps in oslo.messaging and speeds it up, through its private parts.
 
 oslo.messaging acknowledges a message as soon as it reads it, so the broker never sends that message
 again. It has no public way to do any of these:
@@ -12,44 +12,102 @@ again. It has no public way to do any of these:
 - Refuse a message that it cannot decode. We wrap each consumer's ``_callback``: see ``screening``.
 - Choose where a stream starts. We set the consumer's offset: see ``streams``.
 
+Its layers also cost more than a decision does. So an ordinary message on RabbitMQ takes a short cut
+where it is read, dispatched and answered. The library handles anything unusual, and any failure.
+
 Keep every use of the library's private parts in this module and ``streams``. They are the reason
 for its upper bound in setup.cfg. Before you raise the bound, run the tests in tests/daemon, which
 fail if one of them has gone.
 """
 
 import json
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import amqp
+import msgspec
 import oslo_messaging
+from amqp.spec import Basic
 from oslo_context.context import RequestContext
 from oslo_log import log
+from oslo_messaging._drivers.amqpdriver import AMQPIncomingMessage
+from oslo_messaging._drivers.common import serialize_msg
 from oslo_messaging.rpc.dispatcher import ExpectedException
 from oslo_messaging.rpc.server import RPCServer
 
 from scheduler_service.daemon.rpc import screening
-from scheduler_service.daemon.rpc.endpoints import DELIVERY_KEY
+from scheduler_service.daemon.rpc.endpoints import AFTERWARDS_KEY, DELIVERY_KEY
 from scheduler_service.daemon.rpc.streams import RecentCasts
 from scheduler_service.exceptions import InvalidRequest, printable
 
 LOG = log.getLogger(__name__)
 
 
+_LEAST_POLL_SECONDS = 0.25
+_READ_BYTES = 8192
+_MOST_ROUTES = 100
+_JSON = {"content_type": "application/json", "content_encoding": "utf-8"}
+
+
 class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
-    """Adds each message's id to the context that the endpoint receives."""
+    """Adds each message's id to its context, and remembers which method serves each kind."""
+
+    def __init__(self, endpoints: Sequence[object]) -> None:
+        super().__init__(endpoints, None, oslo_messaging.ExplicitRPCAccessPolicy)
+        self._routes: dict[str, Callable[..., Any]] = {}
 
     def dispatch(self, incoming: Any) -> Any:
-        if reason := incoming.message.get(screening.REFUSAL_KEY):
+        message = incoming.message
+        if reason := message.get(screening.REFUSAL_KEY):
             error, expected = InvalidRequest(str(reason)), ExpectedException()
             RequestContext()  # Otherwise the line would bear the id of this thread's last call.
-            LOG.warning("%s: %s", printable(str(incoming.message.get("method"))), error)
+            LOG.warning("%s: %s", printable(str(message.get("method"))), error)
             expected.exc_info = (InvalidRequest, error, None)
             raise expected
         # Only AMQP messages have this id. Those of the fake:/ transport do not.
         incoming.ctxt[DELIVERY_KEY] = getattr(incoming, "unique_id", None)
-        return super().dispatch(incoming)
+        namespace, method = message.get("namespace"), message.get("method")
+        route = repr((namespace, method, message.get("version")))
+        # A caller with a ``client_timeout`` expects signs of life, which the library sends.
+        if (serve := self._routes.get(route)) and not incoming.client_timeout:
+            return serve(incoming.ctxt, **message.get("args", {}))
+        result = super().dispatch(incoming)
+        serving = [
+            getattr(endpoint, method)
+            for endpoint in self.endpoints
+            if hasattr(endpoint, method)
+            and namespace in getattr(endpoint, "target", self._default_target).accepted_namespaces
+        ]
+        if len(serving) == 1 and len(self._routes) < _MOST_ROUTES and len(route) < 255:
+            self._routes[route] = serving[0]
+        return result
+
+
+class _Message(dict[str, Any]):
+    """A decoded message, in the form that the library's listener takes."""
+
+    acknowledge: Callable[[], None]
+
+
+def _ordinary(raw: Any) -> _Message | None:
+    """Decode a message in one pass, unless there is anything unusual about it."""
+    with suppress(Exception):
+        envelope = msgspec.json.decode(raw.body)
+        if (
+            _JSON.items() <= raw.properties.items()
+            and not raw.headers  # These would name a compression, or a place in a stream.
+            and envelope["oslo.version"] == "2.0"
+            and not screening.stand_in(envelope["oslo.message"])
+        ):
+            message = _Message(json.loads(envelope["oslo.message"]))
+            message.acknowledge = partial(raw.channel.basic_ack, raw.delivery_tag)
+            return message
+    return None
 
 
 def _screen(consumer: Any) -> None:
@@ -57,6 +115,12 @@ def _screen(consumer: Any) -> None:
     receive = consumer._callback
 
     def screened(raw: Any) -> None:
+        if message := _ordinary(raw):
+            try:
+                consumer.callback(message)
+            except Exception:
+                LOG.exception("Skipping a message that is malformed")
+            return
         with suppress(Exception):  # The library itself reports a message that is malformed.
             envelope = consumer.queue.channel.message_to_python(raw).payload
             if stand_in := screening.stand_in(envelope["oslo.message"]):
@@ -67,23 +131,97 @@ def _screen(consumer: Any) -> None:
     consumer._callback = screened
 
 
+def _read_in_bulk(channel: Any) -> None:
+    """Let one system call read a whole message. The AMQP client would make nine."""
+    transport = channel.connection.transport
+    if not isinstance(receive := transport._quick_recv, partial):
+        transport._quick_recv = partial(lambda size: receive(max(size, _READ_BYTES)))
+
+
+class _Call(AMQPIncomingMessage):  # type: ignore[misc]
+    """A message whose reply is first tried without the library's layers of retries."""
+
+    def reply(self, reply: Any = None, failure: Any = None) -> None:
+        if not self.orig_msg_id:
+            return
+        if not failure and self.reply_q not in self._obsolete_reply_queues._cache:
+            # If this fails, the library tries again and reports why. Callers ignore a second copy.
+            with suppress(Exception):
+                self._publish(reply)
+                return
+        super().reply(reply, failure)
+
+    def _publish(self, result: Any) -> None:
+        reply = {"result": result, "failure": None, "ending": True, "_msg_id": self.msg_id}
+        envelope = serialize_msg(reply | {"_unique_id": os.urandom(16).hex()})
+        message = amqp.Message(msgspec.json.encode(envelope), delivery_mode=2, **_JSON)
+        pool = self.listener.driver._connection_pool
+        connection = pool.get()
+        try:
+            with connection._connection_lock:
+                channel = connection.channel
+                if connection.kombu_compression or not channel._confirm_selected:
+                    raise NotImplementedError("only the library prepares a new connection")
+                _read_in_bulk(channel)
+                address = (0, "", self.reply_q, connection.direct_mandatory_flag, False)
+                channel.send_method(Basic.Publish, "Bssbb", address, message)
+                _await_receipt(channel)
+        finally:
+            pool.put(connection)
+
+
+def _await_receipt(channel: Any) -> None:
+    """Wait until the broker has queued what was published, or raise an error."""
+
+    def check(method: Any, *_: Any) -> None:
+        if method == Basic.Nack:
+            raise amqp.MessageNacked
+
+    try:
+        channel.wait([Basic.Ack, Basic.Nack], callback=check)
+    except oslo_messaging.MessageUndeliverable:
+        channel.wait([Basic.Ack, Basic.Nack])  # A message that comes back is confirmed as well.
+        raise
+
+
 class Server(RPCServer):  # type: ignore[misc]
     """Serves the endpoints' exposed methods, with at most two messages in hand for each thread."""
 
     def __init__(self, transport: Any, target: Any, endpoints: Sequence[object]) -> None:
-        dispatcher = _Dispatcher(endpoints, None, oslo_messaging.ExplicitRPCAccessPolicy)
-        super().__init__(transport, target, dispatcher)
+        super().__init__(transport, target, _Dispatcher(endpoints))
+        self._executor_cls = ThreadPoolExecutor  # The library's own keeps costly statistics.
         self._free_slots = threading.Semaphore(2 * self.conf.executor_thread_pool_size)
 
     def _create_listener(self) -> Any:
         recent_casts, listener = RecentCasts(), super()._create_listener()
         connection = getattr(listener._poll_style_listener, "conn", None)
         # Only RabbitMQ's connection has consumers.
-        for consumer in getattr(connection, "_consumers", ()):
+        if consumers := getattr(connection, "_consumers", ()):
+            listener._poll_style_listener.message_cls = _Call
+            self._keep_reading(listener._poll_style_listener)
+        for consumer in consumers:
             _screen(consumer)
             if consumer.rabbit_stream_fanout:
                 recent_casts.confine(consumer)
         return listener
+
+    def _keep_reading(self, listener: Any) -> None:
+        """Hand on each message from the innermost loop, and go straight back to the socket.
+
+        The library would leave and enter all its layers, and then wake after 1, 2 and 4 ms. The
+        call that it has just read would wait for the interpreter each time.
+        """
+        connection = listener.conn.connection
+        drain = connection.connection.drain_events
+
+        def drain_until_idle(timeout: float) -> None:
+            _read_in_bulk(connection.channel)
+            while not connection._consume_loop_stopped:
+                while listener.incoming:
+                    self._on_incoming([listener.incoming.pop(0)])
+                drain(timeout=max(timeout, _LEAST_POLL_SECONDS))
+
+        connection.connection.drain_events = drain_until_idle
 
     def _on_incoming(self, incoming: Any) -> None:
         # This blocks the thread that reads, which leaves the backlog with the broker.
@@ -91,8 +229,11 @@ class Server(RPCServer):  # type: ignore[misc]
         super()._on_incoming(incoming)
 
     def _process_incoming(self, incoming: Any) -> None:
+        afterwards = incoming[0].ctxt[AFTERWARDS_KEY] = []
         try:
             super()._process_incoming(incoming)
+            for task in afterwards:
+                task()
         finally:
             self._free_slots.release()
 
