@@ -81,7 +81,7 @@ class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
             getattr(endpoint, method)
             for endpoint in self.endpoints
             if hasattr(endpoint, method)
-            and namespace in getattr(endpoint, "target", self._default_target).accepted_namespaces
+            and self._is_namespace(getattr(endpoint, "target", self._default_target), namespace)
         ]
         if len(serving) == 1 and len(self._routes) < _MOST_ROUTES and len(route) < 255:
             self._routes[route] = serving[0]
@@ -229,7 +229,8 @@ class Server(RPCServer):  # type: ignore[misc]
         super()._on_incoming(incoming)
 
     def _process_incoming(self, incoming: Any) -> None:
-        afterwards = incoming[0].ctxt[AFTERWARDS_KEY] = []
+        afterwards: list[Callable[[], None]] = []
+        incoming[0].ctxt[AFTERWARDS_KEY] = afterwards
         try:
             super()._process_incoming(incoming)
             for task in afterwards:
