@@ -111,12 +111,15 @@ class StoredDeparture(Stored, frozen=True):
     at: float
     ending: str
     call: str | None = None
+    in_place: bool = False
 
 
 class StoredTrail(Stored, frozen=True):
     expires_at: float
     departures: tuple[StoredDeparture, ...] = ()
     calls: Pairs = ()
+    refused: Names = ()
+    superseded: Names = ()
     last_claim: StoredClaim | None = None
     ignored_reports: int = 0
     format: int = 1
@@ -176,7 +179,7 @@ class _InstanceCodec(Codec):
 class _TrailCodec(Codec):
     def _in_part(self, stored: StoredTrail) -> Trail:
         departures = (Departure(*structs.astuple(each)) for each in stored.departures)
-        return Trail(NEVER, tuple(departures), stored.calls)
+        return Trail(NEVER, tuple(departures), stored.calls, stored.refused, stored.superseded)
 
 
 def _left_alone(stored: StoredClaim | None) -> Claim | None:
