@@ -99,7 +99,7 @@ class HostTimers:
         spawn = multiprocessing.get_context("spawn")
         self._sent, self._answered, self._failed = counts = [spawn.RawValue("q") for _ in range(3)]
         arguments = (broker, record(broker, config), totals, *counts)
-        self._process = spawn.Process(target=send_for_ever, args=arguments)
+        self._process = spawn.Process(target=send_for_ever, args=arguments, daemon=True)
 
     @property
     def answered(self):
@@ -114,7 +114,8 @@ class HostTimers:
 
     def __enter__(self):
         self._process.start()
-        servers.wait_until(lambda: self.answered)
+        servers.wait_until(lambda: self.answered or not self._process.is_alive(), seconds=120)
+        assert self._process.is_alive(), "the timers did not start"
         return self
 
     def __exit__(self, *_):
