@@ -13,7 +13,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks import audit
@@ -72,7 +72,7 @@ class Caller:
     def __init__(self, api, seed, stays):
         self._api, self._rng = api, random.Random(seed)
         self._names = (f"{seed}-{number}" for number in itertools.count())
-        self._current = {}
+        self._current, self._claim_ids = {}, set()
         self._stays, self._delayed = stays, []  # All callers add to the same list of stays.
         self.counts, self.late = Counter(), Counter()
 
@@ -92,8 +92,19 @@ class Caller:
     def _deliver_late(self):
         method, arguments = self._delayed.pop(self._rng.randrange(len(self._delayed)))
         self.late[method] += 1
-        with suppress(InvalidRequest):  # An outdated call may be refused. Nobody is waiting for it.
-            persistently(getattr(self._api, method), *arguments, seconds=300)
+        try:
+            reply = persistently(getattr(self._api, method), *arguments, seconds=300)
+        except (InvalidRequest, NoValidHost):  # Nobody is waiting for an outdated call's answer.
+            return
+        if method == "select_destinations":
+            self._drop_unwanted([choice for choice, *_ in reply])
+
+    def _drop_unwanted(self, choices):
+        """Drop the claims of a late copy that was decided afresh, since none lapses in a soak."""
+        for choice in choices:
+            if choice["claim_id"] not in self._claim_ids:
+                uuid = choice["instance_uuid"]
+                self._call("revert" if uuid in self._current else "release", [uuid])
 
     def _operate(self):
         if len(self._current) < 4 or self._rng.random() < 0.45:
@@ -130,6 +141,7 @@ class Caller:
         common = {"resources": resources, "group": group, "from": time.monotonic(), "to": None}
         stays = [{"uuid": c["instance_uuid"], "host": c["host"], **common} for c, *_ in reply]
         self._stays += stays
+        self._claim_ids.update(choice["claim_id"] for choice, *_ in reply)
         return stays
 
     def _move(self, uuid):
