@@ -8,6 +8,7 @@ from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits, no_claim
 from scheduler_service.model.host import host_of
+from scheduler_service.model.values import fold
 
 _PROMPT_SECONDS = 1.0  # No caller gives up on a call that is served as soon as this.
 
@@ -99,3 +100,19 @@ def refuse_superseded(edits: ClaimEdits, instance: Instance, fingerprint: str) -
             f"this call has been answered before, and instance {instance.uuid} has had a newer "
             "claim since: to place it again, use a new request id"
         )
+
+
+def refuse_broken_batch(edits: ClaimEdits, uuids: Sequence[str], fingerprint: str) -> None:
+    """Refuse a copy of a request if some of the claims that it made stand, and others have ended.
+
+    Deciding it afresh would take the room from instances that are being built there.
+    """
+    found = edits.find(uuids, missing_ok=True)
+    standing = {each.key for each in found if any(c.call == fingerprint for c in each.claims)}
+    for uuid in uuids if standing else ():
+        has_ended = any(departure.call == fingerprint for departure in edits.departures(uuid))
+        if has_ended and fold(uuid) not in standing:
+            raise InvalidRequest(
+                f"this call has been answered before, and the claim of instance {uuid} has ended "
+                "since: to place it again, ask for it without the others"
+            )

@@ -37,6 +37,7 @@ def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender:
                 late_calls.require_current(edits, instance, sender)
                 late_calls.refuse_superseded(edits, instance, fingerprint)
     if request.claims:
+        late_calls.refuse_broken_batch(edits, request.instance_uuids, fingerprint)
         sizes.check_claims(written)
 
 
@@ -98,7 +99,8 @@ def release(edits: ClaimEdits, uuids: Sequence[str], sender: Sender, missing_ok:
     """Free all the room that each instance holds."""
     for uuid in uuids:
         if missing_ok and not edits.instance(uuid):  # Some host's report may still be on its way.
-            edits.depart(uuid, [Claim("")], "released")
+            last = edits.trail(uuid).last_claim
+            edits.depart(uuid, [Claim(last.node if last else "")], "released")
     for instance in late_calls.addressed(edits, "release", uuids, None, sender, missing_ok):
         edits.depart(instance.uuid, instance.disputed, "released")
         edits.put(instance.uuid, None, "released")

@@ -32,9 +32,15 @@ def seen_running(edits: ClaimEdits, uuid: str, seen: Claim) -> None:
     else:
         if known.pending:
             known = transitions.arrived(known, edits.now)
-            if edits.has_left(uuid, seen.node):  # The report may be of an earlier stay here.
+            if _may_be_of_an_earlier_stay(edits, uuid, seen.node):
                 known = transitions.possibly_deleted(known, known.claims)
         _seen_at_home(edits, known, seen)
+
+
+def _may_be_of_an_earlier_stay(edits: ClaimEdits, uuid: str, node: str) -> bool:
+    """Return whether an instance has just left this node, or been released wherever it ran."""
+    was_released = any(departure.ending == "released" for departure in edits.departures(uuid))
+    return was_released or edits.has_left(uuid, node)
 
 
 def _seen_without_claim(edits: ClaimEdits, uuid: str, seen: Claim) -> None:

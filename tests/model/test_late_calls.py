@@ -119,3 +119,14 @@ def test_an_instance_cannot_be_selected_under_another_project(cloud, dry_run):
             cloud.ask([uuid], project_id="other", dry_run=dry_run)
         cloud.place([uuid])
     assert {claim["project_id"] for claim in cloud.manager.claims()} == {"p"}
+
+
+@pytest.mark.parametrize("method", ["release", "revert"])
+def test_a_late_copy_of_a_batch_that_lost_a_member_leaves_the_others_alone(method):
+    cloud = Cloud([host("a"), host("b"), host("c")])
+    _, building_on = cloud.place(["x", "y"], request_id="req-1")
+    cloud.call(method, instance_uuids=["x"])
+    cloud.manager.set_enabled([building_on], False)
+    with pytest.raises(InvalidRequest, match="claim of instance x has ended"):
+        cloud.place(["x", "y"], request_id="req-1")
+    assert cloud.claims() == [("y", building_on, "pending")]

@@ -149,3 +149,20 @@ def test_a_late_deletion_spares_a_return_from_an_unconfirmed_move(cloud):
     move(cloud, "a")
     delete(cloud, "a")
     assert held(cloud)["a"] == 8
+
+
+def test_a_release_after_a_deletion_passes_over_only_the_old_hosts_reports(cloud):
+    delete(cloud, "a")
+    cloud.call("release", instance_uuids=["x"])
+    report(cloud, "a", "x")
+    assert held(cloud) == {}
+    report(cloud, "b", "x")
+    assert held(cloud) == {"b": 8}
+
+
+def test_a_late_request_and_a_late_report_do_not_undo_a_release_for_good(cloud):
+    cloud.call("release", instance_uuids=["x"])  # It had moved to b without the scheduler.
+    begin(cloud, "b")
+    report(cloud, "b", "x")
+    everyone_reports_nothing(cloud)
+    assert held(cloud) == {}
