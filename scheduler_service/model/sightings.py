@@ -69,8 +69,10 @@ def _seen_at_home(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
         elif room != held.resources and _was_changed_on_purpose(edits, uuid, held.node):
             room, disputed = held.resources, (*disputed, _disputed(edits, uuid, claim, "left"))
         claim = structs.replace(claim, resources=room, doubt=held.doubt)
-    elif held.doubt == "left" and edits.departures(uuid):  # It may be one more late report.
-        claim = structs.replace(claim, doubt="left")
+    elif _may_be_of_an_earlier_stay(edits, uuid, held.node) or (
+        held.doubt == "left" and edits.departures(uuid)
+    ):
+        claim = structs.replace(claim, doubt=held.doubt)  # It may be one more late report.
     if claim.doubt == "left":
         edits.keep_trail(uuid)
     if disputed or claim.doubt:
@@ -97,6 +99,9 @@ def _seen_moving(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
         known, excess = structs.replace(known, disputed=(*known.disputed, earlier)), ()
     if seen.node == old.node:
         old = structs.replace(old, resources=larger(old.resources, excess), unreported=False)
+        if old.doubt == "left":  # Such a claim ends when its host has been silent for a ttl.
+            old = structs.replace(old, seen_at=edits.now)
+            edits.keep_trail(known.uuid)
     else:
         new = structs.replace(new, resources=larger(new.resources, excess))
     if seen.node != old.node or (seen.node == new.node and seen.resources == new.resources):

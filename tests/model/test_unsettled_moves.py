@@ -166,3 +166,14 @@ def test_a_late_request_and_a_late_report_do_not_undo_a_release_for_good(cloud):
     report(cloud, "b", "x")
     everyone_reports_nothing(cloud)
     assert held(cloud) == {}
+
+
+def test_a_doubted_instance_that_is_reported_during_a_move_keeps_its_room(cloud):
+    cloud.call("release", instance_uuids=["x"])
+    for _ in range(3):
+        report(cloud, "a", "x")
+    begin(cloud, "b")
+    cloud.now += TTL - 1
+    report(cloud, "a", "x")
+    cloud.now += 2
+    assert held(cloud) == {"a": 8}
