@@ -67,10 +67,14 @@ def _seen_at_home(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     disputed = tuple(other for other in known.disputed if other.node != held.node)
     if edits.has_left(uuid, held.node):  # The report may be of an earlier size or stay here.
         room = larger(held.resources, claim.resources)
-        if not seen.resources:
-            disputed = known.disputed
-        elif room != held.resources and _was_changed_on_purpose(edits, uuid, held.node):
-            room, disputed = held.resources, (*disputed, _disputed(edits, uuid, claim, "left"))
+        if room != held.resources and _was_changed_on_purpose(edits, uuid, held.node):
+            room, disputed = held.resources, _with_dispute(edits, known, claim, "left")
+        else:  # A size that fits the claim outweighs an old report, but not an unconfirmed resize.
+            disputed += tuple(
+                other
+                for other in known.disputed
+                if other.node == held.node and (other.doubt != "left" or not seen.resources)
+            )
         claim = structs.replace(claim, resources=room, doubt=held.doubt, assignment=held.assignment)
     elif _may_be_of_an_earlier_stay(edits, uuid, held.node) or (
         held.doubt == "left" and edits.departures(uuid)
@@ -95,11 +99,12 @@ def _was_changed_on_purpose(edits: ClaimEdits, uuid: str, node: str) -> bool:
 def _seen_moving(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     """Hold at least what is reported at one end of a move, and note an arrival at the new end."""
     old, new = known.claims
-    held = next(dict(room) for node, room, _ in known.footprint() if node == seen.node)
+    undisputed = structs.replace(known, disputed=())
+    held = next(dict(room) for node, room, _ in undisputed.footprint() if node == seen.node)
     excess = tuple(pair for pair in seen.resources if pair[1] > held.get(pair[0], 0))
     if excess and edits.has_left(known.uuid, seen.node):  # That may be an earlier size.
-        earlier = _disputed(edits, known.uuid, _as_seen(old, seen), "left")
-        known, excess = structs.replace(known, disputed=(*known.disputed, earlier)), ()
+        disputed = _with_dispute(edits, known, _as_seen(old, seen), "left")
+        known, excess = structs.replace(known, disputed=disputed), ()
     if seen.node == old.node:
         old = structs.replace(old, resources=larger(old.resources, excess), unreported=False)
         if old.doubt == "left":  # Such a claim ends when its host has been silent for a ttl.
@@ -124,7 +129,7 @@ def _seen_elsewhere(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     if home:  # Its own host now has a whole ttl in which to report it.
         home = structs.replace(home, seen_at=edits.now)
     doubt: Doubt = "left" if edits.has_left(uuid, seen.node) else "unexpected"
-    disputed = (*known.disputed, _disputed(edits, uuid, claim, doubt))
+    disputed = _with_dispute(edits, known, claim, doubt)
     edits.put(uuid, structs.replace(known, confirmed=home, disputed=disputed))
 
 
@@ -135,19 +140,26 @@ def _seen_in_dispute(edits: ClaimEdits, known: Instance, seen: Claim) -> None:
     claim = structs.replace(claim, resources=larger(earlier.resources, claim.resources))
     is_vouched_for = known.pending or edits.is_recent(known.claims[0].seen_at)
     if is_vouched_for or edits.has_left(known.uuid, seen.node):
-        others = (other for other in known.disputed if other is not earlier)
-        disputed = (*others, _disputed(edits, known.uuid, claim, earlier.doubt))
+        disputed = _with_dispute(edits, known, claim, earlier.doubt)
         edits.put(known.uuid, structs.replace(known, disputed=disputed))
     else:
         _move(edits, known, claim)
 
 
-def _disputed(edits: ClaimEdits, uuid: str, claim: Claim, doubt: Doubt | None) -> Claim:
-    """Return a claim that only holds room for what a host has just reported."""
-    edits.keep_trail(uuid)  # When the trail expires, the dispute is looked at again.
-    return structs.replace(
-        claim, expires_at=None, secondary=None, id=None, call=None, seen_at=edits.now, doubt=doubt
-    )
+def _with_dispute(
+    edits: ClaimEdits, known: Instance, claim: Claim, doubt: Doubt | None
+) -> tuple[Claim, ...]:
+    """Return the disputed claims, with one that holds room for what a host has just reported.
+
+    If that node is already in dispute, its claim keeps its doubt and at least its size.
+    """
+    edits.keep_trail(known.uuid)  # When the trail expires, the dispute is looked at again.
+    room = claim.resources
+    for earlier in (other for other in known.disputed if other.node == claim.node):
+        room, doubt = larger(earlier.resources, room), earlier.doubt
+    claim = structs.replace(claim, expires_at=None, secondary=None, id=None, call=None)
+    others = (other for other in known.disputed if other.node != claim.node)
+    return (*others, structs.replace(claim, resources=room, seen_at=edits.now, doubt=doubt))
 
 
 def _move(edits: ClaimEdits, known: Instance, seen: Claim) -> None:

@@ -177,3 +177,24 @@ def test_a_doubted_instance_that_is_reported_during_a_move_keeps_its_room(cloud)
     report(cloud, "a", "x")
     cloud.now += 2
     assert held(cloud) == {"a": 8}
+
+
+def test_a_disputed_size_that_is_reported_during_a_move_keeps_its_room(cloud):
+    move(cloud, "a", gib=2)
+    report(cloud, "a", guest("x", 8))
+    cloud.now += TTL / 2
+    begin(cloud, "b", gib=2)
+    cloud.now += TTL / 2 - 1
+    report(cloud, "a", guest("x", 8))
+    cloud.now += TTL / 2 + 2
+    assert held(cloud)["a"] == 8
+
+
+def test_a_late_report_of_the_old_size_does_not_shrink_an_unconfirmed_resize(cloud):
+    move(cloud, "a", gib=2)
+    begin(cloud, "a", gib=4)
+    report(cloud, "a", guest("x", 4))
+    begin(cloud, "b", gib=4)
+    revert(cloud)
+    report(cloud, "a", guest("x", 2))
+    assert held(cloud) == {"a": 4}
