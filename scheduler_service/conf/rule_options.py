@@ -30,7 +30,7 @@ FILTER_SCHEDULER = [
         "weight_classes",
         default=["nova.scheduler.weights.all_weighers"],
         help="The weighers that score hosts for the filter and solver drivers. "
-        "The default means all of them.",
+        "The default means all of Nova's.",
     ),
     cfg.IntOpt(
         "host_subset_size",
@@ -101,6 +101,7 @@ FILTER_SCHEDULER = [
     multiplier("pci", 1.0, "Weight of having few free PCI devices.", 0),
     multiplier("cross_cell_move", 1000000.0, "Weight of staying in the cell during a move."),
     multiplier("image_props", 0.0, "Weight of instances with the same image properties."),
+    multiplier("fragmentation", 1.0, "Weight of stranding little room, if that weigher is on.", 0),
 ]
 
 METRICS = [

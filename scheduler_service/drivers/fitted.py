@@ -13,19 +13,33 @@ from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Resources
-from scheduler_service.rules.problem import Problem
-from scheduler_service.rules.shapes import HARDWARE
+from scheduler_service.rules.problem import Demand, Problem
+from scheduler_service.rules.shapes import HARDWARE, Fit
 
 
 def assignments(
     problem: Problem, choices: Sequence[Sequence[int]]
 ) -> list[list[Assignment | None]]:
-    """Return the hardware for each of ``choices``, which are as in ``Problem.assignments``."""
+    """Return the hardware for each of ``choices``, which are as in ``Problem.assignments``.
+
+    The hosts were chosen for the usual way of fitting. A weigher's preference among cells and
+    devices is followed only if every instance still fits that way.
+    """
     fits = [d.under([s for s in d.shapes if s.key == HARDWARE]) for d in problem.demands]
-    found = replace(problem, demands=fits).assignments(choices)
+    preferring, found = list(map(_preferring, fits)), []
+    if preferring != fits:
+        found = replace(problem, demands=preferring).assignments(choices)
+    if not (found and all(all(instance[0].values()) for instance in found)):
+        found = replace(problem, demands=fits).assignments(choices)
     if not found:
         return [[None] * len(rows) for rows in choices]
     return [[each.get(HARDWARE) for each in instance] for instance in found]
+
+
+def _preferring(demand: Demand) -> Demand:
+    prefers = next(filter(None, (score.measure.prefers for score in demand.scores)), None)
+    fits = [replace(s, prefers=prefers) for s in demand.shapes if prefers and isinstance(s, Fit)]
+    return demand.under(fits) if fits else demand
 
 
 def placements(

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
+from scheduler_service.model.census import Census
 from scheduler_service.model.claim import NEVER, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet, Node
@@ -77,6 +78,7 @@ class State:
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
         self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
         self._rosters: dict[GroupKey, Roster] = {}
+        self._census: Census | None = None
         self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
         # How many instances of each project, and of each image, are on each node.
         self.projects: dict[str | None, dict[str, int]] = defaultdict(dict)
@@ -92,7 +94,7 @@ class State:
         for name, index in vars(self).items():
             if isinstance(index, defaultdict):
                 setattr(twin, name, defaultdict(dict, {k: v.copy() for k, v in index.items()}))
-            elif isinstance(index, dict | list):
+            elif isinstance(index, dict | list | Census):
                 setattr(twin, name, index.copy())
         twin.watchers = {}
         return twin
@@ -121,6 +123,15 @@ class State:
             members = ((self.instances[key], 1) for key in keys)
             self._rosters[group] = Roster({}, {}).after(self.fleet.row_of, members)
         return self._rosters[group]
+
+    def census(self) -> Census:
+        """Return the count of claims by size. It is kept up to date only once it is asked for."""
+        if self._census is None:
+            census = Census()
+            for instance in self.instances.values():
+                census.count(instance, 1)
+            self._census = census
+        return self._census
 
     def has_overdue(self, now: float) -> bool:
         """Return whether a pending claim or a trail may have expired."""
@@ -288,6 +299,8 @@ class State:
     def _count(self, instance: Instance, number: int, usage: Usage) -> None:
         self.confirmed_claims += number * (instance.confirmed is not None)
         usage.count(instance, number)
+        if self._census:
+            self._census.count(instance, number)
         for claim in instance.holdings:
             _add(self.projects, claim.project_id, claim.node, number)
             if image := claim.requirements.image_properties:

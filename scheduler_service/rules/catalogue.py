@@ -22,7 +22,7 @@ from scheduler_service.rules.filters import (
 )
 from scheduler_service.rules.scores import Measure
 from scheduler_service.rules.shapes import Constraint
-from scheduler_service.rules.weighers import load, nearness, properties
+from scheduler_service.rules.weighers import fragmentation, load, nearness, properties
 
 
 @dataclass(frozen=True)
@@ -115,4 +115,5 @@ WEIGHERS = NOVA_WEIGHERS | {
         hints=("soft_different_host",),
     ),
     "TenantRackAffinityCost": Weigher(nearness.own_racks, "tenant_rack_affinity"),
+    "FragmentationWeigher": Weigher(fragmentation.least_stranding, "fragmentation"),
 }

@@ -61,11 +61,12 @@ class Rulebook:
 
     @property
     def looks_at_residents(self) -> bool:
-        """Whether a rule asks for the projects or the images of the instances on a host."""
+        """Whether a rule asks for the projects, the images or the hardware of the instances."""
         by_project = (
             "TenantRackConstraint" in self.filters or "TenantRackAffinityCost" in self.weighers
         )
-        return by_project or bool(self.multipliers.get("ImagePropertiesWeigher"))
+        weighers = ("ImagePropertiesWeigher", "FragmentationWeigher")
+        return by_project or any(map(self.multipliers.get, weighers))
 
     def but(self, **changes: Any) -> "Rulebook":
         """Return the same rules with some settings changed."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scheduler_service.model.domains import Domains, Rows
 from scheduler_service.model.values import Floats
 from scheduler_service.rules.shapes import Load
+from scheduler_service.rules.shapes.fit import Preference
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Measure:
     step: float | Floats = 0.0  # One number, or one for each domain.
     floor: float | None = None  # Nova's ``minval``: lower values count as this, which scores 0.
     subject: Hashable = None  # Tells apart one weigher's measures of, say, two groups.
+    prefers: Preference | None = None  # How the weigher would choose among cells and devices.
 
     def raw(self, load: Load) -> Floats:
         raw = self.base.astype(np.float64)

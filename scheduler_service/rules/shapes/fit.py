@@ -1,8 +1,9 @@
 """The shape that fits each instance inside its host, on NUMA cells and devices."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ HARDWARE = "hardware"  # The key of a fit, and the name of what it assigns.
 NUMA_TOPOLOGY, DEVICES = "numa_topology", "devices"  # Its causes.
 
 _CANDIDATE_MISSES = 32  # A nearest miss is chosen among hosts in at most this many states.
+_MOST_ALTERNATIVES = 32  # A preference is offered at most this many ways to fit a guest.
+
+# Given a host as each way of fitting a guest would leave it, this returns the index of the best.
+Preference = Callable[[Sequence[Hardware]], int]
 
 
 class FitLoad(NamedTuple):
@@ -46,6 +51,7 @@ class Fit(LocalShape):
     in_use: Column[Hardware]  # Each host, with the assignments of its claims in use.
     request: HardwareRequest
     pack: bool
+    prefers: Preference | None = None  # ``room_for`` takes no account of this.
     _steps: dict[Hardware, _Step] = field(default_factory=dict, init=False)
     _runs: dict[Hardware, list[Hardware]] = field(default_factory=dict, init=False)
     _peers: list["Fit"] = field(default_factory=list, init=False)
@@ -54,10 +60,18 @@ class Fit(LocalShape):
 
     def _step(self, host: Hardware) -> _Step:
         if host not in self._steps:
-            given = fitting.fit(host, self.request, self.pack)
+            given = self._preferred(host) or fitting.fit(host, self.request, self.pack)
             after = host if isinstance(given, Reason) else fitting.consumed(host, given)
             self._steps[host] = _Step(given, after)
         return self._steps[host]
+
+    def _preferred(self, host: Hardware) -> Assignment | None:
+        if not self.prefers:
+            return None
+        ways = list(islice(fitting.alternatives(host, self.request, self.pack), _MOST_ALTERNATIVES))
+        if len(ways) < 2:
+            return ways[0] if ways else None
+        return ways[self.prefers([fitting.consumed(host, way) for way in ways])]
 
     def _host(self, load: FitLoad | None, row: int) -> Hardware:
         return (load and load.hosts.get(row)) or self.in_use[row]
