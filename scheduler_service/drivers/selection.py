@@ -120,6 +120,8 @@ def from_claims(
 
 def _secondaries(problem: Problem, placed: Placed) -> list[list[int]]:
     """Return, for each instance, the secondary of its choice and then those of its alternates."""
+    if not any(demand.pairing for demand in problem.demands):
+        return []  # Otherwise hardware would be assigned here too, for nothing.
     return [
         [row for each in assignments if (row := each.get(SECONDARY)) is not None]
         for assignments in problem.assignments(placed.choices)

@@ -19,7 +19,9 @@ class Size(NamedTuple):
     hardware: HardwareRequest | None = None
 
 
-Mix = tuple[tuple[Size, int], ...]  # The commonest sizes, each with a weight. The heaviest is first.
+Mix = tuple[
+    tuple[Size, int], ...
+]  # The commonest sizes, each with a weight. The heaviest is first.
 
 
 class Census:

@@ -41,7 +41,9 @@ def choices(cloud, uuids, **request):
 
 
 def test_the_sample_turns_it_on_and_all_weighers_does_not():
-    assert "FragmentationWeigher" in loading.settings_from(loading.load([str(SAMPLE)])).weight_classes
+    assert (
+        "FragmentationWeigher" in loading.settings_from(loading.load([str(SAMPLE)])).weight_classes
+    )
     assert "FragmentationWeigher" not in Cloud().manager.rulebook.weighers
 
 
@@ -93,14 +95,14 @@ def test_ordinary_instances_leave_room_beside_idle_gpus(weighing_driver, as_clas
 
 
 def test_a_batch_that_fits_only_in_the_usual_way_is_still_placed(weighing_driver):
-    # The large cells are best kept for the common size, but three guests need the first each time.
-    hosts = [host("full", 64, numa=cells(64)), host("a", 24, numa=cells(12, 4, 4, 4))]
+    # The large cell is best kept for the common size, but both guests need it.
+    hosts = [host("full", 64, numa=cells(64)), host("a", 16, numa=cells(8, 4, 4))]
     cloud = Cloud(hosts, driver=weighing_driver, **ON)
-    cloud.place(5, resources=ram(12), force_hosts=["full"], **ONE_CELL)
+    cloud.place(8, resources=ram(8), force_hosts=["full"], **ONE_CELL)
     two_cells = {"resources": {"VCPU": 2, "MEMORY_MB": 8 * GIB}}
-    given = choices(cloud, ["x", "y", "z"], extra_specs={"hw:numa_nodes": "2"}, **two_cells)
+    given = choices(cloud, ["x", "y"], extra_specs={"hw:numa_nodes": "2"}, **two_cells)
     used = sorted(cell["id"] for _, assignment in given for cell in assignment["cells"])
-    assert used == [0, 0, 0, 1, 2, 3]
+    assert used == [0, 0, 1, 2]
 
 
 def mixed_hosts():

@@ -172,7 +172,9 @@ def numa_audit(hosts, requests, results):
         [placement] = result["placements"]
         name, cells = placement["host"], placement["assignment"]["cells"]
         faults["rule broken"] += not allowed(row, [name], count, cpus, gib)
-        asked = {c["id"] for c in cells if (c["shared_vcpus"], c["memory_mb"]) == (cpus, gib * 1024)}
+        asked = {
+            c["id"] for c in cells if (c["shared_vcpus"], c["memory_mb"]) == (cpus, gib * 1024)
+        }
         faults["not the cells asked for"] += not len(asked) == len(cells) == count
         for left in (free[name][cell["id"]] for cell in cells):
             left[:] = left[0] - cpus, left[1] - gib

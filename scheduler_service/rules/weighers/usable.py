@@ -50,7 +50,10 @@ class Usable:
         inside = np.append(self._amounts @ whole_prices * self._times, 0)
         self._worth = self._asked @ self._prices + inside[self._needs_of].sum(axis=1)
         has = (self._needs_of[:, :, None] == np.arange(len(needs))).any(axis=1)
-        self._need_weights, self._need_worth = self._weights @ has, self._weights * self._worth @ has
+        self._need_weights, self._need_worth = (
+            self._weights @ has,
+            self._weights * self._worth @ has,
+        )
 
     @property
     def width(self) -> int:
