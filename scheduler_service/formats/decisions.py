@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTimeout
-from scheduler_service.formats import hardware, request
+from scheduler_service.formats import guest_hardware, request
 from scheduler_service.formats.reasons import words
 from scheduler_service.formats.views import timestamp
 from scheduler_service.model.decision import Decision, Destination, NearestMiss
@@ -41,7 +41,7 @@ def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> 
 def _choice(destination: Destination) -> dict[str, Any]:
     mirror = {"secondary": destination.secondary} if destination.secondary else {}
     named = {"host": destination.host, "nodename": destination.nodename}
-    return named | mirror | hardware.assignment_entry(destination.assignment)
+    return named | mirror | guest_hardware.assignment_entry(destination.assignment)
 
 
 def error(decision: Decision) -> SchedulerError:
@@ -99,7 +99,7 @@ def outcome(decision: Decision) -> dict[str, Any]:
                 "alternates": [alternate.host for alternate in placement.alternates],
                 "secondary": placement.destination.secondary,
                 "claim_id": placement.claim_id,
-                **hardware.assignment_entry(placement.destination.assignment),
+                **guest_hardware.assignment_entry(placement.destination.assignment),
             }
             for placement in decision.placements
         ],

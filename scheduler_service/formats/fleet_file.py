@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import hardware, request, schema
+from scheduler_service.formats import guest_hardware, host_hardware, request, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.request import GroupDocument, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
@@ -57,7 +57,7 @@ class _InstanceDocument(Document):
     state: Name = "confirmed"
     movable: Flag | UnsetType = UNSET
     request: RequirementsDocument | None = None
-    assignment: hardware.AssignmentDocument | None = None
+    assignment: guest_hardware.AssignmentDocument | None = None
 
 
 class _HostDocument(Document):
@@ -132,8 +132,8 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
         fields["stats"] = tuple(stats.items())
     amends = document["inventory"] if isinstance(document["inventory"], Amendments) else None
     host, node, instances = fields.pop("host"), fields.pop("node"), fields.pop("instances")
-    inside = hardware.decode_host(
-        {k: fields.pop(k) for k in hardware.HOST_KEYS if k in fields}, place
+    inside = host_hardware.decode_host(
+        {k: fields.pop(k) for k in host_hardware.HOST_KEYS if k in fields}, place
     )
     return HostEntry(host, node, fields, instances, amends, "instances" in document, inside)
 
@@ -183,7 +183,7 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
             else Requirements()
         ),
         movable=given.movable is UNSET or bool(given.movable),
-        assignment=hardware.decode_assignment(given.assignment, f"{place}.assignment"),
+        assignment=guest_hardware.decode_assignment(given.assignment, f"{place}.assignment"),
     )
     state = schema.choice(given.state, _State, f"{place}.state")
     left_out = shared(tuple(key for key in _KEPT_IF_LEFT_OUT if getattr(given, key) is UNSET))
@@ -244,7 +244,7 @@ def encode(
 def encode_host(host: Host) -> dict[str, Any]:
     fields = msgspec.structs.asdict(host)
     del fields["failed_at"]
-    fields |= hardware.encode_host(fields.pop("hardware"))
+    fields |= host_hardware.encode_host(fields.pop("hardware"))
     if fields.pop("cell_disabled"):
         fields |= {"enabled": False, "disabled_reason": "its cell is disabled"}
     if not fields["disabled_reason"]:
@@ -273,7 +273,7 @@ def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str,
         "movable": claim.movable,
         **{key: value for key, value in optional.items() if value},
         # An empty one keeps an import from assigning what the host's own figures already count.
-        **hardware.assignment_entry(
+        **guest_hardware.assignment_entry(
             claim.assignment or (Assignment() if claim.requirements.hardware else None)
         ),
     }

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, field
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import flavors, hardware, schema
+from scheduler_service.formats import flavors, guest_hardware, schema
 from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
 from scheduler_service.model import pinning, sharing, sizes
@@ -49,7 +49,7 @@ class RequirementsDocument(Document):
     forbidden_traits: Names | None = None
     extra_specs: Table | None = None
     image_properties: Table | None = None
-    devices: hardware.DeviceRequests | None = None
+    devices: guest_hardware.DeviceRequests | None = None
 
 
 class _PartDocument(RequirementsDocument):
@@ -251,7 +251,7 @@ def decode_requirements(
         forbidden_traits=read(given, "forbidden_traits", schema.traits, place),
         extra_specs=read(given, "extra_specs", schema.metadata, place),
         image_properties=read(given, "image_properties", flavors.image_properties, place),
-        devices=read(given, "devices", hardware.decode_devices, place),
+        devices=read(given, "devices", guest_hardware.decode_devices, place),
     )
     if both := set(requirements.required_traits or ()) & set(requirements.forbidden_traits or ()):
         raise InvalidRequest(f"{place}: trait {min(both)} is both required and forbidden")
@@ -265,7 +265,7 @@ def encode_requirements(requirements: Requirements) -> dict[str, Any]:
         fields["devices"] = guest.devices  # No extra spec tells of a network port's.
     for key, value in fields.items():
         if key == "devices" and value is not None:
-            document[key] = hardware.encode_devices(value)
+            document[key] = guest_hardware.encode_devices(value)
         elif key in ("extra_specs", "image_properties") and value is not None:
             document[key] = dict(value)
         elif value is not None:

@@ -14,9 +14,10 @@ import os_traits
 from msgspec import Meta, Struct
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import sizes
+from scheduler_service.model import cpu_sets, sizes
 from scheduler_service.model.caches import Cache
-from scheduler_service.model.values import YES, Metadata, Resources, by_class, fold
+from scheduler_service.model.hardware import Cpus
+from scheduler_service.model.values import YES, Metadata, Resources, by_class, fold, shared
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]
 Positive = Annotated[int, Meta(ge=1, le=MAX_AMOUNT)]
 Names = Annotated[list[Name], Meta(max_length=MAX_ITEMS)]
 Uuids = Annotated[list[Name], Meta(max_length=MAX_INSTANCES)]
+CpuSet = Annotated[str, Meta(max_length=65536)] | int | list[int | str]
 # Values are checked one by one, since msgspec would not say which key held the bad one.
 Table = Annotated[dict[Name, Any], Meta(max_length=1000)]
 ClassTable = Annotated[dict[Name, Any], Meta(max_length=MAX_CLASSES)]
@@ -126,6 +128,20 @@ def resources(table: Mapping[str, Any], place: str) -> Resources:
 
 def traits(names: Iterable[str], place: str) -> tuple[str, ...]:
     return tuple(sorted({_placement_name(n, _STANDARD_TRAITS, "trait", place) for n in names}))
+
+
+def cpus(value: Any, place: str) -> Cpus:
+    """Return the CPUs that a ``CpuSet`` names."""
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    try:
+        return shared(cpu_sets.parse(",".join(map(str, items))))
+    except ValueError as error:
+        raise InvalidRequest(f"{place}: {error}") from None
+
+
+def present(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a document without its empty values."""
+    return {key: value for key, value in document.items() if value}
 
 
 def metadata(table: Mapping[str, Any], place: str) -> Metadata:

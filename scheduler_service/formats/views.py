@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from scheduler_service.formats import hardware
+from scheduler_service.formats import guest_hardware, host_hardware
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.contents import Contents
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
@@ -133,7 +133,7 @@ def hosts(
                     name: {"capacity": inventory.capacity, "used": fleet.used_on(row, name)}
                     for name, inventory in host.inventory
                 },
-                **(hardware.view(in_use(fleet)[row]) if host.hardware else {}),
+                **(host_hardware.view(in_use(fleet)[row]) if host.hardware else {}),
             }
         )
     return views
@@ -157,7 +157,7 @@ def claims(
             "disputed": claim.doubt is not None,
             "unreported": claim.unreported,
             "secondary": claim.secondary and records[claim.secondary].host,
-            **hardware.assignment_entry(claim.assignment),
+            **guest_hardware.assignment_entry(claim.assignment),
         }
         for instance in instances
         for claim in instance.holdings

@@ -1,4 +1,4 @@
-"""Our own JSON for a host's cells and devices, a request's devices, and an assignment."""
+"""Our own JSON for a host's NUMA cells and devices."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
@@ -7,17 +7,22 @@ from msgspec import Meta, field
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import nova_hardware, schema
-from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
+from scheduler_service.formats.schema import (
+    Amount,
+    CpuSet,
+    Document,
+    Flag,
+    Name,
+    Table,
+    convert,
+    present,
+)
 from scheduler_service.model import cpu_sets
 from scheduler_service.model import hardware as model
 from scheduler_service.model.hardware import (
-    AssignedCell,
-    AssignedDevice,
-    Assignment,
     Cell,
     Cpus,
     Device,
-    DeviceRequest,
     Hardware,
     Pages,
 )
@@ -29,16 +34,13 @@ HOST_KEYS = ("numa", "devices", "numa_topology", "pci_stats", "unreadable_hardwa
 
 _SMALL_PAGE_KB = 4
 _NOVAS_TYPES = ("type-PCI", "type-PF", "type-VF", "vdpa")
-_CPU_KEYS = ("pinned_cpus", "emulator_cpus", "idle_cpus")
 
 _Count = Annotated[int, Meta(ge=-(2**40), le=2**40)]
-_CpuSet = Annotated[str, Meta(max_length=65536)] | int | list[int | str]
 _Sizes = Annotated[dict[Any, _Count], Meta(max_length=model.MAX_PAGE_SIZES)]
-_Tags = Annotated[dict[Name, schema.Text | None], Meta(max_length=64)]
 
 
 class _UseDocument(Document):
-    pinned_cpus: _CpuSet = ""
+    pinned_cpus: CpuSet = ""
     vcpus: _Count = 0
     memory_mb: _Count = 0
     pages: _Sizes = field(default_factory=dict)
@@ -48,9 +50,9 @@ class _CellDocument(Document):
     id: Amount
     memory_mb: Amount
     socket: Amount | None = None
-    shared_cpus: _CpuSet = ""
-    dedicated_cpus: _CpuSet = ""
-    cores: Annotated[list[_CpuSet], Meta(max_length=model.MAX_CPUS)] = field(default_factory=list)
+    shared_cpus: CpuSet = ""
+    dedicated_cpus: CpuSet = ""
+    cores: Annotated[list[CpuSet], Meta(max_length=model.MAX_CPUS)] = field(default_factory=list)
     huge_pages: _Sizes = field(default_factory=dict)
     # The rest let an export hold all that Nova's form can.
     small_pages: _Sizes | None = None
@@ -72,44 +74,6 @@ class _DeviceDocument(Document):
     provider: Name | None = None
 
 
-class DeviceRequestDocument(Document):
-    """One entry of a request's ``devices``."""
-
-    type: Name | None = None
-    count: Positive = 1
-    models: Annotated[list[Name | int], Meta(max_length=256)] | None = None
-    slots: Positive | None = None
-    numa_policy: Name = "legacy"
-    specs: Annotated[list[_Tags], Meta(min_length=1, max_length=64)] | None = None
-
-
-class _AssignedCellDocument(Document):
-    id: Amount
-    memory_mb: Amount
-    page_size_kb: Positive | None = None
-    shared_vcpus: Amount = 0
-    pinned_cpus: _CpuSet | None = None
-    emulator_cpus: _CpuSet | None = None
-    idle_cpus: _CpuSet | None = None
-
-
-class _AssignedDeviceDocument(Document):
-    address: Name
-    slots: Positive = 1
-
-
-class AssignmentDocument(Document):
-    """The ``assignment`` of an instance in a fleet file."""
-
-    cells: Annotated[list[_AssignedCellDocument], Meta(max_length=model.MAX_CELLS)] = field(
-        default_factory=list
-    )
-    devices: Annotated[list[_AssignedDeviceDocument], Meta(max_length=model.MAX_DEVICES)] = field(
-        default_factory=list
-    )
-
-
-DeviceRequests = Annotated[list[DeviceRequestDocument], Meta(max_length=model.MAX_DEVICE_REQUESTS)]
 _Cells = Annotated[list[_CellDocument], Meta(max_length=model.MAX_CELLS)] | None
 _Devices = Annotated[list[_DeviceDocument], Meta(max_length=model.MAX_DEVICES)] | None
 
@@ -139,14 +103,6 @@ def decode_host(given: Mapping[str, Any], place: str) -> HardwareEntry | None:
     return HardwareEntry(cells, devices, fault)
 
 
-def _cpus(value: Any, place: str) -> Cpus:
-    items = value if isinstance(value, list) else [] if value is None else [value]
-    try:
-        return shared(cpu_sets.parse(",".join(map(str, items))))
-    except ValueError as error:
-        raise InvalidRequest(f"{place}: {error}") from None
-
-
 def _cells(documents: Sequence[_CellDocument], place: str) -> tuple[Cell, ...]:
     cells = tuple(_cell(given, f"{place}[{index}]") for index, given in enumerate(documents))
     schema.refuse_twins([str(cell.id) for cell in cells], "cell", place)
@@ -160,15 +116,15 @@ def _cells(documents: Sequence[_CellDocument], place: str) -> tuple[Cell, ...]:
 
 
 def _cell(given: _CellDocument, place: str) -> Cell:
-    floating = _cpus(given.shared_cpus, f"{place}.shared_cpus")
-    dedicated = _cpus(given.dedicated_cpus, f"{place}.dedicated_cpus")
+    floating = schema.cpus(given.shared_cpus, f"{place}.shared_cpus")
+    dedicated = schema.cpus(given.dedicated_cpus, f"{place}.dedicated_cpus")
     own = {*floating, *dedicated}
     if not (own or given.small_pages is not None):  # Nova lists cells that have only memory.
         raise InvalidRequest(f"{place}: give the cell some shared_cpus or dedicated_cpus")
     if floating != dedicated and (both := set(floating).intersection(dedicated)):
         raise InvalidRequest(f"{place}: CPU {min(both)} is both shared and dedicated")
     cores, threads = list[Cpus](), list[int]()
-    for core in filter(None, (_cpus(each, f"{place}.cores") for each in given.cores)):
+    for core in filter(None, (schema.cpus(each, f"{place}.cores") for each in given.cores)):
         cores.append(core)
         threads += core
         if len(threads) > model.MAX_CPUS:
@@ -186,7 +142,7 @@ def _cell(given: _CellDocument, place: str) -> Cell:
         given.socket,
         tuple(sorted(given.physnets)),
         bool(given.tunneled),
-        _cpus(given.used.pinned_cpus, f"{place}.used.pinned_cpus"),
+        schema.cpus(given.used.pinned_cpus, f"{place}.used.pinned_cpus"),
         given.used.vcpus,
         given.used.memory_mb,
     )
@@ -259,10 +215,6 @@ def _dev_type(kind: str, slots: int) -> str:
     return kind if kind in (*_NOVAS_TYPES, "") else "type-VF" if slots > 1 else "type-PCI"
 
 
-def _present(document: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in document.items() if value}
-
-
 def encode_host(hardware: Hardware | None) -> dict[str, Any]:
     """Return the keys that describe a host's hardware in a fleet file."""
     if hardware is None:
@@ -270,7 +222,7 @@ def encode_host(hardware: Hardware | None) -> dict[str, Any]:
     return {
         "numa": list(map(_encode_cell, hardware.cells)),
         "devices": list(map(_encode_device, hardware.devices)),
-        **_present({"unreadable_hardware": hardware.malformed}),
+        **present({"unreadable_hardware": hardware.malformed}),
     }
 
 
@@ -290,24 +242,24 @@ def _encode_cell(cell: Cell) -> dict[str, Any]:
         "pinned_cpus": cpu_sets.text(cell.pinned_cpus),
         "vcpus": cell.used_vcpus,
         "memory_mb": cell.used_memory_mb,
-        "pages": _present({_size(p.size_kb): p.used for p in cell.pages}),
+        "pages": present({_size(p.size_kb): p.used for p in cell.pages}),
     }
     optional = {
         "shared_cpus": cpu_sets.text(cell.shared_cpus),
         "dedicated_cpus": cpu_sets.text(cell.dedicated_cpus),
         "cores": list(map(list, cell.cores)),
         "huge_pages": {_size(size_kb): total for size_kb, total in huge},
-        "reserved_pages": _present({_size(p.size_kb): p.reserved for p in cell.pages}),
+        "reserved_pages": present({_size(p.size_kb): p.reserved for p in cell.pages}),
         "physnets": list(cell.physnets),
         "tunneled": cell.tunneled,
-        "used": _present(used),
+        "used": present(used),
     }
     return {
         "id": cell.id,
         **({} if cell.socket is None else {"socket": cell.socket}),
         "memory_mb": cell.memory_mb,
         **({} if is_usual else {"small_pages": {_size(kb): total for kb, total in small}}),
-        **_present(optional),
+        **present(optional),
     }
 
 
@@ -319,10 +271,10 @@ def _encode_device(device: Device) -> dict[str, Any]:
     return {
         "address": device.address,
         "type": device.type,
-        **_present({"model": device.model}),
+        **present({"model": device.model}),
         **({} if device.cell is None else {"numa": device.cell}),
         "slots": device.slots,
-        **_present({**ids, "tags": tags, "provider": device.provider}),
+        **present({**ids, "tags": tags, "provider": device.provider}),
     }
 
 
@@ -354,76 +306,4 @@ def view(in_use: Hardware) -> dict[str, Any]:
         }
         for device in in_use.devices
     ]
-    return _present({"numa": cells, "devices": devices, "unreadable_hardware": in_use.malformed})
-
-
-def decode_devices(documents: Iterable[Any], place: str) -> tuple[DeviceRequest, ...]:
-    return tuple(_wanted(given, f"{place}[{index}]") for index, given in enumerate(documents))
-
-
-def _wanted(given: DeviceRequestDocument, place: str) -> DeviceRequest:
-    if given.specs and (given.type or given.models or given.slots):
-        raise InvalidRequest(f"{place}: specs cannot be combined with type, models or slots")
-    if not (given.specs or given.type):
-        raise InvalidRequest(f"{place}: missing key `type`")
-    return DeviceRequest(
-        given.count,
-        schema.choice(given.numa_policy, model.NumaPolicy, f"{place}.numa_policy"),
-        given.type,
-        tuple(map(str, given.models or ())),
-        given.slots,
-        tuple(tuple(sorted(spec.items())) for spec in given.specs or ()),
-    )
-
-
-def encode_devices(devices: Iterable[DeviceRequest]) -> list[dict[str, Any]]:
-    return [
-        _present(
-            {
-                "type": wanted.type,
-                "count": wanted.count,
-                "models": list(wanted.models),
-                "slots": wanted.slots,
-                "numa_policy": wanted.numa_policy != "legacy" and wanted.numa_policy,
-                "specs": list(map(dict, wanted.specs)),
-            }
-        )
-        for wanted in devices
-    ]
-
-
-def decode_assignment(given: AssignmentDocument | None, place: str) -> Assignment | None:
-    if given is None:
-        return None
-    schema.refuse_twins([str(cell.id) for cell in given.cells], "cell", f"{place}.cells")
-    schema.refuse_twins([each.address for each in given.devices], "device", f"{place}.devices")
-    cells = tuple(
-        AssignedCell(
-            cell.id,
-            cell.memory_mb,
-            cell.page_size_kb,
-            cell.shared_vcpus,
-            *(_cpus(getattr(cell, key), f"{place}.cells[{n}].{key}") for key in _CPU_KEYS),
-        )
-        for n, cell in enumerate(given.cells)
-    )
-    return Assignment(cells, tuple(AssignedDevice(d.address, d.slots) for d in given.devices))
-
-
-def assignment_entry(assignment: Assignment | None) -> dict[str, Any]:
-    """Return the key ``assignment`` with its value, or no key if there is no assignment."""
-    if assignment is None:
-        return {}
-    cells = [
-        {
-            "id": cell.id,
-            "memory_mb": cell.memory_mb,
-            "page_size_kb": cell.page_size_kb,
-            "pinned_cpus": cpu_sets.text(cell.pinned_cpus),
-            **_present({key: cpu_sets.text(getattr(cell, key)) for key in _CPU_KEYS}),
-            **_present({"shared_vcpus": cell.shared_vcpus}),
-        }
-        for cell in assignment.cells
-    ]
-    devices = [{"address": each.address, "slots": each.slots} for each in assignment.devices]
-    return {"assignment": {"cells": cells, "devices": devices}}
+    return present({"numa": cells, "devices": devices, "unreadable_hardware": in_use.malformed})
