@@ -1,6 +1,7 @@
 """Beside nova-scheduler on the lab's fleet: whole calls, memory, and races.
 
 Run: python -m benchmarks.nova_backend speed --hosts 1000
+     python -m benchmarks.nova_backend pinned --hosts 1000
      python -m benchmarks.nova_backend races
 """
 
@@ -54,6 +55,23 @@ def speed(arguments):
                 print(f"  {[each.memory_info().rss >> 20 for each in family]} MiB", flush=True)
 
 
+def pinned(arguments):
+    """One guest with four dedicated CPUs, on partly used hosts of two or four cells."""
+
+    def median(runs, *peer):
+        return nova.measure("bench", "--case", "hw-pinned", "--runs", runs, *peer)["p50_ms"]
+
+    with (
+        lab.running("--hosts", arguments.hosts, "--hardware") as nova,
+        servers.virtual_host() as broker,
+    ):
+        print(f"Nova: {(theirs := median(7))} ms", flush=True)
+        for reads_tables in (True, False)[: 1 + arguments.also_http]:
+            with ours(nova, broker, reads_tables):
+                own = median(100, "--peer", broker)
+                print(f"{source(reads_tables)}: {own} ms, {theirs / own:.1f} times faster")
+
+
 def races(arguments):
     with lab.running("--hosts", 24, "--workers", 2) as nova, servers.virtual_host() as broker:
         print("Nova:", nova.measure("race")["violations"], "violations in 100")
@@ -89,11 +107,11 @@ def crowd(nova, daemon=None, *broker):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "races"])
+    parser.add_argument("what", choices=["speed", "pinned", "races"])
     parser.add_argument("--hosts", type=int, default=1000)
     parser.add_argument("--also-http", action="store_true", help="without Placement's database")
     arguments = parser.parse_args()
-    {"speed": speed, "races": races}[arguments.what](arguments)
+    {"speed": speed, "pinned": pinned, "races": races}[arguments.what](arguments)
 
 
 if __name__ == "__main__":

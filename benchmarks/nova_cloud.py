@@ -1,6 +1,7 @@
 """The lab's acceptance steps, on a real Nova cloud with our daemon as its scheduler.
 
 Run: tox -e nova-cloud
+     tox -e nova-cloud -- --hardware filter
 """
 
 import argparse
@@ -15,16 +16,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("drivers", nargs="*", default=["filter", "solver", "chance"])
     parser.add_argument("--api-only", action="store_true", help="without Placement's database")
+    parser.add_argument("--hardware", action="store_true", help="the NUMA and PCI steps instead")
     arguments = parser.parse_args()
+    hardware = ["--hardware"] * arguments.hardware
+    check = ["cloud", "check", *hardware, *["--timeout=90"] * arguments.hardware]
     failures = 0
-    with lab.running("--no-scheduler", cloud=True) as cloud, tempfile.TemporaryDirectory() as home:
+    with (
+        lab.running("--no-scheduler", *hardware, cloud=True) as cloud,
+        tempfile.TemporaryDirectory() as home,
+    ):
         for driver in arguments.drivers:
             files = cloud.config_files(
                 Path(home), not arguments.api_only, scheduler={"driver": driver}
             )
             with servers.Daemon(files) as daemon:
                 daemon.wait_ready()
-                steps = cloud.command("cloud", "check", check=False).splitlines()
+                steps = cloud.command(*check, check=False).splitlines()
             passed = sum(step.startswith("pass") for step in steps)
             failures += passed < len(steps) or not steps
             print(f"{driver}: {passed} of {len(steps)}", *steps, sep="\n  ", flush=True)

@@ -24,6 +24,7 @@ _SHARED_GROUPS = (
     "DEFAULT",
     "compute",
     "pci",
+    "workarounds",
     "database",
     "api_database",
     "placement_database",

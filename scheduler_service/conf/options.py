@@ -141,6 +141,14 @@ _PCI: list[cfg.Opt] = [
     ),
 ]
 
+_WORKAROUNDS = [
+    flag(
+        "disable_fallback_pcpu_query",
+        "Keep guests with dedicated CPUs off the hosts that have no PCPU inventory. "
+        "Otherwise such a guest is claimed there for VCPU.",
+    ),
+]
+
 GROUPS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": _DEFAULT + nova_options.DEFAULT,
     "database": _DATABASE,
@@ -148,6 +156,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "filter_scheduler": rule_options.FILTER_SCHEDULER,
     "compute": _COMPUTE,
     "pci": _PCI,
+    "workarounds": _WORKAROUNDS,
     "metrics": rule_options.METRICS,
     "solver_scheduler": rule_options.SOLVER_SCHEDULER,
     "api_database": nova_options.API_DATABASE,
@@ -183,9 +192,7 @@ WITHOUT_EFFECT = {
     ("scheduler", "host_manager"),
     ("scheduler", "max_placement_results"),
     ("scheduler", "periodic_task_interval"),
-    ("filter_scheduler", "pci_in_placement"),
     ("filter_scheduler", "track_instance_changes"),
-    ("workarounds", "disable_fallback_pcpu_query"),
 }
 
 

@@ -145,6 +145,8 @@ class NovaSpec(Struct, frozen=True, omit_defaults=True):
     flavor_sizes: Resources = ()
     has_network_metadata: bool = False  # If so, the reply's limits repeat it.
     networks: tuple[Network, ...] = ()  # These are kept only if routed networks are switched on.
+    # The id of each device request, by which an allocation candidate says whose devices it gets.
+    pci_request_ids: tuple[str | None, ...] = ()
 
 
 class Request(Struct, frozen=True, omit_defaults=True):

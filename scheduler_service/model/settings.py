@@ -50,6 +50,7 @@ class Settings:
     multipliers: Mapping[str, float]  # The ``<stem>_weight_multiplier`` options, by stem.
 
     packing_host_numa_cells_allocation_strategy: bool
+    disable_fallback_pcpu_query: bool
     pci_alias: Sequence[str]
 
     metrics_weight_setting: tuple[tuple[str, float], ...]

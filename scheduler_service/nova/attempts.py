@@ -17,6 +17,7 @@ from scheduler_service.model.values import fold
 from scheduler_service.nova import records
 from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.cloud import Cloud
+from scheduler_service.nova.insides import SAVING_SECONDS
 from scheduler_service.nova.networks import Reach
 from scheduler_service.nova.view import ELSEWHERE, Located
 
@@ -24,6 +25,7 @@ LOG = log.getLogger(__name__)
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RETRY_SECONDS = 50  # This is less than a caller waits for its reply.
+_RECOUNT_SECONDS = 0.25
 
 
 def check(request: Request) -> None:
@@ -65,6 +67,11 @@ class DryRun:
         self._began = time.monotonic()
         self._give_up_at: float | None = None
         self._is_caught_up = False
+        self._needs_hardware = not request.is_rebuild and any(
+            part.requirements.hardware for part in request.parts
+        )
+        self._may_count_twice = False
+        self._recount_until = self._began + SAVING_SECONDS
 
     def refresh(self) -> Sequence[Findings]:
         if self._give_up_at and time.monotonic() >= self._give_up_at:
@@ -74,6 +81,8 @@ class DryRun:
         hinted = (name for part in parts for names in part.hints.values() for name in names)
         others = uuids_among(itertools.chain(hinted, *members))
         self._located = self._view.quick_refresh(self._own, others)
+        if self._needs_hardware:
+            self._may_count_twice = self._view.hardware_refresh(self._own)
         if any(map(self._has_lost_members, parts, members)):
             if not self._catch_up():
                 return self.refresh()
@@ -155,6 +164,10 @@ class DryRun:
         if refusal.outcome == "timeout" or any(p.unsupported for p in refusal.request.parts):
             return True
         if not self._catch_up() or self._candidates.ask_about_all():
+            return False
+        if self._may_count_twice and time.monotonic() < self._recount_until:
+            time.sleep(_RECOUNT_SECONDS)
+            self._candidates.forget()
             return False
         self._require_cells()
         return True

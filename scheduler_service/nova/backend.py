@@ -64,17 +64,21 @@ class CloudFleet(FleetSource):
         if suspects:
             self._cloud.view.invalidate(consumers=uuids_among(suspects))
         elif completely:
-            self._cloud.view.full_refresh()
+            self._refresh_all()
             for warning in self.warnings():
                 raise Unavailable(warning)
         else:
             self._refresh_if_due()
 
+    def _refresh_all(self) -> None:
+        self._cloud.view.full_refresh()
+        self._cloud.view.hardware_refresh()
+
     def _refresh_if_due(self) -> None:
         for cell in self._cloud.cells:
             cell.revive()
         if (began := time.monotonic()) >= self._next_refresh:
-            self._cloud.view.full_refresh()
+            self._refresh_all()
             pause = (time.monotonic() - began) / _REFRESHING_SHARE
             self._next_refresh = began + min(pause, self._longest_pause)
 

@@ -8,16 +8,21 @@ is asked only about the hosts that were chosen by their total resources.
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
+from scheduler_service.formats import nova_hardware
+from scheduler_service.model import pinning
 from scheduler_service.model.decision import Decision, Destination
 from scheduler_service.model.findings import NO_FINDINGS, Findings
-from scheduler_service.model.request import Part, Request
+from scheduler_service.model.hardware import Hardware, HardwareRequest
+from scheduler_service.model.host import Host
+from scheduler_service.model.request import NovaSpec, Part, Request
 from scheduler_service.model.settings import Settings
-from scheduler_service.nova import offers
-from scheduler_service.nova.offers import Offer, Offers, Taken
+from scheduler_service.nova import insides, offers
+from scheduler_service.nova.offers import Fitter, Offer, Offers, Taken
 from scheduler_service.nova.placement import PlacementClient, Query, Rejected
 from scheduler_service.nova.view import View
 from scheduler_service.nova.wire.replies import allocation_request
@@ -33,6 +38,7 @@ class AllocationCandidates:
     ) -> None:
         self._placement, self._view, self._settings = placement, view, settings
         self._parts, self._is_rebuild = request.parts, request.is_rebuild
+        self._nova = request.nova or NovaSpec()
         self._asks_about_all = request.count > _FEW_INSTANCES
         self._offers: dict[int, Offers] = {}  # These are the answers to fleet-wide queries.
         self._room: dict[int, dict[str, int]] = {}
@@ -78,11 +84,41 @@ class AllocationCandidates:
             self._ask(part, [None])
 
     def _ask(self, part: Part, trees: Iterable[str | None]) -> Offers:
-        found = Offers()
+        found = Offers(self._fitter(part))
         for tree in trees:
-            found.add(self._get(offers.query(part, self._settings, tree)), self._view.hosts)
+            for form in self._forms(part, tree):
+                answer = self._get(offers.query(form, self._settings, tree))
+                found.add(answer, partial(self._host_for, part, form))
         self._view.compare(found.summaries)
         return found
+
+    def _forms(self, part: Part, tree: str | None) -> list[Part]:
+        """Return the part as it is claimed: with PCPU, with VCPU instead, or in both ways."""
+        fallback = pinning.fallback(part.resources, part.requirements)
+        if not fallback or self._settings.disable_fallback_pcpu_query:
+            return [part]
+        forms = [part, structs.replace(part, resources=fallback)]
+        return [form for form in forms if tree is None or self._host_for(part, form, tree)]
+
+    def _host_for(self, part: Part, form: Part, root: str) -> Host | None:
+        """Return a provider's host, if the part is claimed there in this form."""
+        host = self._view.hosts.get(root)
+        is_its = host and pinning.on_host(part.resources, part.requirements, host) == form.resources
+        return host if is_its else None
+
+    def _fitter(self, part: Part) -> Fitter | None:
+        """Return a test of offers, if they say which devices the guest gets."""
+        guest, ids = part.requirements.hardware, self._nova.pci_request_ids
+        is_forced = (part.force_hosts or part.force_nodes) and not self._nova.checks_forced_hosts
+        if not (guest and ids) or is_forced:
+            return None
+        return partial(self._fit, guest, ids)
+
+    def _fit(
+        self, guest: HardwareRequest, ids: tuple[str | None, ...], host: Hardware, offer: Offer
+    ) -> Hardware | None:
+        tied = nova_hardware.with_providers(guest, ids, offer["mappings"])
+        return insides.after(host, tied, self._settings.packing_host_numa_cells_allocation_strategy)
 
     def _get(self, query: Query) -> Any:
         try:
@@ -105,10 +141,9 @@ class AllocationCandidates:
         taken, chosen, done = Taken(), [], Counter[tuple[int, str]]()
         for number, placement in zip(of_instance, decision.placements, strict=True):
             destination = placement.destination
-            if not (offer := self._offer(number, on_offer[number], destination, taken)):
+            if not (offer := self._take(number, on_offer[number], destination, taken)):
                 self._correct_room(taken, done)
                 return None
-            taken.update(offers.amounts_of(offer))
             done[number, destination.key] += 1
             chosen.append(_with_offer(destination, offer))
         placements = []
@@ -118,7 +153,7 @@ class AllocationCandidates:
             alternates = tuple(
                 _with_offer(alternate, offer)
                 for alternate in placement.alternates
-                if (offer := self._offer(number, on_offer[number], alternate, taken))
+                if (offer := self._take(number, on_offer[number], alternate, taken.copy()))
             )
             placements.append(
                 structs.replace(placement, destination=destination, alternates=alternates)
@@ -132,12 +167,14 @@ class AllocationCandidates:
         trees = {choice.uuid for placement in its for choice in placement.choices}
         return self._ask(self._parts[number], trees)
 
-    def _offer(
+    def _take(
         self, number: int, on_offer: Offers | None, destination: Destination, taken: Taken
     ) -> Offer | None:
-        if on_offer is None:
-            return allocation_request(self._parts[number], destination.uuid)
-        return on_offer.first(destination.key, taken)
+        if on_offer is not None:
+            return on_offer.take(destination.key, taken)
+        offer = allocation_request(self._parts[number], destination)
+        taken.amounts.update(offers.amounts_of(offer))
+        return offer
 
     def _correct_room(self, taken: Taken, done: Counter[tuple[int, str]]) -> None:
         """Correct each host's room after a decision turned out not to fit.
@@ -157,7 +194,7 @@ class AllocationCandidates:
             yield (
                 json.loads(chosen.allocation)
                 if chosen.allocation
-                else allocation_request(part, chosen.uuid)
+                else allocation_request(part, chosen)
             )
 
 

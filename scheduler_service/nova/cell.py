@@ -23,6 +23,9 @@ LOG = log.getLogger(__name__)
 # same. A row that is newer than this is therefore read again at the next full refresh.
 _SETTLING_SECONDS = 5
 _FINISHED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
+# nova-compute claims for an instance, or for its migration, while that is in one of these states.
+_CLAIMING_INSTANCE = (("building", None), ("shelved_offloaded", "spawning"))
+_CLAIMING_MIGRATION = ("accepted", "pre-migrating")
 
 _s, _n, _m = t.services.c, t.compute_nodes.c, t.migrations.c
 _COMPUTES = (_s.binary == "nova-compute") & (_s.deleted == 0)
@@ -31,7 +34,11 @@ _OUT_OF_SERVICE = sa.select(_s.host, _s.disabled, _s.disabled_reason, _s.forced_
     _COMPUTES, (_s.disabled == sa.true()) | (_s.forced_down == sa.true())
 )
 _STAMPS = sa.select(_n.uuid, _n.updated_at).where(_n.deleted == 0, _n.host.is_not(None))
-_NODES = t.compute_nodes.select().where(_n.deleted == 0, among(_n.uuid))
+_INSIDE = ("numa_topology", "cpu_allocation_ratio", "ram_allocation_ratio")
+_NODES = sa.select(*(c for c in _n if c.name not in _INSIDE)).where(_n.deleted == 0, among(_n.uuid))
+_HARDWARE = sa.select(*_n["uuid", "updated_at", "pci_stats"], *_n[_INSIDE]).where(
+    _n.deleted == 0, among(_n.uuid)
+)
 _INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
 _MIGRATIONS = (
     t.migrations.select()
@@ -48,6 +55,10 @@ class Whereabouts(NamedTuple):
     is_deleted: bool = False
     migration: str | None = None  # This is the uuid of its unfinished migration, if any.
     project_id: str | None = None
+    # The node whose nova-compute has taken the instance in. During a move, only the target counts.
+    arrived: str | None = None
+    claiming_since: float | None = None  # This is set if that nova-compute may still be claiming.
+    is_in_error: bool = False
 
 
 class CellSnapshot(NamedTuple):
@@ -71,6 +82,7 @@ class Cell:
         self.out_of_service: Mapping[str, tuple[Any, ...]] = {}
         self._base_url = base_url
         self._stamps: dict[str, Any] = {}
+        self._changed: set[str] = set()
         self._opening = threading.Lock()
         self.database: ForeignDatabase | None = None
         self._open()
@@ -131,26 +143,55 @@ class Cell:
         beats = {fold(h): rows.moment(up or made) for h, up, made in database.rows(_HEARTBEATS)}
         self._stamps = {uuid: at for uuid, at in stamps.items() if at < now - _SETTLING_SECONDS}
         self.snapshot = CellSnapshot(nodes, used, beats)
+        self._changed.update(changed)
+
+    def take_changed_nodes(self) -> list[str]:
+        """Return the uuids of the nodes whose rows may have changed since the last call."""
+        # Another thread may be adding to the set.
+        return [] if self.trouble else [self._changed.pop() for _ in range(len(self._changed))]
+
+    def hardware_rows(self, uuids: Iterable[str]) -> Iterator[Any]:
+        """Read the hardware of those of these nodes that are in this cell."""
+        ours = [uuid for uuid in uuids if uuid in self.snapshot.nodes]
+        if self.database and not self.trouble:
+            with self._noting_trouble():
+                yield from self.database.matching(_HARDWARE, ours)
+        if self.trouble:
+            self._changed.update(ours)
 
     def whereabouts(self, uuids: Iterable[str]) -> dict[str, Whereabouts]:
         found: dict[str, Whereabouts] = {}
         if not self.database or self.trouble:
             return found
         with self._noting_trouble():
-            for uuid, deleted, host, node, project in self.database.matching(_INSTANCES, uuids):
-                nodes = () if deleted else _keys((host, node))
-                found[uuid] = Whereabouts(nodes, bool(deleted), None, project)
+            found = {row.uuid: _at_rest(row) for row in self.database.matching(_INSTANCES, uuids)}
             alive = [uuid for uuid, where in found.items() if not where.is_deleted]
             for move in self.database.matching(_MIGRATIONS, alive):
-                where = found[move.instance_uuid]
-                source = _keys((move.source_compute, move.source_node))
-                nodes = source + where.nodes + _keys((move.dest_compute, move.dest_node))
-                found[move.instance_uuid] = where._replace(nodes=nodes, migration=move.uuid or "")
+                found[move.instance_uuid] = _moving(found[move.instance_uuid], move)
         return found
 
     def close(self) -> None:
         if self.database:
             self.database.close()
+
+
+def _at_rest(row: Any) -> Whereabouts:
+    _, deleted, host, node, project, updated_at, vm_state, task_state = row
+    nodes = () if deleted else _keys((host, node))
+    since = rows.moment(updated_at) if (vm_state, task_state) in _CLAIMING_INSTANCE else None
+    arrived = nodes[0] if nodes else None
+    return Whereabouts(nodes, bool(deleted), None, project, arrived, since, vm_state == "error")
+
+
+def _moving(where: Whereabouts, move: Any) -> Whereabouts:
+    target = _keys((move.dest_compute, move.dest_node))
+    return where._replace(
+        nodes=_keys((move.source_compute, move.source_node)) + where.nodes + target,
+        migration=move.uuid or "",
+        # An operator may name the target's host, but its node is not filled in before the claim.
+        arrived=target[0] if target and move.dest_node else None,
+        claiming_since=rows.moment(move.updated_at) if move.status in _CLAIMING_MIGRATION else None,
+    )
 
 
 def _keys(place: tuple[str | None, str | None]) -> tuple[str, ...]:

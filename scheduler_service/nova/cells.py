@@ -100,6 +100,13 @@ class Cells:
                     found[uuid] = where
         return found
 
+    def take_changed_nodes(self) -> list[str]:
+        return [uuid for cell in self._cells for uuid in cell.take_changed_nodes()]
+
+    def hardware_rows(self, uuids: Collection[str]) -> Iterator[Any]:
+        for cell in self._cells:
+            yield from cell.hardware_rows(uuids)
+
     def troubles(self, only: str | None = None) -> list[str]:
         """Return a message for each cell that has failed, or ``only`` for the cell of that uuid."""
         return [c.complaint for c in self._cells if c.trouble and only in (None, c.mapping.uuid)]

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import structs
@@ -10,6 +10,7 @@ from msgspec import structs
 from scheduler_service.backends.base import DecisionLog
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Resources, fold
@@ -27,7 +28,10 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 
 
 class Claiming(DryRun):
-    """Claims in Placement, and undoes a claim that overfills a host or breaks a group's policy."""
+    """Claims in Placement, and undoes a claim that clashes with a rival's.
+
+    A claim clashes if it overfills a host, its cells or its devices, or breaks a group's policy.
+    """
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class Claiming(DryRun):
             try:
                 is_kept = not (
                     self._overfills(batch, time.monotonic() - began)
+                    or self._lacks_hardware(decision)
                     or self._breaks_a_group(decision)
                 )
             finally:
@@ -99,6 +104,19 @@ class Claiming(DryRun):
         if self._view.is_tight(stocks := batch.additions()):
             time.sleep(min(2 * seconds_taken, _LONGEST_PAUSE_SECONDS))
         return self._view.is_overfull(stocks)
+
+    def _lacks_hardware(self, decision: Decision) -> bool:
+        """Return whether a rival has taken the cells or devices, which Placement cannot see."""
+        if not self._needs_hardware:
+            return False
+        guests: dict[str, dict[str, HardwareRequest]] = defaultdict(dict)
+        parts = (part for part in self._request.parts for _ in range(part.count))
+        for part, placement in zip(parts, decision.placements, strict=True):
+            # A forced host has no assignment, as it is left to its nova-compute.
+            if (chosen := placement.destination).assignment and part.requirements.hardware:
+                uuid = fold(placement.instance_uuid or "")
+                guests[chosen.uuid][uuid] = part.requirements.hardware
+        return bool(guests) and not self._view.still_fit(guests)
 
     def _wanted(self, decision: Decision) -> Iterator[tuple[str, Wanted]]:
         offers = self._candidates.of_choices(decision)

@@ -1,11 +1,13 @@
 """Placement's allocation candidates, for requests that a host's totals cannot settle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import structs
 
+from scheduler_service.model.hardware import Hardware
 from scheduler_service.model.host import Host
 from scheduler_service.model.request import Part, RequestGroup
 from scheduler_service.model.settings import Settings
@@ -13,7 +15,19 @@ from scheduler_service.nova.placement import Query
 from scheduler_service.rules.filters import traits
 
 Offer = Mapping[str, Any]  # An offer is one of Placement's allocation requests.
-Taken = Counter[tuple[str, str]]  # This holds amounts by (provider, resource class).
+# This returns a host's hardware with a guest on an offer's devices, or None if it does not fit.
+Fitter = Callable[[Hardware, Offer], Hardware | None]
+
+
+@dataclass
+class Taken:
+    """What a batch has taken so far."""
+
+    amounts: Counter[tuple[str, str]] = field(default_factory=Counter)  # By provider and class.
+    hardware: dict[str, Hardware] = field(default_factory=dict)  # What is left, by node key.
+
+    def copy(self) -> "Taken":
+        return Taken(self.amounts.copy(), self.hardware.copy())
 
 
 def names_in(part: Part, settings: Settings) -> set[str]:
@@ -29,7 +43,7 @@ def query(part: Part, settings: Settings, tree: str | None = None) -> Query:
 
     The query covers only providers. Our own rules check the hosts' zones, aggregates and state.
     """
-    needs = part.requirements
+    needs = traits.without_thread_policy(part.requirements)
     unnumbered = [
         (key, value)
         for key, value in needs.extra_specs or ()
@@ -74,34 +88,50 @@ def _of_group(group: RequestGroup, tree: str | None) -> Iterator[tuple[str, str]
 class Offers:
     """The ways in which each node could hold one instance of a part."""
 
-    def __init__(self) -> None:
+    def __init__(self, fitter: Fitter | None = None) -> None:
+        self._fitter = fitter
+        self._hardware: dict[str, Hardware] = {}
         self._by_node: dict[str, list[Offer]] = defaultdict(list)
         self.summaries: dict[str, Any] = {}
 
-    def add(self, candidates: Mapping[str, Any], hosts: Mapping[str, Host]) -> None:
+    def add(self, candidates: Mapping[str, Any], host_of: Callable[[str], Host | None]) -> None:
+        """Add Placement's answer. Offers for which ``host_of`` gives no host are left out."""
         self.summaries |= candidates["provider_summaries"]
         for offer in candidates["allocation_requests"]:
             roots = (self.summaries[uuid]["root_provider_uuid"] for uuid in offer["allocations"])
-            if host := next(filter(None, map(hosts.get, roots)), None):
+            if host := next(filter(None, map(host_of, roots)), None):
                 self._by_node[host.key].append(offer)
+                self._hardware[host.key] = host.hardware or Hardware()
 
-    def first(self, node: str, *taken: Taken) -> Offer | None:
-        """Return a node's first offer that still fits beside what the batch has taken."""
-        return next((o for o in self._by_node.get(node, ()) if self._fits(o, taken)), None)
+    def take(self, node: str, taken: Taken) -> Offer | None:
+        """Add to ``taken`` a node's first offer that still fits beside it, and return that offer.
+
+        Placement knows nothing of cells, so it may offer a device that is too far from the CPUs.
+        """
+        for offer in self._by_node.get(node, ()):
+            if not self._has_room(offer, taken):
+                continue
+            if self._fitter:
+                left = self._fitter(taken.hardware.get(node, self._hardware[node]), offer)
+                if left is None:
+                    continue
+                taken.hardware[node] = left
+            taken.amounts.update(amounts_of(offer))
+            return offer
+        return None
 
     def room(self, most: int, taken: Taken) -> dict[str, int]:
         """Return how many more instances each node could take by itself, up to ``most``."""
         room = {}
         for node in self._by_node:
-            more, room[node] = Taken(), 0
-            while room[node] < most and (offer := self.first(node, taken, more)):
-                more.update(amounts_of(offer))
+            more, room[node] = taken.copy(), 0
+            while room[node] < most and self.take(node, more):
                 room[node] += 1
         return room
 
-    def _fits(self, offer: Offer, taken: tuple[Taken, ...]) -> bool:
+    def _has_room(self, offer: Offer, taken: Taken) -> bool:
         return all(
-            stock["used"] + sum(each[uuid, name] for each in taken) + amount <= stock["capacity"]
+            stock["used"] + taken.amounts[uuid, name] + amount <= stock["capacity"]
             for (uuid, name), amount in amounts_of(offer).items()
             for stock in [self.summaries[uuid]["resources"][name]]
         )

@@ -85,6 +85,7 @@ class ProviderCache:
         self.providers: dict[str, Provider] = {}
         self.changed_trees: set[str] = set()
         self.changed_consumers: set[str] = set()
+        self.reallocated: set[str] = set()  # These consumers are yet to be looked at by Insides.
         # off_root counts the classes and traits of child providers and sharing providers. shared
         # counts those of sharing providers alone.
         self.off_root: Counter[str] = Counter()
@@ -93,8 +94,11 @@ class ProviderCache:
         self._trees: dict[str, tuple[str, ...]] = defaultdict(tuple)
         self._providers_of: dict[str, tuple[str, ...]] = {}
 
+    def members(self, root: str) -> tuple[str, ...]:
+        return self._trees.get(root, ())
+
     def tree(self, root: str) -> list[Provider]:
-        return [self.providers[uuid] for uuid in self._trees.get(root, ())]
+        return [self.providers[uuid] for uuid in self.members(root)]
 
     def consumers(self) -> Collection[str]:
         return self._providers_of.keys()
@@ -149,3 +153,4 @@ class ProviderCache:
         for name, amount in held or ():
             self.largest[name] = max(self.largest[name], amount)
         self.changed_consumers.add(consumer)
+        self.reallocated.add(consumer)

@@ -6,16 +6,20 @@ from collections.abc import Mapping, Sequence
 from msgspec import structs
 
 from scheduler_service.model.claim import NEVER, UNKNOWN_CALL, Claim, Instance
+from scheduler_service.model.hardware import Assignment, Hardware
 from scheduler_service.model.host import Host, Inventory
 from scheduler_service.model.values import Resources, by_class, shared
 from scheduler_service.nova.cell import Whereabouts
 from scheduler_service.nova.providers import Provider
 
 IMMOVABLE = Claim("", movable=False)
+_IN_HOSTS_FIGURES = Assignment()  # A host's own figures count what its guests hold.
 
 
-def host(node: Host, tree: Sequence[Provider]) -> Host:
+def host(node: Host, tree: Sequence[Provider], hardware: Hardware | None) -> Host:
     """Return a node with the summed inventory and all the traits of its tree of providers."""
+    if hardware:
+        node = structs.replace(node, hardware=hardware)
     if not tree:
         return structs.replace(node, enabled=False, disabled_reason="it has no resource provider")
     if len(tree) == 1:
@@ -73,6 +77,7 @@ def instances(
             like.movable,
             expiry,
             UNKNOWN_CALL if node in held else None,
+            assignment=_IN_HOSTS_FIGURES if like.requirements.hardware else None,
         )
 
     if not on:

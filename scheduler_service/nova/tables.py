@@ -43,12 +43,16 @@ CELL = (
         "compute_nodes",
         "id uuid updated_at deleted mapped host hypervisor_hostname hypervisor_type "
         "hypervisor_version host_ip memory_mb_used disk_available_least stats "
-        "supported_instances cpu_info metrics pci_stats",
+        "supported_instances cpu_info metrics pci_stats numa_topology "
+        "cpu_allocation_ratio ram_allocation_ratio",
     ),
-    instances := _table("instances", "uuid deleted host node project_id"),
+    instances := _table(
+        "instances", "uuid deleted host node project_id updated_at vm_state task_state"
+    ),
     migrations := _table(
         "migrations",
-        "id uuid deleted instance_uuid status source_compute source_node dest_compute dest_node",
+        "id uuid deleted instance_uuid status source_compute source_node dest_compute dest_node "
+        "updated_at",
     ),
 )
 

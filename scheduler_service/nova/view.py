@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from scheduler_service.model.claim import Claim
+from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.model.host import Aggregate, Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
@@ -18,6 +19,7 @@ from scheduler_service.nova import records
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cell import Whereabouts
 from scheduler_service.nova.cells import Cells
+from scheduler_service.nova.insides import Insides
 from scheduler_service.nova.providers import Consumer, ProviderCache, ProviderSource
 from scheduler_service.nova.wire import rows
 
@@ -38,7 +40,8 @@ class View:
     """A cache of the cloud's hosts, aggregates and claims.
 
     A *quick refresh* is cheap, and runs before every decision. A *full refresh* runs periodically,
-    and finds the changes that a quick one misses.
+    and finds the changes that a quick one misses. A *hardware refresh* reads the hosts' cells and
+    devices. It follows a periodic refresh, and precedes a decision that needs them.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class View:
         self._api, self._cells, self._source = api, cells, source
         self._settings, self._is_detailed = settings, False
         self.cache = ProviderCache()
+        self._insides = Insides(api, cells, self.cache, settings)
         self.hosts: dict[str, Host] = {}  # These are the hosts as last published, by uuid.
         self._keys: dict[str, str] = {}
         self._nodes: Mapping[str, Host] = {}
@@ -82,6 +86,7 @@ class View:
         # Providers can take minutes to read, so the cells are read again after them.
         self.full_refresh()
         self.full_refresh()
+        self.hardware_refresh()
         return self.take_news()
 
     def invalidate(self, providers: Iterable[str] = (), consumers: Iterable[str] = ()) -> None:
@@ -162,6 +167,28 @@ class View:
             self._read()
             return self.locate(own, others)
 
+    def hardware_refresh(self, own: Collection[str] = ()) -> bool:
+        """Update the hosts' cells and devices, counting all claims in flight but those of ``own``.
+
+        Return whether a claim may have been counted twice, as a later refresh will put right.
+        """
+        with self._reading:
+            self._insides.refresh(self.hosts, own)
+            self._publish({}, {})
+            return self._insides.may_count_twice
+
+    def still_fit(self, guests: Mapping[str, Mapping[str, HardwareRequest]]) -> bool:
+        """Return whether guests that were just claimed for fit beside all that rivals have claimed.
+
+        ``guests`` is keyed by the host's uuid, and then by the instance's.
+        """
+        with self._reading:
+            for requests in guests.values():
+                self._insides.expect(requests)
+            self._read_providers({uuid for root in guests for uuid in self.cache.members(root)})
+            self.hardware_refresh()
+            return all(self._insides.holds(root, list(each)) for root, each in guests.items())
+
     def locate(self, own: Collection[str], others: Collection[str]) -> dict[str, Located]:
         """Read where these instances are now.
 
@@ -198,9 +225,7 @@ class View:
             providers, self._stale_providers = self._stale_providers, set()
             consumers, self._stale_consumers = self._stale_consumers, set()
         try:
-            found = self._source.providers(providers)
-            for uuid in providers:
-                self.cache.put_provider(uuid, found.get(uuid))
+            self._read_providers(providers)
             self._read_consumers(consumers)
         except BaseException:
             self.invalidate(providers, consumers)
@@ -209,6 +234,11 @@ class View:
             old, self._aggregates = self._aggregates, aggregates
             changed = {n: aggregates.get(n) for n, _ in old.items() ^ aggregates.items()}
             self._add_news(Changes(aggregates=changed))
+
+    def _read_providers(self, uuids: Collection[str]) -> None:
+        found = self._source.providers(uuids)
+        for uuid in uuids:
+            self.cache.put_provider(uuid, found.get(uuid))
 
     def _read_consumers(self, uuids: Collection[str]) -> dict[str, Consumer]:
         consumers = self._source.consumers(uuids)
@@ -224,6 +254,7 @@ class View:
         changed = self.cache.changed_consumers
         for provider in itertools.chain.from_iterable(map(self.cache.tree, came_or_went)):
             changed.update(provider.allocations)
+            self.cache.reallocated.update(provider.allocations)
         if heartbeats or came_or_went:
             # They have no claim whose deletion would reveal that they have gone.
             changed.update(self._unclaimed)
@@ -250,8 +281,11 @@ class View:
         if (nodes := self._cells.nodes()) is not self._nodes:
             old, self._nodes = self._nodes, nodes
             trees.update(u for u in old.keys() | nodes.keys() if old.get(u) != nodes.get(u))
+        inside = self._insides.in_use.get
         hosts = {
-            uuid: records.host(nodes[uuid], self.cache.tree(uuid)) if uuid in nodes else None
+            uuid: records.host(nodes[uuid], self.cache.tree(uuid), inside(uuid))
+            if uuid in nodes
+            else None
             for uuid in trees
         }
         return {uuid: host for uuid, host in hosts.items() if host != self.hosts.get(uuid)}

@@ -346,12 +346,6 @@ def test_a_shared_pool_is_counted_once(either, driver):
     assert [names[1] for names in either.claims().values()] == ["pool", "pool"]
 
 
-def test_numa_is_refused_by_name(cloud):
-    cloud.add_host("a")
-    specs = {"hw:numa_nodes": "1", "resources1:VCPU": "1", "resources2:VCPU": "1"}
-    assert causes(cloud.scheduler(), specs=specs) == {"unsupported:numa_topology": 1}
-
-
 def test_a_disabled_cell_serves_only_its_own_moves(cloud):
     cloud.add_cell("cell0", "{scheme}://{username}:{password}@{hostname}/{path}?{query}")
     cloud.add_host("near", cell="cell0", gib=64)
@@ -461,9 +455,7 @@ def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, fi
     fast = either.add_instance(
         "a", flavor=nova.flavor(extra_specs={"trait:CUSTOM_FAST": "required"})
     )
-    pinned = either.add_instance(
-        "a", flavor=nova.flavor(extra_specs={"hw:cpu_policy": "dedicated"})
-    )
+    unreadable = either.add_instance("a", flavor=nova.flavor(vcpus="many"))
     shy, other = either.add_instance("a"), either.add_instance("c")
     either.add_group("anti-affinity", [shy, other])
     before, flags = either.checksums(), either.flags()
@@ -475,7 +467,7 @@ def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, fi
     assert as_json(*flags, "capacity", request)["fits"] == 8
     plan = as_json(*flags, "evacuate", "a")
     assert {move["instance_uuid"]: move["to"] for move in plan["moves"]} == {fast: "c", shy: "b"}
-    assert plan["unplaced"] == [{"instance_uuid": pinned, "causes": {"immovable": 3}}]
+    assert plan["unplaced"] == [{"instance_uuid": unreadable, "causes": {"immovable": 3}}]
     assert [move["to"] for move in as_json(*flags, "rebalance")["moves"]] == ["b"]
     [loss] = as_json(*flags, "fleet", "check", "--lose", "rack")["failing"]
     assert (loss["lost"], [each["instance_uuid"] for each in loss["unplaced"]]) == ("r1", [shy])
@@ -514,13 +506,9 @@ def test_config_check_lists_all_that_would_not_be_honoured(cloud, manage):
         "BlazarFilter": True,
         "AggregateRamFilter": True,
         "acme.PowerWeigher": True,
-        "NUMATopologyFilter": False,
-        "[filter_scheduler] pci_in_placement": False,
         "[database] backend": False,
     }
-    assert report["unsupported_flavors"] == [
-        {"name": "huge", "id": "huge", "causes": ["unsupported:numa_topology"]}
-    ]
+    assert report["unsupported_flavors"] == []
     assert done.status == 2
     assert manage(*cloud.flags(), "config", "check").status == 0
 

@@ -75,6 +75,7 @@ class StoredNovaSpec(Stored, frozen=True):
     flavor_sizes: Amounts = ()
     has_network_metadata: bool = False
     networks: tuple[StoredNetwork, ...] = ()
+    pci_request_ids: tuple[str | None, ...] = ()
 
 
 class StoredRequest(Stored, frozen=True):

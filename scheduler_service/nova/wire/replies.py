@@ -4,8 +4,6 @@ import functools
 import json
 from typing import Any
 
-from msgspec import structs
-
 from scheduler_service.exceptions import SchedulerError
 from scheduler_service.model.decision import Decision, Destination
 from scheduler_service.model.request import Part, Request
@@ -40,12 +38,13 @@ def selections(decision: Decision, return_alternates: bool) -> list[Any]:
     return [list(map(selection, each.choices[:most])) for each in decision.placements]
 
 
-def allocation_request(part: Part, provider: str) -> dict[str, Any]:
+def allocation_request(part: Part, destination: Destination) -> dict[str, Any]:
     """Build the allocation request that Placement would offer on a host with a single provider."""
+    provider, resources = destination.uuid, destination.resources or part.resources
     suffixes = [""] * bool(part.ungrouped_resources)
     suffixes += [group.suffix for group in part.request_groups if group.resources]
     return {
-        "allocations": {provider: {"resources": dict(part.resources)}},
+        "allocations": {provider: {"resources": dict(resources)}},
         "mappings": {suffix: [provider] for suffix in suffixes},
     }
 
@@ -75,11 +74,9 @@ def _numa_limits(request: Request, destination: Destination) -> dict[str, Any] |
 
 def _selection(request: Request, destination: Destination) -> dict[str, Any]:
     [part], is_rebuild = request.parts, request.is_rebuild
-    if destination.resources:
-        part = structs.replace(part, resources=destination.resources)
     # The conductor sends this to Placement if it falls back on the host as an alternate.
     claim = destination.allocation or json.dumps(
-        None if is_rebuild else allocation_request(part, destination.uuid)
+        None if is_rebuild else allocation_request(part, destination)
     )
     limits = dict.fromkeys(["numa_topology", "vcpu", "disk_gb", "memory_mb"])
     limits["numa_topology"] = _numa_limits(request, destination)

@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 from oslo_utils import netutils
 
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest
+from scheduler_service.formats import nova_hardware
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.group import Group
+from scheduler_service.model.hardware import Hardware, HardwareRequest
 from scheduler_service.model.host import FREE_DISK_STAT, Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import shared
@@ -18,6 +20,7 @@ from scheduler_service.nova.wire import spec
 T = TypeVar("T")
 
 _DATA = "nova_object.data"
+_CPU_RATIO, _RAM_RATIO = 4.0, 1.0  # These are Nova's defaults, for a row that has no ratios.
 
 
 def moment(value: datetime | None) -> float:
@@ -66,6 +69,24 @@ def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
         metrics=_metrics(row.metrics),
         pci_devices_free=sum(_count(pool.get("count")) for pool in _dicts(pools)),
     )
+
+
+def hardware(row: Any) -> Hardware | None:
+    """Decode the cells and devices in a row of ``compute_nodes``, if it has any."""
+    ratios = row.cpu_allocation_ratio or _CPU_RATIO, row.ram_allocation_ratio or _RAM_RATIO
+    found = nova_hardware.host_hardware(row.numa_topology, row.pci_stats, *ratios)
+    return found if found.cells or found.devices or found.malformed else None
+
+
+def guest(stored_spec: str) -> HardwareRequest | None:
+    """Decode what a stored request spec asks of a host's cells and devices, if anything."""
+    fields = _json(stored_spec, dict).get(_DATA)
+    if not isinstance(fields, dict):
+        return None
+    try:
+        return nova_hardware.guest_request(fields.get("numa_topology"), fields.get("pci_requests"))
+    except InvalidRequest:
+        return None
 
 
 def _metrics(text: str | None) -> tuple[tuple[str, float], ...]:

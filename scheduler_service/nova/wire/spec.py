@@ -151,6 +151,7 @@ def decode(
         flavor_sizes=() if flavor_sizes == resources else flavor_sizes,
         has_network_metadata=bool(requirements.hardware and spec.network_metadata),
         networks=() if rebuild else _networks(spec, settings),
+        pci_request_ids=nova_hardware.request_ids(spec.pci_requests) if attached else (),
     )
     return Request((part,), dry_run, nova=nova)
 

@@ -18,7 +18,8 @@ _SHORT = Reason("short")
 def capacity(context: RuleContext) -> Iterator[Constraint]:
     fleet = context.fleet
     fallback = pinning.fallback(context.resources, context.part.requirements)
-    falls_back = _without_pcpu(fleet) if fallback else None
+    may_fall_back = fallback and not context.settings.disable_fallback_pcpu_query
+    falls_back = _without_pcpu(fleet) if may_fall_back else None
     for name, amount in context.resources:
         if fallback and falls_back is not None and name == PCPU:
             yield from _on_some(context, PCPU, amount, ~falls_back)

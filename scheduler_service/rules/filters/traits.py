@@ -39,7 +39,7 @@ _FEATURE_TRAITS = {
 
 def traits(context: RuleContext) -> Iterator[Constraint]:
     column, needs = context.fleet["traits"], context.part.requirements
-    required, forbidden = demanded(_without_thread_policy(needs) if needs.hardware else needs)
+    required, forbidden = demanded(without_thread_policy(needs) if needs.hardware else needs)
     required |= host_features(needs, context.settings)
     # Placement's offers allow for traits, and it knows which provider must have each.
     if (required or forbidden) and context.findings.offered is None:
@@ -50,7 +50,7 @@ def traits(context: RuleContext) -> Iterator[Constraint]:
         )
 
 
-def _without_thread_policy(needs: Requirements) -> Requirements:
+def without_thread_policy(needs: Requirements) -> Requirements:
     """The fit judges threads by a host's cores, which say more than the trait for them does."""
     if not (needs.hardware and needs.hardware.cells):
         return needs
