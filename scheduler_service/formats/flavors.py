@@ -108,11 +108,6 @@ def unsupported_under(settings: Settings, features: Iterable[str]) -> tuple[str,
     )
 
 
-def refused_in_a_cloud(extra_specs: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the features that a flavor asks for and that we cannot give in a Nova cloud."""
-    return _unsupported(Requirements(extra_specs=tuple(extra_specs.items())), 0)
-
-
 def image_properties(table: Mapping[str, Any], place: str) -> Metadata:
     """Return an image's properties, with old names such as ``architecture`` brought up to date.
 

@@ -1,4 +1,4 @@
-"""What Nova's API database holds: cells, aggregates, groups, request specs and flavors."""
+"""What Nova's API database holds: cells, aggregates, groups and request specs."""
 
 import itertools
 from collections import defaultdict
@@ -104,14 +104,6 @@ class ApiDatabase(ForeignDatabase):
 
     def request_specs(self, instances: Iterable[str]) -> Iterator[tuple[str, str]]:
         return self.matching(_SPECS, instances)
-
-    def flavors(self) -> list[tuple[str, str, dict[str, str]]]:
-        """Return the name, id and extra specs of each flavor."""
-        specs: dict[int, dict[str, str]] = defaultdict(dict)
-        for flavor, key, value in self.rows(t.extra_specs.select()):
-            specs[flavor][key] = value or ""
-        listed = self.rows(t.flavors.select().order_by(t.flavors.c.name))
-        return [(name, flavorid, specs[number]) for number, flavorid, name in listed]
 
     @contextmanager
     def locked_group(self, group: str) -> Iterator[None]:

@@ -102,6 +102,10 @@ class Insides:
             digest, old = hash(tuple(row[2:])), self._reports.get(row.uuid)
             hardware = old.hardware if old and old.digest == digest else _parsed(row, hosts)
             self._reports[row.uuid] = _Report(digest, hardware, rows.moment(row.updated_at))
+        if len(self._reports) > len(nodes := self._cells.nodes()):
+            for gone in self._reports.keys() - nodes.keys():
+                del self._reports[gone]
+                self.in_use.pop(gone, None)
 
     def _is_awaited(self, host: Host, where: Whereabouts | None) -> bool:
         """Return whether an instance's claim on a host may be missing from that host's report."""

@@ -29,8 +29,6 @@ API = (
     group_policies := _table("instance_group_policy", "group_id policy rules"),
     group_members := _table("instance_group_member", "group_id instance_uuid"),
     request_specs := _table("request_specs", "instance_uuid spec"),
-    flavors := _table("flavors", "id flavorid name"),
-    extra_specs := _table("flavor_extra_specs", "flavor_id key value"),
 )
 
 CELL = (

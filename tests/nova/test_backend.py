@@ -488,10 +488,6 @@ def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, fi
 
 
 def test_config_check_lists_all_that_would_not_be_honoured(cloud, manage):
-    for name, key in (("plain", "hw:watchdog_action"), ("huge", "hw:mem_page_size")):
-        sizes = {"memory_mb": 1, "vcpus": 1, "swap": 0}
-        number = cloud.insert("api", "flavors", name=name, flavorid=name, **sizes)
-        cloud.insert("api", "flavor_extra_specs", flavor_id=number, key=key, value="large")
     rules = {
         "enabled_filters": "ComputeFilter,NUMATopologyFilter,BlazarFilter,AggregateRamFilter",
         "weight_classes": "acme.PowerWeigher",

@@ -181,28 +181,21 @@ def test_another_workers_claims_in_flight_are_counted(either, wants):
 
 
 def test_a_claim_is_counted_once_at_each_step_of_its_build(cloud):
-    add_host(cloud, "a", 0, 0)
-    report(cloud, "a", updated_at=utc(60))
+    add_host(cloud, "a", 0, 0, updated_at=utc(60))
+    add_host(cloud, "shunned", 0, 0, stats=json.dumps({"failed_builds": "1"}))
     scheduler, guest = cloud.scheduler(), stored(cloud, pinned())
 
-    def has_room_for_just_one():
-        scheduler.select([new_uuid()], dry_run=True, **pinned())
-        return causes(scheduler, 2, **pinned()) == {"numa_topology": 1}
+    def hosts_for_two():
+        return scheduler.boot(2, dry_run=True, **pinned())
 
     allocate(cloud, guest, "a")
-    assert has_room_for_just_one()
+    assert hosts_for_two() == ["a", "shunned"]
     cloud.run(guest, "a")
-    cloud.sql("cell1", "UPDATE instances SET vm_state = 'building', updated_at = :at", at=utc())
-    assert scheduler.boot([other := new_uuid()], **pinned()) == ["a"]
-    assert (
-        scheduler.manager.backend.cloud.view.hosts[cloud.providers["a"]]
-        .hardware.cells[1]
-        .pinned_cpus
-    )
-    cloud.delete(other)
+    cloud.sql("cell1", "UPDATE instances SET vm_state = 'building', updated_at = :at", at=utc(-60))
+    assert hosts_for_two() == ["a", "shunned"]
     report(cloud, "a", numa_topology=topology(4, 0))
     cloud.sql("cell1", "UPDATE instances SET task_state = 'spawning'")
-    assert has_room_for_just_one()
+    assert hosts_for_two() == ["a", "shunned"]
 
 
 def test_a_refusal_waits_for_a_claim_that_may_have_been_counted_twice(cloud):

@@ -1,7 +1,6 @@
 """The ``config check`` command.
 
-With the Nova backend, it also lists every option that we would not honour and every flavor that we
-would refuse.
+With the Nova backend, it also lists every option that we would not honour.
 """
 
 import dataclasses
@@ -18,7 +17,6 @@ from scheduler_service.cmd.display.tables import fields, table
 from scheduler_service.cmd.result import Result
 from scheduler_service.conf import backends, loading, plugins
 from scheduler_service.exceptions import InvalidConfiguration, Unavailable
-from scheduler_service.formats import flavors
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import names
 from scheduler_service.rules.rulebook import Rulebook
@@ -64,12 +62,13 @@ def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str
     if settings.query_placement_for_routed_network_aggregates and not _has_segments(conf):
         option = "[scheduler] query_placement_for_routed_network_aggregates"
         harmless[option] = "Neutron has no segment extension, so no network restricts a request"
+    _reach_the_cloud(conf, settings)
     report = summary | {
         "not_honoured": [
             {"name": name, "why": why, "stops_the_daemon": name in fatal}
             for name, why in (fatal | harmless).items()
         ],
-        "unsupported_flavors": _unsupported_flavors(conf, settings),
+        "unsupported_flavors": [],  # Every flavor is supported, but released scripts read this.
     }
     return Result(report, lambda: _lines(summary, report), exits.BAD_INPUT if fatal else exits.DONE)
 
@@ -80,7 +79,7 @@ def _has_segments(conf: cfg.ConfigOpts) -> bool:
     return NeutronClient(conf).has_segment_extension()
 
 
-def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[str, Any]]:
+def _reach_the_cloud(conf: cfg.ConfigOpts, settings: Settings) -> None:
     from scheduler_service.nova.backend import NovaBackend
 
     with closing(NovaBackend(conf, settings, backends.own_database(settings))) as backend:
@@ -88,11 +87,6 @@ def _unsupported_flavors(conf: cfg.ConfigOpts, settings: Settings) -> list[dict[
         backend.cloud.placement.check()
         for trouble in backend.fleet.warnings():
             raise Unavailable(trouble)
-        return [
-            {"name": name, "id": flavor_id, "causes": [f"unsupported:{each}" for each in causes]}
-            for name, flavor_id, specs in backend.cloud.api.flavors()
-            if (causes := flavors.refused_in_a_cloud(specs))
-        ]
 
 
 def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[str]:
@@ -105,8 +99,3 @@ def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[st
         yield ""
         rows = [(entry["name"], entry["stops_the_daemon"], entry["why"]) for entry in entries]
         yield from table(["NOT HONOURED", "FATAL", "WHY"], rows)
-    yield ""
-    if refused := [list(flavor.values()) for flavor in report["unsupported_flavors"]]:
-        yield from table(["REFUSED FLAVOR", "ID", "CAUSES"], refused)
-    else:
-        yield "No flavor would be refused as unsupported."
