@@ -167,7 +167,7 @@ def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
                 _log_options()[name].type(text)
             except ValueError as error:
                 raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
-        if entry in known or (group, name) in options.WITHOUT_EFFECT:
+        if entry in known or (group, name) in options.WITHOUT_EFFECT | options.HONOURED_IN_REQUESTS:
             continue
         if name in options.LEFT_OUT:
             yield entry, f"{path}: {entry} is left out; {options.LEFT_OUT[name]}"

@@ -194,6 +194,8 @@ WITHOUT_EFFECT = {
     ("scheduler", "periodic_task_interval"),
     ("filter_scheduler", "track_instance_changes"),
 }
+# Nova's API and conductor act on these options, and we honour the requests that they then send.
+HONOURED_IN_REQUESTS = {("filter_scheduler", "pci_in_placement")}
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
