@@ -34,11 +34,9 @@ _OUT_OF_SERVICE = sa.select(_s.host, _s.disabled, _s.disabled_reason, _s.forced_
     _COMPUTES, (_s.disabled == sa.true()) | (_s.forced_down == sa.true())
 )
 _STAMPS = sa.select(_n.uuid, _n.updated_at).where(_n.deleted == 0, _n.host.is_not(None))
-_INSIDE = ("numa_topology", "cpu_allocation_ratio", "ram_allocation_ratio")
+_INSIDE = ("numa_topology", "pci_stats", "cpu_allocation_ratio", "ram_allocation_ratio")
 _NODES = sa.select(*(c for c in _n if c.name not in _INSIDE)).where(_n.deleted == 0, among(_n.uuid))
-_HARDWARE = sa.select(*_n["uuid", "updated_at", "pci_stats"], *_n[_INSIDE]).where(
-    _n.deleted == 0, among(_n.uuid)
-)
+_HARDWARE = sa.select(_n.uuid, _n.updated_at, *_n[_INSIDE]).where(_n.deleted == 0, among(_n.uuid))
 _INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
 _MIGRATIONS = (
     t.migrations.select()

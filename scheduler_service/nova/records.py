@@ -11,6 +11,7 @@ from scheduler_service.model.host import Host, Inventory
 from scheduler_service.model.values import Resources, by_class, shared
 from scheduler_service.nova.cell import Whereabouts
 from scheduler_service.nova.providers import Provider
+from scheduler_service.rules.fitting import free_slots
 
 IMMOVABLE = Claim("", movable=False)
 _IN_HOSTS_FIGURES = Assignment()  # A host's own figures count what its guests hold.
@@ -19,7 +20,7 @@ _IN_HOSTS_FIGURES = Assignment()  # A host's own figures count what its guests h
 def host(node: Host, tree: Sequence[Provider], hardware: Hardware | None) -> Host:
     """Return a node with the summed inventory and all the traits of its tree of providers."""
     if hardware:
-        node = structs.replace(node, hardware=hardware)
+        node = structs.replace(node, hardware=hardware, pci_devices_free=free_slots(hardware))
     if not tree:
         return structs.replace(node, enabled=False, disabled_reason="it has no resource provider")
     if len(tree) == 1:

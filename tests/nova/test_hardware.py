@@ -152,13 +152,22 @@ def test_only_a_host_without_pcpu_is_claimed_for_vcpu(cloud, nested):
     assert strict.ranked([new_uuid()], **fields) == ["new"]
 
 
-def test_a_malformed_topology_takes_only_its_host_out_and_is_logged_once(cloud, caplog):
-    add_host(cloud, "bad", cpus="VCPU", numa_topology="{not JSON", updated_at=utc())
+@pytest.mark.parametrize(
+    "columns",
+    [{"numa_topology": "{not JSON"}, {"pci_stats": json.dumps({DATA: 7})}],
+    ids=["topology", "pools"],
+)
+def test_a_malformed_report_takes_only_its_host_out_and_is_parsed_once(cloud, caplog, columns):
+    add_host(cloud, "bad", 0, cpus="VCPU", updated_at=utc(), **columns)
     add_host(cloud, "good", 0)
     scheduler = cloud.scheduler()
     assert [boot(cloud, scheduler, pinned()) for _ in range(2)] == ["good", None]
     assert scheduler.boot() == ["bad"]
+    report(cloud, "bad", updated_at=utc(-1), memory_mb_used=1)
+    assert boot(cloud, scheduler, pinned()) is None
     assert caplog.text.count("Host bad takes no guest") == 1
+    report(cloud, "bad", updated_at=utc(-2), numa_topology=topology(0), pci_stats=None)
+    assert boot(cloud, scheduler, pinned()) == "bad"
 
 
 def test_cpus_that_a_host_reports_as_freed_serve_the_very_next_boot(either):
@@ -296,6 +305,15 @@ def test_a_resize_on_one_host_needs_room_for_both_sizes(cloud):
     assert [boot(cloud, scheduler, pinned(2)) for _ in range(2)] == ["a", None]
 
 
+def test_a_guest_that_is_being_unshelved_holds_its_cell(cloud):
+    add_host(cloud, "a", 0)
+    cloud.run(guest := stored(cloud, pinned()), "a")
+    offloaded = "host = NULL, node = NULL, vm_state = 'shelved_offloaded'"
+    cloud.sql("cell1", f"UPDATE instances SET {offloaded}, task_state = 'unshelving'")
+    assert cloud.scheduler().boot([guest], **pinned()) == ["a"]
+    assert boot(cloud, cloud.scheduler(), pinned()) is None
+
+
 def test_a_rebuild_and_a_forced_host_are_not_fitted(cloud):
     add_host(cloud, "a", 4)
     guest, scheduler = add_guest(cloud, "a"), cloud.scheduler()
@@ -315,5 +333,20 @@ def test_pinned_guests_are_planned_and_exported(cloud, as_json, file_of):
     plan = as_json(*flags, "evacuate", "a")
     assert [move["to"] for move in plan["moves"]] == ["c"]
     assert ["numa_topology" in each["causes"] for each in plan["unplaced"]] == [True]
+    exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
+    assert as_json("--fleet", exported, "evacuate", "a") == plan
+
+
+def test_guests_with_devices_in_placement_are_planned_and_exported(cloud, as_json, file_of):
+    for name in "abc":
+        add_host(cloud, name, 0, 0)
+    add_gpus(cloud, "a", 0, 1)
+    scheduler, fields = cloud.scheduler(), pinned() | gpu(True)
+    for guest in (stored(cloud, fields), stored(cloud, fields)):
+        cloud.run(guest, *scheduler.boot([guest], **fields))
+    add_gpus(cloud, "c", 1)
+    flags = cloud.flags()
+    plan = as_json(*flags, "evacuate", "a")
+    assert ([move["to"] for move in plan["moves"]], len(plan["unplaced"])) == (["c"], 1)
     exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
     assert as_json("--fleet", exported, "evacuate", "a") == plan

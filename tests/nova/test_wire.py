@@ -188,6 +188,27 @@ def test_the_fuller_messages_of_a_running_cloud_are_understood(name):
         assert (cloud.export() == before) == (name == "cloud/rebuild")
 
 
+def test_a_running_clouds_call_for_pinned_cpus_and_a_device_gets_novas_limits_and_claim():
+    recorded = recording("hardware/cloud-pinned-pci")
+    message, [[theirs, *_]] = recorded["request"]["message"], recorded["reply"]["message"]["result"]
+    chosen = theirs["nova_object.data"]
+    [wanted] = message["args"]["spec_obj"]["nova_object.data"]["pci_requests"]["nova_object.data"][
+        "requests"
+    ]
+    host = {
+        "host": chosen["service_host"],
+        "uuid": chosen["compute_node_uuid"],
+        "inventory": {"VCPU": {"total": 8, "allocation_ratio": 4}, "PCPU": 6},
+        "numa": [{"id": 0, "memory_mb": 8192, "dedicated_cpus": "4-9"}],
+        "pci_stats": [{"count": 1, "numa_node": 0, **wanted["nova_object.data"]["spec"][0]}],
+        "supported_instances": [["x86_64", "fake", "hvm"]],
+    }
+    host["inventory"] |= {"MEMORY_MB": 8192, "DISK_GB": 200}
+    [[ours]] = comparable(Cloud([host]).call(message["method"], **message["args"]))
+    for field in ("limits", "allocation_request"):
+        assert ours["nova_object.data"][field] == comparable(chosen)[field]
+
+
 def test_novas_own_client_understands_us(scheduler):
     with needing():
         seen = json.loads(lab.run("-m", "tests.support.nova_caller", scheduler.broker))

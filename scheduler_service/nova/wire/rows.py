@@ -41,7 +41,8 @@ def _count(value: Any) -> int:
 
 
 def _dicts(items: Any) -> list[dict[str, Any]]:
-    return [item.get(_DATA, item) for item in items if isinstance(item, dict)]
+    unwrapped = (item.get(_DATA, item) for item in items if isinstance(item, dict))
+    return [item for item in unwrapped if isinstance(item, dict)]
 
 
 def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
@@ -51,7 +52,6 @@ def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
     if row.disk_available_least is not None:
         stats[FREE_DISK_STAT] = str(row.disk_available_least)
     kinds = (k for k in _json(row.supported_instances, list) if isinstance(k, list) and len(k) == 3)
-    pools = _json(row.pci_stats, dict).get(_DATA, {}).get("objects") or _json(row.pci_stats, list)
     return Host(
         host=row.host,
         node=row.hypervisor_hostname or row.host,
@@ -67,7 +67,6 @@ def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
         supported_instances=shared(tuple(tuple(map(str, kind)) for kind in kinds)),
         cpu_info=shared(json.dumps(_json(row.cpu_info, dict))),
         metrics=_metrics(row.metrics),
-        pci_devices_free=sum(_count(pool.get("count")) for pool in _dicts(pools)),
     )
 
 
