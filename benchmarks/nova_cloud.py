@@ -17,9 +17,11 @@ def main():
     parser.add_argument("drivers", nargs="*", default=["filter", "solver", "chance"])
     parser.add_argument("--api-only", action="store_true", help="without Placement's database")
     parser.add_argument("--hardware", action="store_true", help="the NUMA and PCI steps instead")
+    parser.add_argument("--step", action="append", default=[], help="run only this step")
     arguments = parser.parse_args()
     hardware = ["--hardware"] * arguments.hardware
     check = ["cloud", "check", *hardware, *["--timeout=90"] * arguments.hardware]
+    check += [f"--step={name}" for name in arguments.step]
     failures = 0
     with (
         lab.running("--no-scheduler", *hardware, cloud=True) as cloud,

@@ -73,6 +73,19 @@ class HardwareDriver(LabDriver):
             "pci_passthrough_devices": json.dumps(devices),
         }
 
+    # Without these two flags, which libvirt's driver sets, a live migration pins nothing anew.
+    def check_can_live_migrate_destination(self, *args: Any, **kwargs: Any) -> Any:
+        data = super().check_can_live_migrate_destination(*args, **kwargs)
+        data.dst_supports_numa_live_migration = True
+        return data
+
+    def check_can_live_migrate_source(
+        self, context: Any, instance: Any, data: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        if instance.numa_topology:
+            data.src_supports_numa_live_migration = True
+        return data
+
     def update_provider_tree(
         self, provider_tree: Any, nodename: str, allocations: Any = None
     ) -> None:
