@@ -104,11 +104,19 @@ class Manager:
                     if result.from_claims and not self.backend.store:
                         # That room is only reserved in memory, and Placement may yet refuse it.
                         raise Unavailable("another copy of this call is being served: try again")
-                    if earlier := result.answer(self.backend.decisions.of_request(request_id)):
+                    if earlier := result.answer(self._earlier_decisions(request_id)):
                         return earlier
                     decider.may_repeat = False
                 if decision := attempts.claim(result):
                     return decision
+
+    def _earlier_decisions(self, request_id: str) -> list[Decision]:
+        try:
+            return self.backend.decisions.of_request(request_id)
+        except Unavailable:
+            if self.backend.store:
+                raise
+            return []  # A cloud's claims are in Placement, so its calls can be decided afresh.
 
     def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
         return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))
