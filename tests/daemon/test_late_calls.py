@@ -13,10 +13,13 @@ from tests.support.deployment import Deployment, persistently
 
 HOSTS = [host("a", instances=[guest("x")]), host("b"), host("c")]
 
+# SQLite cannot take its lock back from a worker that happens to be frozen while it holds it.
+pytestmark = pytest.mark.parametrize("empty_database", ["mariadb"], indirect=True)
+
 
 @pytest.fixture
-def deployment(tmp_path, broker):
-    with Deployment(tmp_path, broker, f"sqlite:///{tmp_path}/s.sqlite", HOSTS) as made:
+def deployment(tmp_path, broker, empty_database):
+    with Deployment(tmp_path, broker, empty_database, HOSTS) as made:
         yield made
 
 

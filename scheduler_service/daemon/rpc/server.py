@@ -196,7 +196,9 @@ class Server(RPCServer):  # type: ignore[misc]
         recent_casts, listener = RecentCasts(), super()._create_listener()
         connection = getattr(listener._poll_style_listener, "conn", None)
         # Only RabbitMQ's connection has consumers.
-        if consumers := getattr(connection, "_consumers", ()):
+        consumers = getattr(connection, "_consumers", ())
+        # The demo's broker is in memory, and has no socket to take a short cut to.
+        if consumers and isinstance(connection.channel, amqp.Channel):
             listener._poll_style_listener.message_cls = _Call
             self._keep_reading(listener._poll_style_listener)
         for consumer in consumers:
