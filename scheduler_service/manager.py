@@ -23,7 +23,7 @@ from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
-from scheduler_service.model.decision import Decision
+from scheduler_service.model.decision import Decision, Diagnosis
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
 from scheduler_service.model.importing import Import
@@ -117,6 +117,12 @@ class Manager:
             if self.backend.store:
                 raise
             return []  # A cloud's claims are in Placement, so its calls can be decided afresh.
+
+    def record_failure(self, request_id: str, request: Request, error: str) -> None:
+        """Store why a request could not be decided, so that ``explain`` can say."""
+        call, why = Call(request_id, request), Diagnosis(0, {}, error=error)
+        heading = (request_id, call.fingerprint, self._clock(), self.settings.driver)
+        self.backend.decisions.record(Decision(*heading, request.storable(), "failed", why))
 
     def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
         return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))
@@ -382,7 +388,7 @@ class Manager:
         status, fleet, conflicts, now = self._hosts.read(
             lambda state, now: (self._status(state, now), state.fleet, views.conflicts(state), now)
         )
-        unseen = [{"kind": "unreadable", "message": text} for text in self.backend.fleet.warnings()]
+        unseen = [{"kind": t.kind, "message": t.message} for t in self.backend.troubles()]
         return status | {"warnings": unseen + conflicts + views.warnings(fleet, self.settings, now)}
 
     def occupancy(self) -> Occupancy:

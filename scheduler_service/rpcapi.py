@@ -24,6 +24,8 @@ TOPIC_OPTION = cfg.StrOpt(
 
 _MOST_MADE_UP_UUIDS = 100_000  # The service refuses any request for more instances.
 _NO_SERVER = "(nobody)"
+_RABBIT = "oslo_messaging_rabbit"
+_TURNS = 8  # The broker deals calls out in turn, to nova-scheduler's workers as well as ours.
 _DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
 BROKER_ERRORS = (
     oslo_messaging.MessageDeliveryFailure,
@@ -208,11 +210,18 @@ class SchedulerAPI:
         values["request_id"] = values.get("request_id") or generate_request_id()
         with self._our_errors():
             if not self._broker_seen:
-                # If the broker is down, a first call waits for ever. A cast with no retries
-                # fails at once, so send one first. It is addressed to no server, to trouble none.
-                self._base.prepare(retry=0, server=_NO_SERVER).cast(values, "ping")
+                reach_broker(self._base)  # If the broker is down, a first call waits for ever.
                 self._broker_seen = True
-            return client.call(values, method, **arguments)
+            for _ in range(_TURNS):
+                try:
+                    return client.call(values, method, **arguments)
+                except (oslo_messaging.RemoteError, TypeError) as error:
+                    if not _is_from_nova(error):
+                        raise
+        raise exceptions.Unavailable(
+            f"another scheduler on topic {self._target.topic}, such as nova-scheduler, "
+            f"took the call {_TURNS} times, and cannot serve it"
+        )
 
     @contextlib.contextmanager
     def _our_errors(self) -> Iterator[None]:
@@ -231,6 +240,18 @@ class SchedulerAPI:
             raise exceptions.Unavailable(f"the broker at {self._broker} failed: {error}") from error
 
 
+def reach_broker(client: Any) -> None:
+    """Fail at once unless the broker takes a cast. It is for no server, so it troubles none."""
+    client.prepare(retry=0, server=_NO_SERVER).cast({}, "ping")
+
+
+def _is_from_nova(error: Exception) -> bool:
+    """Return whether an error says that nova-scheduler took one of our calls, and did nothing."""
+    if isinstance(error, oslo_messaging.RemoteError):
+        return bool(error.exc_type == "UnsupportedVersion")
+    return "unexpected keyword argument 'dry_run'" in str(error)
+
+
 def _broker_addresses(conf: cfg.ConfigOpts, url: str | None) -> str:
     """Return the brokers' hosts and ports for an error message, without their passwords."""
     is_parsed = isinstance(url, oslo_messaging.TransportURL)
@@ -247,14 +268,21 @@ def _given(**arguments: Any) -> dict[str, Any]:
 def open_transport(conf: cfg.ConfigOpts, url: str | None = None) -> Any:
     """Return the RPC transport for ``url``, or by default for the ``transport_url`` option."""
     try:
-        return oslo_messaging.get_rpc_transport(
-            conf, url, allowed_remote_exmods=[exceptions.__name__]
-        )
+        transport = oslo_messaging.get_rpc_transport(conf, url, [exceptions.__name__])
     except (oslo_messaging.InvalidTransportURL, oslo_messaging.DriverLoadFailure, ValueError):
         # Hide the original error, which may quote the URL with its password.
         raise exceptions.InvalidConfiguration(
             "transport_url is not valid: it should read rabbit://user:password@host:5672/vhost"
         ) from None
+    if _RABBIT in conf and conf[_RABBIT].use_queue_manager and not _has_lock_path():
+        conf.set_override("use_queue_manager", False, _RABBIT)  # Random names need no lock.
+        return open_transport(conf, url)
+    return transport
+
+
+def _has_lock_path() -> bool:
+    """Return whether the queue manager will find its lock. It looks only in the global options."""
+    return "oslo_concurrency" in cfg.CONF and bool(cfg.CONF.oslo_concurrency.lock_path)
 
 
 def make_up_uuids(request: Any, fresh: Callable[[], object] = uuid.uuid4) -> list[str] | None:

@@ -153,6 +153,14 @@ class DecisionLog(Protocol):
         """Delete the history that is older than ``before``, and count what was deleted."""
 
 
+class Trouble(NamedTuple):
+    """Something that a backend relies on, and that is not working."""
+
+    kind: str
+    message: str
+    outage: str | None = None  # If calls fail for it, this names it in words that anyone may see.
+
+
 @dataclass
 class Backend:
     """A combination of the three parts."""
@@ -164,6 +172,10 @@ class Backend:
     # What a daemon must do besides scheduling. Each runs in a thread until its event is set.
     duties: Sequence[Callable[[threading.Event], None]] = ()
     resources: ExitStack = field(default_factory=ExitStack)
+
+    def troubles(self) -> list[Trouble]:
+        """Return all that is known to be wrong. This may ask a server, and wait a few seconds."""
+        return [Trouble("unreadable", text) for text in self.fleet.warnings()]
 
     def close(self) -> None:
         self.resources.close()

@@ -1,14 +1,14 @@
 """``scheduler-service``."""
 
+import functools
 from collections.abc import Sequence
 
 from oslo_log import log
 
-from scheduler_service.cmd import exits
+from scheduler_service.cmd import exits, values
 from scheduler_service.conf import loading, plugins
-from scheduler_service.daemon import logs
+from scheduler_service.daemon import logs, queue_names
 from scheduler_service.daemon.supervisor import Supervisor
-from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.rules.rulebook import Rulebook
 
 LOG = log.getLogger(__name__)
@@ -17,24 +17,21 @@ LOG = log.getLogger(__name__)
 def main(argv: Sequence[str] | None = None) -> int:
     parser = exits.Parser(prog="scheduler-service", description="Serve scheduling calls over RPC.")
     parser.add_version()
-    parser.add_argument(
-        "--config-file", action="append", default=[], metavar="FILE", help="may be repeated"
-    )
-    files = parser.parse_args(argv).config_file
-    return exits.guarded(parser.prog, lambda: _serve(files))
+    add = functools.partial(parser.add_argument, action="append", default=[], dest="sources")
+    add("--config-file", metavar="FILE", help="may be repeated")
+    add("--config-dir", metavar="DIR", type=values.folder, help=values.FOLDER_HELP)
+    sources = parser.parse_args(argv).sources
+    return exits.guarded(parser.prog, lambda: _serve(sources))
 
 
-def _serve(files: Sequence[str]) -> int:
-    conf = loading.load(files)
+def _serve(sources: Sequence[str]) -> int:
+    conf = loading.load(sources)
     settings = loading.settings_from(conf)
     Rulebook(settings, plugins.installed())
     supervisor = Supervisor(conf, settings)
-    try:
-        log.setup(conf, loading.PROJECT)
-    except (OSError, log.LogConfigError) as error:
-        raise InvalidConfiguration(f"cannot set up the log: {error}") from None
-    logs.escape_unprintable()
-    if unused := loading.unused_options(conf):
-        LOG.warning("These options have no effect here: %s", ", ".join(unused))
+    logs.set_up(conf)
+    queue_names.set_up(conf)
+    for name, why in conf.not_honoured.items():
+        LOG.warning("Not honoured: %s: %s", name, why)
     supervisor.run()
     return exits.DONE

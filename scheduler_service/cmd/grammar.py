@@ -44,6 +44,14 @@ def _add_shared_flags(parser: ArgumentParser, files: str, sources: Sequence[str]
         parser.add_argument(f"--{flag}", default=argparse.SUPPRESS, help=help_text, **options)
 
     add("config-file", "may be repeated", action="append", metavar="FILE", dest=files)
+    add(
+        "config-dir",
+        values.FOLDER_HELP,
+        action="append",
+        metavar="DIR",
+        dest=files,
+        type=values.folder,
+    )
     add("format", "how to print the result (default: table)", choices=["table", "json"])
     add("fleet", "work on this fleet file in memory, and store nothing", metavar="FILE")
     add("rpc", "ask the running service instead of the database", action="store_true")

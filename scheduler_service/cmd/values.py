@@ -7,6 +7,8 @@ from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 
+FOLDER_HELP = "read this folder's .conf files, in name order; may be repeated"
+
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 
@@ -50,3 +52,10 @@ def moment(text: str) -> float:
         raise ArgumentTypeError(
             f"{text} is neither an age, as in 30m, 2h or 7d, nor a time, as in 2030-01-31T14:00"
         ) from None
+
+
+def folder(text: str) -> str:
+    """End a folder's name with a slash, which tells it from a file among the sources of options."""
+    if not text:
+        raise ArgumentTypeError("name a folder")
+    return text.rstrip("/") + "/"

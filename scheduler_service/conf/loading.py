@@ -1,47 +1,35 @@
 """Reads the configuration files, and says what is wrong with them."""
 
-import difflib
 import functools
 import re
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from typing import Any
 
-from oslo_config import cfg, iniparser
+from oslo_config import cfg
 from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
-from scheduler_service.conf import options
+from scheduler_service.conf import files, like_nova, options, spelling
+from scheduler_service.conf.files import PROJECT, Configuration
 from scheduler_service.conf.kinds import MULTIPLIER_SUFFIX, Ratios
 from scheduler_service.exceptions import InvalidConfiguration
-from scheduler_service.model.settings import Settings
+from scheduler_service.model.settings import DatabaseTuning, Settings
 from scheduler_service.nova import options as nova_options
 
-PROJECT = "scheduler-service"
-
-# Other programs keep options in these groups too, when a file is shared with them.
-_SHARED_GROUPS = (
-    "DEFAULT",
-    "compute",
-    "pci",
-    "workarounds",
-    "database",
-    "api_database",
-    "placement_database",
-    "notifications",
-)
 # In ``Settings``, these groups' options have the group as a prefix, as in api_database_connection.
 _PREFIXED_GROUPS = ("metrics", "pci", "api_database", "placement_database")
 
 
-def defaults() -> cfg.ConfigOpts:
+def defaults() -> Configuration:
     """Return a configuration with every option at its default, without reading any file."""
-    conf = cfg.ConfigOpts()
+    conf = Configuration()
     options.set_library_defaults()
     log.register_options(conf)
     conf.set_default("use_stderr", True)
     for group, members in [*options.list_opts(), *messaging_options.list_opts()]:
         conf.register_opts(members, group=None if group == "DEFAULT" else group)
+    conf.register_opt(cfg.StrOpt("lock_path"), "oslo_concurrency")
     # Take from the broker only about as much as can be worked on, so that memory is bounded.
     conf.set_default("rabbit_qos_prefetch_count", 128, "oslo_messaging_rabbit")
     # A reply to a caller that has disconnected ties up a thread for this many seconds.
@@ -51,36 +39,59 @@ def defaults() -> cfg.ConfigOpts:
     return conf
 
 
-def load(files: Sequence[str] = ()) -> cfg.ConfigOpts:
-    """Read these files or, given none, the one in the standard place if it is there."""
-    conf, unknown = load_leniently(files)
-    for complaint in unknown.values():
+def load(sources: Sequence[str] = ()) -> Configuration:
+    """Read these files and folders, and those in the standard places. A folder ends in a slash."""
+    conf = load_leniently(sources)
+    for complaint in conf.faults.values():
         raise InvalidConfiguration(complaint)
     return conf
 
 
-def load_leniently(files: Sequence[str]) -> tuple[cfg.ConfigOpts, dict[str, str]]:
-    """Read the files as ``load`` does, but return the unknown options instead of refusing them.
-
-    The second result maps each such option, as in ``[scheduler] drivr``, to its error message.
-    """
-    conf = defaults()
-    files = list(files) or cfg.find_config_files(PROJECT, PROJECT)
-    unknown = dict(pair for path in files for pair in _check_names(conf, path))
+def load_leniently(sources: Sequence[str]) -> Configuration:
+    """Read as ``load`` does, but leave the misspelt options in ``faults`` instead of raising."""
+    conf, paths = defaults(), files.to_read(sources)
+    conf.sources, known = sources, _known(conf)
+    mistakes = []
+    for path in paths:
+        conf.entries |= (entries := files.entries(path))
+        _check_log_options(path, entries)
+        mistakes += [(path, mistake) for mistake in spelling.mistakes(entries, known)]
     try:
-        conf([], project=PROJECT, default_config_files=files, default_config_dirs=[])
+        conf([], project=PROJECT, default_config_files=paths, default_config_dirs=[])
+    except (cfg.NoSuchOptError, RecursionError):
+        raise InvalidConfiguration(f"a logging option: {nova_options.BAD_REFERENCE}") from None
     except cfg.Error as error:
         raise InvalidConfiguration(str(error)) from None
-    for group, name in _registered(conf):
-        _check_value(conf, group, name)
-    return conf, unknown
+    _check_value(conf, "scheduler", "backend")
+    is_cloud = conf.scheduler.backend == "nova"
+    for path, mistake in mistakes:
+        found = conf.not_honoured if is_cloud and not mistake.is_in_our_own else conf.faults
+        found[mistake.entry] = f"{path}: {mistake.message}"
+    if is_cloud:
+        like_nova.adapt(conf)
+    try:
+        for group, name in _registered(conf):
+            _check_value(conf, group, name)
+    except InvalidConfiguration as error:  # A mistake such as an indent may be why.
+        raise InvalidConfiguration(next(iter(conf.faults.values()), str(error))) from None
+    if is_cloud:
+        like_nova.settle(conf)
+    else:
+        known -= nova_options.ONLY_FOR_A_CLOUD
+        unused = (f"[{group}] {name}" for group, name in conf.entries if (group, name) not in known)
+        conf.not_honoured |= dict.fromkeys(unused, "it has no effect")
+    return conf
 
 
 def settings_from(conf: cfg.ConfigOpts) -> Settings:
     """Copy the options' values into the typed ``Settings`` that the rest of the code reads."""
     values: dict[str, Any] = {"multipliers": {}}
+    values["tuning"] = {
+        group: DatabaseTuning(**{o.dest: conf[group][o.dest] for o in nova_options.TUNING})
+        for group in nova_options.DATABASE_GROUPS
+    }
     for group, members in options.list_opts():
-        for option in members:
+        for option in (each for each in members if each not in nova_options.TUNING):
             value = _section(conf, group)[option.dest]
             name = f"{group}_{option.dest}" if group in _PREFIXED_GROUPS else option.dest
             if name.endswith(MULTIPLIER_SUFFIX):
@@ -94,20 +105,13 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
     return Settings(**values)
 
 
-def unused_options(conf: cfg.ConfigOpts) -> list[str]:
-    """Return the options that the files set but that have no effect here.
+def unused_options(conf: Configuration) -> list[str]:
+    """Return the options that the files set, but that do not have the effect that they ask for.
 
-    Most of a nova.conf is meant for other services. So with the Nova backend, return only the
-    options that nova-scheduler would have read.
+    Most of a nova.conf is meant for other services. So with the Nova backend, only the options that
+    are meant for a scheduler count.
     """
-    given = dict.fromkeys(entry for path in conf.config_file for entry in _entries(path))
-    known = set(_registered(conf))
-    if conf.scheduler.backend == "nova":
-        unused = [entry for entry in given if entry in options.WITHOUT_EFFECT]
-    else:
-        known -= {("scheduler", option.dest) for option in nova_options.SCHEDULER[1:]}
-        unused = [entry for entry in given if entry not in known]
-    return [f"[{group}] {name}" for group, name in unused]
+    return [name for name in conf.not_honoured if name.startswith("[")]
 
 
 def _section(conf: cfg.ConfigOpts, group: str) -> Any:
@@ -116,8 +120,9 @@ def _section(conf: cfg.ConfigOpts, group: str) -> Any:
 
 def _registered(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str]]:
     groups = {group for group, _ in [*options.list_opts(), *messaging_options.list_opts()]}
+    others = {*groups, "oslo_concurrency"}  # A configuration lists its groups among its options.
     for group in sorted(filter(None, groups)):
-        yield from ((group, name) for name in _section(conf, group) if name not in groups)
+        yield from ((group, name) for name in _section(conf, group) if name not in others)
 
 
 @functools.cache
@@ -127,78 +132,34 @@ def _log_options() -> dict[str, cfg.Opt]:
     return {option.dest: option for _, group in entry.load()() for option in group}
 
 
-def _entries(path: str) -> dict[tuple[str, str], str]:
-    """Return the text of each option in one file, by its group and name."""
-    sections: dict[str, Any] = {}
-    try:
-        cfg.ConfigParser(path, sections).parse()
-    except OSError as error:
-        raise InvalidConfiguration(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:  # oslo.config reads it in the locale's encoding.
-        raise InvalidConfiguration(f"{path}: not {error.encoding.upper()} text") from None
-    except iniparser.ParseError as error:
-        # The line itself is left out, as it may hold a password.
-        marked = (error.line or "").startswith("\ufeff")
-        reason = "a byte-order mark: save the file without one" if marked else error.msg
-        raise InvalidConfiguration(f"{path}, line {error.lineno}: {reason}") from None
-    return {
-        (group if group == "DEFAULT" else group.lower(), name): texts[-1]
-        for group, names in sections.items()
-        for name, texts in names.items()
+def _known(conf: Configuration) -> set[spelling.Option]:
+    """Return the options that we read, under their present names and their former ones."""
+    listed = [*options.list_opts(), *messaging_options.list_opts(), (None, _log_options().values())]
+    former = {
+        (old.group or group or "DEFAULT", (old.name or option.dest).replace("-", "_"))
+        for group, members in listed
+        for option in members
+        for old in option.deprecated_opts
     }
+    return {*_registered(conf), *former, ("oslo_concurrency", "lock_path")}
 
 
-def _check_names(conf: cfg.ConfigOpts, path: str) -> Iterator[tuple[str, str]]:
-    """Yield each unknown option in a file, with its error message.
-
-    oslo.config ignores options that it does not know, which would hide a misspelling.
-    """
-    known = {f"[{group}] {name}": (group, name) for group, name in _registered(conf)}
-    ours = {o.dest: group for group, members in reversed(options.list_opts()) for o in members}
-    names = {name for _, name in known.values()}
-    for (group, name), text in _entries(path).items():
-        entry = f"[{group}] {name}"
-        if indented := names.intersection(re.findall(r"\n\s*(\w+)\s*[=:]", text)):
-            raise InvalidConfiguration(
-                f"{path}: {min(indented)} is indented, and so is part of {entry}"
-            )
+def _check_log_options(path: str, entries: files.Entries) -> None:
+    """Some of these options are also flags, and oslo.config exits if a flag's value is bad."""
+    for (group, name), text in entries.items():
         if group == "DEFAULT" and name in _log_options():
-            try:  # Some are also flags, and oslo.config exits if a flag's value is bad.
+            try:
                 _log_options()[name].type(text)
             except ValueError as error:
-                raise InvalidConfiguration(f"{path}: {entry}: {error}") from None
-        if entry in known or (group, name) in options.WITHOUT_EFFECT | options.HONOURED_IN_REQUESTS:
-            continue
-        if name in options.LEFT_OUT:
-            yield entry, f"{path}: {entry} is left out; {options.LEFT_OUT[name]}"
-            continue
-        meant = _likely_meaning(group, name.lower(), ours, list(known.values()))
-        if meant or (group in options.GROUPS and group not in _SHARED_GROUPS):
-            advice = f"; did you mean {meant}?" if meant else ""
-            yield entry, f"{path}: unknown option {entry}{advice}"
-
-
-def _likely_meaning(
-    group: str, name: str, ours: dict[str, str], known: list[tuple[str, str]]
-) -> str | None:
-    """Return the option that a misspelt or misplaced one was probably meant to be."""
-    close_groups = difflib.get_close_matches(group.lower(), [*options.GROUPS, "default"], 1, 0.85)
-    if not close_groups:
-        return None
-    group = "DEFAULT" if close_groups[0] == "default" else close_groups[0]
-    if name in ours:
-        return f"[{ours[name]}] {name}"
-    neighbours = [option for section, option in known if section == group]
-    close = difflib.get_close_matches(name, neighbours, 1, 0.9 if group in _SHARED_GROUPS else 0.7)
-    return f"[{group}] {close[0]}" if close else None
+                raise InvalidConfiguration(f"{path}: [{group}] {name}: {error}") from None
 
 
 def _check_value(conf: cfg.ConfigOpts, group: str, name: str) -> None:
     place = f"[{group}] {name}"
     try:
         value = _section(conf, group)[name]
-    except cfg.NoSuchOptError:
-        raise InvalidConfiguration(f"{place}: write $$ for a dollar sign") from None
+    except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError, RecursionError):
+        raise InvalidConfiguration(f"{place}: {nova_options.BAD_REFERENCE}") from None
     except (cfg.Error, ValueError) as error:
         secret = name.endswith(("connection", "transport_url"))
         reason = (

@@ -151,7 +151,7 @@ _WORKAROUNDS = [
 
 GROUPS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": _DEFAULT + nova_options.DEFAULT,
-    "database": _DATABASE,
+    "database": _DATABASE + nova_options.TUNING,
     "scheduler": _SCHEDULER + nova_options.SCHEDULER,
     "filter_scheduler": rule_options.FILTER_SCHEDULER,
     "compute": _COMPUTE,
@@ -159,8 +159,8 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "workarounds": _WORKAROUNDS,
     "metrics": rule_options.METRICS,
     "solver_scheduler": rule_options.SOLVER_SCHEDULER,
-    "api_database": nova_options.API_DATABASE,
-    "placement_database": nova_options.PLACEMENT_DATABASE,
+    "api_database": nova_options.API_DATABASE + nova_options.TUNING,
+    "placement_database": nova_options.PLACEMENT_DATABASE + nova_options.TUNING,
     "notifications": nova_options.NOTIFICATIONS,
 }
 
@@ -186,9 +186,7 @@ LEFT_OUT = {
 # These options of Nova's have no effect here, but a file may still set them.
 WITHOUT_EFFECT = {
     ("api_database", "backend"),
-    ("api_database", "connection_parameters"),
     ("database", "backend"),
-    ("database", "connection_parameters"),
     ("scheduler", "host_manager"),
     ("scheduler", "max_placement_results"),
     ("scheduler", "periodic_task_interval"),
@@ -196,6 +194,22 @@ WITHOUT_EFFECT = {
 }
 # Nova's API and conductor act on these options, and we honour the requests that they then send.
 HONOURED_IN_REQUESTS = {("filter_scheduler", "pci_in_placement")}
+
+
+_OUR_OWN = {
+    "scheduler": (
+        *("backend", "state_connection", "driver", "topic", "metrics_bind"),
+        *("claim_ttl", "decision_ttl", "max_instances_per_request"),
+    ),
+    "filter_scheduler": ("build_failure_ttl", "weigh_by"),
+    "solver_scheduler": tuple(option.dest for option in rule_options.SOLVER_SCHEDULER),
+    "placement_database": ("connection",),
+}
+
+
+def is_our_own(group: str, name: str) -> bool:
+    """Return whether Nova lacks one of our options, so that only a file meant for us sets it."""
+    return name in _OUR_OWN.get(group, ())
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:

@@ -19,7 +19,7 @@ class Report:
 
     ``status_at`` and ``pinged_at`` say when the database and the broker last answered, by the
     monotonic clock, which all processes on a machine share. ``fatal`` is the configuration error
-    that stopped the worker, if one did.
+    that stopped the worker, if one did. ``outages`` names the other servers that are down.
     """
 
     ready: bool = False
@@ -28,6 +28,7 @@ class Report:
     status_at: float = 0.0
     pinged_at: float = 0.0
     fatal: str | None = None
+    outages: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Overview:
             return "the supervisor does not answer"
         if not reports:
             return "no worker is ready"
+        if outages := dict.fromkeys(name for report in reports for name in report.outages):
+            return "; ".join(f"{name} does not answer" for name in outages)
         if max(report.status_at for report in reports) < fresh:
             return "the database does not answer"
         if max(report.pinged_at for report in reports) < fresh:

@@ -14,10 +14,10 @@ from contextlib import suppress
 from multiprocessing import connection
 from typing import Any
 
-from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service.conf import loading, plugins
+from scheduler_service.conf.files import Configuration
 from scheduler_service.daemon import metrics
 from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.child import Child, Closable
@@ -45,6 +45,7 @@ _NEED_A_RESTART = (
     *(o.dest for o in nova_options.DEFAULT + nova_options.SCHEDULER + nova_options.NOTIFICATIONS),
     "api_database_connection",
     "placement_database_connection",
+    "tuning",
 )
 
 
@@ -54,7 +55,7 @@ class Supervisor:
     The children are the workers and, with ``metrics_bind``, the monitoring server.
     """
 
-    def __init__(self, conf: cfg.ConfigOpts, settings: Settings) -> None:
+    def __init__(self, conf: Configuration, settings: Settings) -> None:
         self._conf, self._settings = conf, settings
         self._workers: list[Child] = []
         self._monitor: Child | None = None
@@ -77,7 +78,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         is_ready, next_pulse, turned_at = False, 0.0, time.monotonic()
-        while not self._signals - {signal.SIGHUP}:
+        while not self._is_stopping():
             channels: list[Any] = [c.channel for c in self._children() if c.channel.is_open]
             connection.wait(channels, _TURN_SECONDS)
             before, turned_at = turned_at, time.monotonic()
@@ -96,6 +97,9 @@ class Supervisor:
             if is_ready and "WATCHDOG_USEC" in os.environ and time.monotonic() >= next_pulse:
                 next_pulse = time.monotonic() + int(os.environ["WATCHDOG_USEC"]) / 4e6
                 tell_systemd("WATCHDOG=1")
+
+    def _is_stopping(self) -> bool:
+        return bool(self._signals - {signal.SIGHUP})
 
     def _children(self) -> list[Child]:
         return [*self._workers, self._monitor] if self._monitor else self._workers
@@ -130,7 +134,8 @@ class Supervisor:
             has_ended = worker.attend(seconds)
             if worker.report.fatal and not any(other.report.ready for other in self._workers):
                 raise InvalidConfiguration(worker.report.fatal)
-            if has_ended:
+            # A signal to the whole process group may have ended it since this turn began.
+            if has_ended and not self._is_stopping():
                 _log_end(worker)
                 self._retired = metrics.added([self._retired, worker.report.samples])
                 self._workers[index] = self._fork_worker(index)
@@ -139,14 +144,14 @@ class Supervisor:
     def _attend_monitor(self, seconds: float) -> None:
         if monitor := self._monitor:
             monitor.channel.send(self._overview())
-            if monitor.attend(seconds):
+            if monitor.attend(seconds) and not self._is_stopping():
                 _log_end(monitor)
                 self._monitor = self._fork_monitor()
                 monitor.close()
 
     def _reload(self) -> None:
         try:
-            settings = loading.settings_from(loading.load(self._conf.config_file))
+            settings = loading.settings_from(loading.load(self._conf.sources))
             Rulebook(settings, plugins.installed())
         except InvalidConfiguration as error:
             LOG.error("Keeping the old configuration: %s", error)

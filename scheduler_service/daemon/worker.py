@@ -62,13 +62,16 @@ class _Worker:
         self._failure: Exception | None = None
         self._status: dict[str, Any] | None = None
         self._status_at = self._pinged_at = 0.0
+        self._outages: list[str] = []
 
     def serve(self, supervisor: Channel) -> None:
-        signal.signal(signal.SIGTERM, lambda *_: self._stopping.set())
+        # The handler takes no lock, as a second SIGTERM could interrupt the holder and deadlock.
+        signals: list[int] = []
+        signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
         # A search never waits for I/O, so switch threads often to let other calls run beside it.
         sys.setswitchinterval(0.001)
         threading.Thread(target=self._start_and_tend, daemon=True).start()
-        while supervisor.is_open and not (self._stopping.is_set() or self._failure):
+        while supervisor.is_open and not (signals or self._failure):
             self._service.freezes.tick()
             supervisor.send(self._report())
             supervisor.wait(_REPORT_SECONDS if self._ready else 0.05)
@@ -82,7 +85,14 @@ class _Worker:
 
     def _report(self) -> Report:
         samples = self._service.metrics.samples()
-        return Report(self._ready, samples, self._status, self._status_at, self._pinged_at)
+        return Report(
+            self._ready,
+            samples,
+            self._status,
+            self._status_at,
+            self._pinged_at,
+            outages=self._outages,
+        )
 
     def _start_and_tend(self) -> None:
         try:
@@ -92,6 +102,8 @@ class _Worker:
             LOG.info("Listening, with the database %s", self._manager.backend.fleet.location)
             if self._manager.settings.metrics_bind:
                 threading.Thread(target=self._ping, daemon=True).start()
+                if self._liveness:
+                    threading.Thread(target=self._probe, daemon=True).start()
             for duty in self._manager.backend.duties:
                 threading.Thread(target=duty, args=[self._stopping], daemon=True).start()
             self._tend()
@@ -113,6 +125,14 @@ class _Worker:
             except SchedulerError as error:
                 LOG.error("%s", error)
             self._stopping.wait(_REFRESH_SECONDS)
+
+    def _probe(self) -> None:
+        """Ask the backend what is down, for ``/healthz``. One worker does this for the daemon."""
+        while not self._stopping.is_set():
+            self._outages = [
+                each.outage for each in self._manager.backend.troubles() if each.outage
+            ]
+            self._stopping.wait(_PING_SECONDS)
 
     def _ping(self) -> None:
         """Ping the service through the broker, so that ``/healthz`` knows that calls arrive."""

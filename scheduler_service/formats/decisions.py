@@ -65,6 +65,8 @@ def summary(decision: Decision) -> str:
             f"The solver ran out of time with no answer for {count} instances, which may yet fit. "
             "Raise pulp_solver_timeout_seconds, or ask for fewer at once."
         )
+    if decision.outcome == "failed":
+        return f"The request failed, and no host was ruled out: {diagnosis.error}."
     sentences = ["No valid host was found."]
     if diagnosis.proof:
         sentences.append(words(diagnosis.proof))

@@ -96,7 +96,7 @@ class _AggregateDocument(Document):
     name: Name
     uuid: Name | UnsetType = UNSET
     hosts: Annotated[tuple[Name, ...], Meta(max_length=MAX_HOSTS)] | UnsetType = UNSET
-    metadata: Table | UnsetType = UNSET
+    metadata: schema.Labels | UnsetType = UNSET
 
 
 class _FleetDocument(Document):

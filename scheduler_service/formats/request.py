@@ -47,7 +47,7 @@ class RequirementsDocument(Document):
     flavor_name: Name | None = None
     required_traits: Names | None = None
     forbidden_traits: Names | None = None
-    extra_specs: Table | None = None
+    extra_specs: schema.Labels | None = None
     image_properties: Table | None = None
     devices: guest_hardware.DeviceRequests | None = None
 

@@ -36,6 +36,9 @@ Uuids = Annotated[list[Name], Meta(max_length=MAX_INSTANCES)]
 CpuSet = Annotated[str, Meta(max_length=65536)] | int | list[int | str]
 # Values are checked one by one, since msgspec would not say which key held the bad one.
 Table = Annotated[dict[Name, Any], Meta(max_length=1000)]
+# In Nova, the key of an extra spec or of an aggregate's metadata may have a space at either end.
+_Key = Annotated[str, Meta(max_length=255, pattern=rf"\A[^{_UNSEEN}]+\Z")]
+Labels = Annotated[dict[_Key, Any], Meta(max_length=1000)]
 ClassTable = Annotated[dict[Name, Any], Meta(max_length=MAX_CLASSES)]
 
 _NO = ("0", "f", "false", "off", "n", "no")

@@ -75,6 +75,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     finalists: tuple[Finalist, ...] = ()
     ignored_hints: tuple[str, ...] = ()
     proof: Reason | None = None  # Why no other choice of hosts would have fitted a batch either.
+    error: str | None = None  # What kept a request that failed from being decided.
 
 
 class SolverStatus(Struct, frozen=True):
@@ -92,7 +93,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     decided_at: float
     driver: str
     request: Request
-    outcome: Literal["placed", "refused", "timeout"]
+    outcome: Literal["placed", "refused", "timeout", "failed"]
     diagnosis: Diagnosis
     placements: tuple[Placement, ...] = ()  # They are in the order of the request's instances.
     solver: SolverStatus | None = None

@@ -5,6 +5,18 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
+class DatabaseTuning:
+    """How to connect to one of a Nova cloud's databases. The fields are oslo.db's options."""
+
+    connection_parameters: str | None = field(default=None, repr=False)
+    mysql_wsrep_sync_wait: int | None = None
+    connection_recycle_time: int = 3600
+    max_pool_size: int = 5
+    max_overflow: int = 10
+    pool_timeout: int = 30
+
+
+@dataclass(frozen=True)
 class Settings:
     """Each field holds the option of the same name.
 
@@ -68,6 +80,7 @@ class Settings:
     state_connection: str | None = field(repr=False)
     api_database_connection: str | None = field(repr=False)
     placement_database_connection: str | None = field(repr=False)
+    tuning: Mapping[str, DatabaseTuning]  # The key is the group, such as api_database.
     report_interval: int
     servicegroup_driver: str
     discover_hosts_in_cells_interval: int

@@ -3,17 +3,22 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from oslo_log import log
 
+from scheduler_service.backends.sql.database import retried
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.model.group import Group
 from scheduler_service.model.host import Aggregate
+from scheduler_service.model.settings import DatabaseTuning
 from scheduler_service.nova import tables as t
 from scheduler_service.nova.tables import ForeignDatabase, among
 from scheduler_service.nova.wire import rows
+
+LOG = log.getLogger(__name__)
 
 _OPTION = "[api_database] connection"
 _CELL0 = "00000000-0000-0000-0000-000000000000"
@@ -70,12 +75,13 @@ class _CachedTable:
 class ApiDatabase(ForeignDatabase):
     """Reads Nova's API database."""
 
-    def __init__(self, connection: str | None) -> None:
+    def __init__(self, connection: str | None, tuning: DatabaseTuning) -> None:
         if not connection:
             raise InvalidConfiguration(f"{_OPTION}: backend = nova needs it, as in nova.conf")
-        super().__init__(connection, _OPTION, t.API)
+        super().__init__(connection, _OPTION, t.API, tuning)
         # Threads that wait for a lock must not use up the connections that its holder needs.
-        self._for_locks = ForeignDatabase(connection, _OPTION, ())
+        self._for_locks = ForeignDatabase(connection, _OPTION, (), tuning)
+        self.lock_trouble: str | None = None  # Why the last group's lock was not held, if so.
         self._aggregate_hosts = _CachedTable(self, t.aggregate_hosts, "aggregate_id", "host")
         self._aggregates: tuple[Any, dict[str, Aggregate]] = (None, {})
 
@@ -109,17 +115,36 @@ class ApiDatabase(ForeignDatabase):
     def locked_group(self, group: str) -> Iterator[None]:
         """Lock a server group's row.
 
-        The lock only saves retries, so go on without it if it cannot be taken.
+        The lock only saves retries. So if it cannot be had, say so and go on without it.
         """
         holding = ExitStack()
-        with suppress(SchedulerError), ExitStack() as taking:
-            taking.enter_context(self._for_locks.connect()).execute(_LOCK, {"group": group})
-            holding = taking.pop_all()
+        with self._noting_lock_trouble("cannot be taken"):
+            holding = self._lock(group)
+            self.lock_trouble = None
         try:
             yield
         finally:
-            with suppress(SchedulerError):  # The server may have ended a long wait.
+            with self._noting_lock_trouble("was lost"):  # The server may have ended a long wait.
                 holding.close()
+
+    @retried  # MySQL closes a connection that has been idle for a few seconds.
+    def _lock(self, group: str) -> ExitStack:
+        with ExitStack() as taking:
+            taking.enter_context(self._for_locks.connect()).execute(_LOCK, {"group": group})
+            return taking.pop_all()
+
+    @contextmanager
+    def _noting_lock_trouble(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except SchedulerError as error:
+            advice = "; MySQL 8 needs the LOCK TABLES grant" if "denied" in str(error) else ""
+            before, self.lock_trouble = (
+                self.lock_trouble,
+                (f"a server group's lock {what}, so rivals will retry more: {error}{advice}"),
+            )
+            if before != self.lock_trouble:
+                LOG.warning("%s", self.lock_trouble)
 
     def close(self) -> None:
         super().close()

@@ -157,7 +157,7 @@ class DryRun:
     def _require_cells(self) -> None:
         cells = {part.cell for part in self._request.parts}
         if troubles := [text for cell in cells for text in self._cloud.cells.troubles(cell)]:
-            raise Unavailable(f"no host was found, but {troubles[0]}")
+            raise Unavailable(f"no host was found, but {troubles[0]}", service="a cell")
 
     def _is_final(self, refusal: Decision) -> bool:
         """Return whether a refusal stands. It does not if a fresher view might find room."""

@@ -6,7 +6,14 @@ from contextlib import closing, contextmanager
 
 from oslo_config import cfg
 
-from scheduler_service.backends.base import Attempts, Backend, DecisionLog, FleetSource, News
+from scheduler_service.backends.base import (
+    Attempts,
+    Backend,
+    DecisionLog,
+    FleetSource,
+    News,
+    Trouble,
+)
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
@@ -34,6 +41,9 @@ class NovaBackend(Backend):
         )
         self.resources.callback(own.close)
         self.resources.callback(cloud.close)
+
+    def troubles(self) -> list[Trouble]:
+        return list(self.cloud.troubles())
 
 
 class CloudFleet(FleetSource):

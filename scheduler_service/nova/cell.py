@@ -11,6 +11,7 @@ from oslo_log import log
 
 from scheduler_service.exceptions import SchedulerError
 from scheduler_service.model.host import Host, node_key
+from scheduler_service.model.settings import DatabaseTuning
 from scheduler_service.model.values import fold
 from scheduler_service.nova import tables as t
 from scheduler_service.nova.api_database import CellMapping
@@ -73,12 +74,12 @@ class Cell:
     A cell that has failed keeps what was last read, and is not queried until ``revive`` succeeds.
     """
 
-    def __init__(self, mapping: CellMapping, base_url: str | None) -> None:
+    def __init__(self, mapping: CellMapping, base_url: str | None, tuning: DatabaseTuning) -> None:
         self.mapping = mapping
         self.trouble: SchedulerError | None = None
         self.snapshot = CellSnapshot({}, {}, {})
         self.out_of_service: Mapping[str, tuple[Any, ...]] = {}
-        self._base_url = base_url
+        self._base_url, self._tuning = base_url, tuning
         self._stamps: dict[str, Any] = {}
         self._changed: set[str] = set()
         self._opening = threading.Lock()
@@ -86,8 +87,12 @@ class Cell:
         self._open()
 
     @property
+    def name(self) -> str:
+        return f"cell {self.mapping.name or self.mapping.uuid}"
+
+    @property
     def complaint(self) -> str:
-        return f"cell {self.mapping.name or self.mapping.uuid} does not answer: {self.trouble}"
+        return f"{self.name} does not answer: {self.trouble}"
 
     def revive(self) -> None:
         """Reconnect to a failed cell in a thread, because a dead server is slow to time out."""
@@ -98,7 +103,7 @@ class Cell:
         with self._opening, self._noting_trouble():
             option = f"the database_connection of cell {self.mapping.uuid}"
             url = rows.cell_url(self.mapping.url, self._base_url, option)
-            self.database = self.database or ForeignDatabase(url, option, t.CELL)
+            self.database = self.database or ForeignDatabase(url, option, t.CELL, self._tuning)
             self.database.check()
             self._full_refresh(self.database)
             if self.trouble:

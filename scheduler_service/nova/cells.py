@@ -1,11 +1,13 @@
 """All the cells, as one set of compute nodes."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
 from scheduler_service.model.host import Host
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import fold
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cell import Cell, Whereabouts
@@ -14,8 +16,10 @@ from scheduler_service.nova.cell import Cell, Whereabouts
 class Cells:
     """Keeps a ``Cell`` for each cell mapping, and merges what they have read."""
 
-    def __init__(self, api: ApiDatabase, base_url: str | None) -> None:
-        self._api, self._base_url = api, base_url
+    def __init__(self, api: ApiDatabase, settings: Settings) -> None:
+        self._api = api
+        # As in Nova, the options in [database] serve every cell.
+        self._open = partial(Cell, base_url=settings.connection, tuning=settings.tuning["database"])
         # The list is replaced, never changed, as other threads read it.
         self._cells: list[Cell] = []
         self._mapped: frozenset[str] = frozenset()
@@ -29,7 +33,7 @@ class Cells:
         known = {(cell.mapping.uuid, cell.mapping.url): cell for cell in self._cells}
         cells = []
         for mapping in self._api.cells():
-            cell = known.pop((mapping.uuid, mapping.url), None) or Cell(mapping, self._base_url)
+            cell = known.pop((mapping.uuid, mapping.url), None) or self._open(mapping)
             cell.mapping = mapping
             cell.quick_refresh()
             cells.append(cell)

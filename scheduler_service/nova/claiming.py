@@ -17,6 +17,7 @@ from scheduler_service.model.values import Resources, fold
 from scheduler_service.nova import groups
 from scheduler_service.nova.attempts import DryRun, uuids_among
 from scheduler_service.nova.claims import ClaimBatch, NoRoom, Wanted
+from scheduler_service.nova.client import ServerError
 from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.networks import Reach
 from scheduler_service.nova.providers import amounts
@@ -24,6 +25,7 @@ from scheduler_service.nova.view import Located
 
 # A host that seems to have room, yet rejects this many claims without changing, is passed over.
 _MOST_REJECTIONS = 3
+_MOST_SERVER_ERRORS = 4
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 
 
@@ -44,10 +46,18 @@ class Claiming(DryRun):
         super().__init__(cloud, decisions, settings, request, reach)
         self._rejections: Counter[tuple[str, int]] = Counter()  # The key is node and generation.
         self._pause = _FIRST_PAUSE_SECONDS
+        self._errors: list[ServerError] = []
+        self._failing_nodes: set[str] = set()
 
     def refresh(self) -> Sequence[Findings]:
         nodes = tuple(n for (n, _), count in self._rejections.items() if count >= _MOST_REJECTIONS)
+        nodes += tuple(self._failing_nodes)
         return [findings._replace(rejecting_nodes=nodes) for findings in super().refresh()]
+
+    def _is_final(self, refusal: Decision) -> bool:
+        if self._failing_nodes:  # Those nodes had room, so the cloud is not full.
+            raise self._errors[-1]
+        return super()._is_final(refusal)
 
     def _accepted(self, decision: Decision) -> Decision | None:
         if any(part.group and part.group.is_hard for part in self._request.parts):
@@ -89,6 +99,12 @@ class Claiming(DryRun):
                 if blamed.uuid in str(reason)
                 and (provider := self._view.cache.providers.get(blamed.uuid))
             )
+        except ServerError as error:
+            self._errors.append(error)
+            if len(self._errors) >= _MOST_SERVER_ERRORS:
+                raise
+            if len(self._errors) > 1:  # One error may be chance, but two may be the hosts' fault.
+                self._failing_nodes.update(each.destination.key for each in decision.placements)
         finally:
             if not is_kept:
                 self._view.invalidate(providers, self._own)

@@ -8,6 +8,7 @@ from oslo_log import log
 
 from scheduler_service.exceptions import SchedulerError, Unavailable
 from scheduler_service.model.values import Resources
+from scheduler_service.nova.client import ServerError
 from scheduler_service.nova.placement import PlacementClient, Rejected
 from scheduler_service.nova.providers import Consumer
 
@@ -56,8 +57,11 @@ class ClaimBatch:
                 return self._post(claims, self._generations)
             except Rejected as answer:
                 self._prepare_to_repeat(answer)
-            except Unavailable:
-                self._undo_unanswered()
+            except Unavailable as error:
+                if isinstance(error, ServerError) and error.status == 500:
+                    self._restore(self.wanted)  # Placement itself answered, so it has finished.
+                else:
+                    self._undo_unanswered()
                 raise
         raise NoRoom("")
 
@@ -106,7 +110,7 @@ class ClaimBatch:
                 reason = error
             time.sleep(_UNDO_PAUSE_SECONDS)
         LOG.error("Placement may still hold claims for %s: %s", ", ".join(uuids), reason)
-        raise Unavailable(str(reason))
+        raise Unavailable(str(reason), service=self._placement.name)
 
     def _post(
         self, claims: Mapping[str, Mapping[str, Resources]], generations: Mapping[str, int | None]

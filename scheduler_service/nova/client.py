@@ -6,8 +6,21 @@ from keystoneauth1 import exceptions, loading
 from oslo_config import cfg
 
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
+from scheduler_service.nova.options import BAD_REFERENCE
 
 _SECONDS = 60  # This is the default for the option ``timeout``.
+# One of a service's servers may fail while the others work, so a read is tried again.
+_SERVER_ERRORS = [500, 502, 503, 504]
+_READ_RETRIES = 2
+_RETRY_SECONDS = 0.1
+
+
+class ServerError(Unavailable):
+    """A service, or a proxy in front of it, answered that it had failed."""
+
+    @property
+    def status(self) -> int:
+        return int(self.kwargs["status"])
 
 
 class ServiceClient:
@@ -38,8 +51,8 @@ class ServiceClient:
                 conf, group, auth=auth, app_name="scheduler-service"
             )
             self._adapter = loading.load_adapter_from_conf_options(conf, group, session=session)
-        except cfg.NoSuchOptError:  # Its text would quote a piece of the password.
-            raise InvalidConfiguration(f"[{group}]: write $$ for a dollar sign") from None
+        except (cfg.NoSuchOptError, RecursionError):
+            raise InvalidConfiguration(f"[{group}]: {BAD_REFERENCE}") from None
         except (exceptions.ClientException, cfg.Error, TypeError) as error:
             raise InvalidConfiguration(f"[{group}]: {error}") from None
         self._seconds = conf[group].timeout or _SECONDS
@@ -53,7 +66,7 @@ class ServiceClient:
         method: str,
         path: str,
         headers: dict[str, str],
-        more_seconds: float = 0,
+        seconds: float | None = None,
         **options: Any,
     ) -> Any:
         advice = f"; check the credentials in [{self._group}]"
@@ -65,17 +78,26 @@ class ServiceClient:
                 raise_exc=False,
                 log=False,
                 connect_retries=int(method == "GET"),  # An idle connection may have been closed.
-                timeout=self._seconds + more_seconds,
+                status_code_retries=_READ_RETRIES * (method == "GET"),
+                retriable_status_codes=_SERVER_ERRORS,
+                status_code_retry_delay=_RETRY_SECONDS,
+                timeout=seconds or self._seconds,
                 **options,
             )
         except exceptions.Unauthorized:
-            raise Unavailable(f"Keystone gave no token for {self.name}{advice}") from None
+            raise Unavailable(
+                f"Keystone gave no token for {self.name}{advice}", service="Keystone"
+            ) from None
         except (exceptions.ClientException, OSError) as error:
-            raise Unavailable(f"{self.name} cannot be reached: {error}") from None
+            raise Unavailable(
+                f"{self.name} cannot be reached: {error}", service=self.name
+            ) from None
         status = response.status_code
         failure = f"{self.name} answered {status} {response.reason} to {path}"
         if status in (401, 403):
-            raise Unavailable(failure + advice)
+            raise Unavailable(failure + advice, service=self.name)
+        if status in _SERVER_ERRORS:
+            raise ServerError(failure, service=self.name, status=status)
         try:
             body: Any = response.json() if status != 204 else None
             rejection = self._rejection(status, body)

@@ -1,10 +1,12 @@
 """The servers of a Nova cloud, and our view of what they hold."""
 
 import functools
+from collections.abc import Iterator
 
 from oslo_config import cfg
 
-from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.backends.base import Trouble
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova.api_database import ApiDatabase
 from scheduler_service.nova.cells import Cells
@@ -13,7 +15,11 @@ from scheduler_service.nova.placement import PlacementClient
 from scheduler_service.nova.provider_api import ProviderApi
 from scheduler_service.nova.provider_tables import ProviderTables
 from scheduler_service.nova.providers import ProviderSource
+from scheduler_service.nova.tables import ForeignDatabase
 from scheduler_service.nova.view import View
+
+_PROBE_SECONDS = 5
+_NO_GROUP = "none"  # Locking this needs the same grant as any, and holds nobody up.
 
 
 class Cloud:
@@ -24,15 +30,17 @@ class Cloud:
             raise InvalidConfiguration(
                 "[DEFAULT] servicegroup_driver: backend = nova reads heartbeats only from db"
             )
-        self.api = ApiDatabase(settings.api_database_connection)
+        self.api = ApiDatabase(settings.api_database_connection, settings.tuning["api_database"])
         self.placement = PlacementClient(conf)
         # Routed networks may be switched on later, and until then [neutron] need not be valid.
         self.neutron = functools.cache(functools.partial(NeutronClient, conf))
         if settings.query_placement_for_routed_network_aggregates:
             self.neutron()
-        self.cells = Cells(self.api, settings.connection)
-        url = settings.placement_database_connection
-        self.source: ProviderSource = ProviderTables(url) if url else ProviderApi(self.placement)
+        self.cells = Cells(self.api, settings)
+        url, tuning = settings.placement_database_connection, settings.tuning["placement_database"]
+        self.source: ProviderSource = (
+            ProviderTables(url, tuning) if url else ProviderApi(self.placement)
+        )
         self.view = View(self.api, self.cells, self.source, settings)
 
     def check(self) -> None:
@@ -43,6 +51,30 @@ class Cloud:
         for cell in self.cells:
             if isinstance(cell.trouble, InvalidConfiguration):
                 raise cell.trouble
+
+    def troubles(self) -> Iterator[Trouble]:
+        """Yield each failed cell, Placement if it fails now, and a lock that was not held."""
+        for cell in self.cells:
+            if cell.trouble:
+                yield Trouble("unreadable", cell.complaint, cell.name)
+        try:
+            self.placement.check(_PROBE_SECONDS)
+        except SchedulerError as error:
+            yield Trouble("placement", str(error), self.placement.name)
+        if self.api.lock_trouble:
+            yield Trouble("safeguard", self.api.lock_trouble)
+
+    def missing_safeguards(self) -> Iterator[str]:
+        """Try the safeguards against rivals, and yield a sentence for each that cannot be had."""
+        with self.api.locked_group(_NO_GROUP):
+            pass
+        yield from filter(None, [self.api.lock_trouble])
+        for database in (self.api, self.source, *(cell.database for cell in self.cells)):
+            if isinstance(database, ForeignDatabase) and database.is_replica():
+                yield (
+                    f"the database {database.location} is read-only; "
+                    "if it is a replica, the checks after a claim may miss a rival's"
+                )
 
     def close(self) -> None:
         for resource in (*self.cells, self.source, self.api):

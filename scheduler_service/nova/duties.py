@@ -39,7 +39,8 @@ class Duties:
         if not self._settings.connection:
             LOG.warning("With no [database] connection, Nova will not list this service")
             return
-        database = ForeignDatabase(self._settings.connection, "[database] connection", ())
+        tuning = self._settings.tuning["database"]
+        database = ForeignDatabase(self._settings.connection, "[database] connection", (), tuning)
         next_report, interval = 0.0, self._settings.discover_hosts_in_cells_interval
         while not stopping.is_set():
             try:

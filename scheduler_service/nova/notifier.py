@@ -49,6 +49,10 @@ class Notifier:
             )
             self._channels.append((channel, notifications.versioned))
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._channels)
+
     def selecting(self, phase: str, context: Mapping[str, Any], spec: Any) -> None:
         """Send ``scheduler.select_destinations.<phase>`` for a request spec."""
         for channel, payload_of in self._channels:

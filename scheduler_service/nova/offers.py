@@ -55,6 +55,8 @@ def query(part: Part, settings: Settings, tree: str | None = None) -> Query:
         )
     )
     root_required = {*(needs.required_traits or ()), *traits.host_features(needs, settings)}
+    recent = traits.recently_implied(part.requirements, settings)  # Our own rule checks these.
+    required, root_required = required - recent, root_required - recent
     root_forbidden = set(needs.forbidden_traits or ())
     groups = list(part.request_groups)
     groups.append(RequestGroup("", part.ungrouped_resources, tuple(required), tuple(forbidden)))

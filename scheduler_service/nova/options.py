@@ -5,6 +5,9 @@ Those of ``[placement]`` are keystoneauth's, and depend on the ``auth_type``.
 
 from oslo_config import cfg
 
+# This does not quote the name, which may be a piece of a password.
+BAD_REFERENCE = "write $$ for a dollar sign, or set the option that it refers to"
+
 DEFAULT: list[cfg.Opt] = [
     cfg.IntOpt(
         "report_interval",
@@ -40,7 +43,7 @@ SCHEDULER: list[cfg.Opt] = [
         default=-1,
         min=-1,
         help="With backend = nova, seconds between looks for hosts that are not yet mapped to "
-        "their cell. With -1 or 0, there are none.",
+        "their cell. With -1 there are none, and 0 means 60.",
     ),
 ]
 
@@ -57,11 +60,54 @@ PLACEMENT_DATABASE: list[cfg.Opt] = [
     ),
 ]
 
+DATABASE_GROUPS = ("database", "api_database", "placement_database")
+# These are oslo.db's options, which each of those groups may have.
+TUNING: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "connection_parameters",
+        secret=True,
+        help="With backend = nova, more of the URL's query, as in ssl_ca=/path&ssl_verify_cert=1.",
+    ),
+    cfg.IntOpt(
+        "mysql_wsrep_sync_wait",
+        min=0,
+        help="With backend = nova, bits to add to wsrep_sync_wait on a Galera node. "
+        "Reads and updates always wait.",
+    ),
+    cfg.IntOpt(
+        "connection_recycle_time",
+        default=3600,
+        help="With backend = nova, the age in seconds at which a connection is replaced.",
+    ),
+    cfg.IntOpt(
+        "max_pool_size",
+        default=5,
+        min=0,
+        help="With backend = nova, the most connections that a pool keeps open. 0 means no limit.",
+    ),
+    cfg.IntOpt(
+        "max_overflow",
+        default=50,
+        help="With backend = nova, how many more connections a pool may open while it is busy.",
+    ),
+    cfg.IntOpt(
+        "pool_timeout",
+        default=30,
+        help="With backend = nova, seconds to wait for one of a pool's connections.",
+    ),
+]
+
+ONLY_FOR_A_CLOUD = {
+    *(("scheduler", option.dest) for option in SCHEDULER[1:]),
+    *((group, option.dest) for group in DATABASE_GROUPS for option in TUNING),
+}
+
 NOTIFICATIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "notification_format",
         default="unversioned",
         choices=["unversioned", "versioned", "both"],
+        deprecated_group="DEFAULT",
         help="With backend = nova, which of Nova's notifications are sent.",
     ),
     cfg.ListOpt(

@@ -23,14 +23,16 @@ class PlacementClient(ServiceClient):
 
     name, service_type, needed_by = "Placement", "placement", "backend = nova"
 
-    def check(self) -> None:
-        self.get("/resource_classes/VCPU")
+    def check(self, seconds: float | None = None) -> None:
+        """Make a small call that needs both the credentials and Placement's database."""
+        self._call("GET", "/resource_classes/VCPU", _asking_for(PLACEMENT_VERSION), seconds)
 
     def get(self, path: str, query: Query = (), version: str = PLACEMENT_VERSION) -> Any:
         return self._call("GET", path, _asking_for(version), params=list(query))
 
     def post(self, path: str, body: Any, more_seconds: float) -> None:
-        self._call("POST", path, _asking_for(PLACEMENT_VERSION), more_seconds, json=body)
+        seconds = self._seconds + more_seconds
+        self._call("POST", path, _asking_for(PLACEMENT_VERSION), seconds, json=body)
 
     def _rejection(self, status: int, body: Any) -> Rejected | None:
         if status not in (400, 404, 409):

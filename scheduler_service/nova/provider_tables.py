@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from scheduler_service.backends.sql.database import chunks
 from scheduler_service.model.host import Inventory
+from scheduler_service.model.settings import DatabaseTuning
 from scheduler_service.model.values import by_class, shared
 from scheduler_service.nova import tables as t
 from scheduler_service.nova.providers import Consumer, Provider
@@ -101,8 +102,8 @@ class ProviderTables(ForeignDatabase):
 
     sees_freed_room = True
 
-    def __init__(self, connection: str) -> None:
-        super().__init__(connection, "[placement_database] connection", t.PLACEMENT)
+    def __init__(self, connection: str, tuning: DatabaseTuning) -> None:
+        super().__init__(connection, "[placement_database] connection", t.PLACEMENT, tuning)
         self._generations = _Digest(self, _p.id, _p.id, _p.generation, _p.root_provider_id)
         # An allocation's row is never updated, only replaced.
         self._allocations = _Digest(self, _a.resource_provider_id, _a.id)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from scheduler_service.backends.base import Interrupted
 from scheduler_service.backends.sql.database import Database, chunks, retried
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
+from scheduler_service.model.settings import DatabaseTuning
 
 _SILENCE_SECONDS = 20  # Requests wait for these databases, so give up soon on one that hangs.
 _TIMES = ("created_at", "updated_at", "last_seen_up")
@@ -74,8 +75,10 @@ PLACEMENT = (
 class ForeignDatabase(Database):
     """A database whose schema belongs to Nova or Placement."""
 
-    def __init__(self, connection: str, option: str, tables: Sequence[sa.TableClause]) -> None:
-        super().__init__(connection, option, _SILENCE_SECONDS)
+    def __init__(
+        self, connection: str, option: str, tables: Sequence[sa.TableClause], tuning: DatabaseTuning
+    ) -> None:
+        super().__init__(connection, option, _SILENCE_SECONDS, tuning)
         self._tables = tables
 
     def check(self) -> None:
@@ -87,6 +90,11 @@ class ForeignDatabase(Database):
                 raise
             except SchedulerError as error:
                 raise InvalidConfiguration(f"cannot read {table.name}: {error}") from None
+
+    def is_replica(self) -> bool:
+        """Return whether the server is read-only, and so may lag behind the one that is written."""
+        query = {"mysql": "SELECT @@read_only", "postgresql": "SELECT pg_is_in_recovery()"}
+        return self.kind in query and self.rows(sa.text(query[self.kind]))[0][0] not in (0, "OFF")
 
     @retried
     def rows(self, query: sa.Executable, **values: Any) -> Sequence[Any]:

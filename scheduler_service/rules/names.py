@@ -99,15 +99,20 @@ def cost_weights(settings: Settings, enabled: Collection[str]) -> dict[str, floa
 
 def unknown(settings: Settings, plugins: Collection[str]) -> dict[str, str]:
     """Return a message for every configured entry that names no rule."""
+    found = (complaints(option, getattr(settings, option), plugins) for option in LISTS)
+    return {entry: message for each in found for entry, message in each.items()}
+
+
+def complaints(option: str, entries: Iterable[str], plugins: Collection[str]) -> dict[str, str]:
+    """Return a message for each of one option's entries that names no rule."""
     known = [*catalogue.FILTERS, *_ALWAYS_ON, *catalogue.WEIGHERS, *plugins]
-    complaints = {}
-    for option in LISTS:
-        for entry in getattr(settings, option):
-            try:
-                _resolve(option, [entry], [*known, "all_filters", "all_weighers"])
-            except InvalidConfiguration as error:
-                complaints[entry] = str(error)
-    return complaints
+    messages = {}
+    for entry in entries:
+        try:
+            _resolve(option, [entry], [*known, "all_filters", "all_weighers"])
+        except InvalidConfiguration as error:
+            messages[entry] = str(error)
+    return messages
 
 
 def _resolve(place: str, entries: Iterable[str], known: Collection[str]) -> list[str]:

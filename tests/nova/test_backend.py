@@ -371,8 +371,9 @@ def test_a_cell_that_is_down_is_skipped_and_is_not_taken_for_full(cloud, proxy_t
     proxy.cut()
     assert scheduler.boot() == ["left"]
     for fields in ({"gib": 32}, {"instance_group": cloud.add_group("affinity", [member, new])}):
-        with pytest.raises(Unavailable, match="cell cell0 does not answer"):
+        with pytest.raises(NoValidHost, match="a cell is unavailable"):
             scheduler.boot([new], **fields)
+        assert "cell cell0 does not answer" in scheduler.explain()["message"]
     with pytest.raises(Unavailable, match="cell cell0 does not answer"):
         scheduler.call("capacity", request={"resources": {"VCPU": 1}})
     proxy.is_down = False
@@ -380,24 +381,12 @@ def test_a_cell_that_is_down_is_skipped_and_is_not_taken_for_full(cloud, proxy_t
     assert scheduler.boot(gib=32) == ["lost"]
 
 
-def test_placement_being_down_is_an_error_and_no_refusal(either, proxy_to):
-    either.add_host("a")
-    proxy = proxy_to(either.placement_url)
-    scheduler = either.scheduler(**via(proxy))
-    proxy.is_down = True
-    proxy.cut()
-    with pytest.raises(Unavailable, match="Placement cannot be reached"):
-        scheduler.boot(gib=8)
-    proxy.is_down = False
-    assert scheduler.boot(gib=8) == ["a"]
-
-
 def test_a_claim_whose_answer_is_lost_is_taken_back(cloud, proxy_to):
     cloud.add_host("a")
     proxy, answers = proxy_to(cloud.placement_url), iter([True])
     scheduler = cloud.scheduler(**via(proxy))
     proxy.on_answer = lambda data: b" 204 " in data and next(answers, False)
-    with pytest.raises(Unavailable):
+    with pytest.raises(NoValidHost, match="Placement is unavailable"):
         scheduler.boot(2)
     assert (cloud.claims(), next(answers, "used")) == ({}, "used")
 
@@ -407,7 +396,7 @@ def test_a_claim_that_lands_after_we_gave_up_on_it_is_taken_back(cloud, proxy_to
     proxy, delays = proxy_to(cloud.placement_url), [2.2]
     scheduler = cloud.scheduler(placement=via(proxy)["placement"] | {"timeout": 1})
     proxy.on_request = lambda data: data.startswith(b"POST") and delays and time.sleep(delays.pop())
-    with pytest.raises(Unavailable):
+    with pytest.raises(NoValidHost, match="Placement is unavailable"):
         scheduler.boot()
     servers.wait_until(
         lambda: cloud.sql("placement", "SELECT 1 FROM resource_providers WHERE generation > 1")
@@ -498,13 +487,12 @@ def test_config_check_lists_all_that_would_not_be_honoured(cloud, manage):
     done = manage(*flags, "config", "check", "--format", "json")
     report = json.loads(done.out)
     assert {entry["name"]: entry["stops_the_daemon"] for entry in report["not_honoured"]} == {
-        "[filter_scheduler] power_weight_multiplier": True,
+        "[filter_scheduler] power_weight_multiplier": False,
         "BlazarFilter": True,
         "AggregateRamFilter": True,
         "acme.PowerWeigher": True,
         "[database] backend": False,
     }
-    assert report["unsupported_flavors"] == []
     assert done.status == 2
     assert manage(*cloud.flags(), "config", "check").status == 0
 

@@ -2,11 +2,11 @@
 
 import json
 import logging
+import re
 from contextlib import closing
 
 import pytest
 
-from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.nova.wire.replies import NoValidHost
 from scheduler_service.nova.wire.spec import decode
 from tests.support.cloud import host
@@ -154,16 +154,19 @@ def test_a_failing_neutron_is_named_and_nothing_is_claimed(cloud, neutron, refus
         ({}, (200, {"subnets": [7]}), "Neutron answered, but not in its own form"),
     ):
         scheduler, neutron.fixed_answer = routed(cloud, neutron, **options), answer
-        with pytest.raises(Unavailable, match=words) as raised:
+        with pytest.raises(NoValidHost, match="is unavailable") as raised:
             scheduler.boot(**network)
-        assert TOKEN not in f"{raised.value} {caplog.text}"
+        assert re.search(words, why := scheduler.explain()["message"])
+        assert TOKEN not in f"{raised.value} {why} {caplog.text}"
     assert cloud.claims() == {}
     assert scheduler.boot() == ["a"]
 
 
 def test_a_port_that_does_not_exist_is_an_invalid_request(cloud, neutron):
-    with pytest.raises(InvalidRequest, match=r"Neutron.*Port gone could not be found"):
-        routed(cloud, neutron).boot(**joining(port="gone"))
+    scheduler = routed(cloud, neutron)
+    with pytest.raises(NoValidHost, match="the request is not valid"):
+        scheduler.boot(**joining(port="gone"))
+    assert "Port gone could not be found" in scheduler.explain()["message"]
 
 
 def test_config_check_tries_neutron_only_with_the_option_on(cloud, neutron, manage):

@@ -109,7 +109,8 @@ class Proxy:
     """Stands before a server. ``on_commit`` is told of each commit before and after it passes.
 
     If it returns true, the connection is cut there. So it is with ``on_answer``, and any reply.
-    ``on_request`` is shown all that goes the other way, before it does.
+    ``on_request`` is shown all that goes the other way, before it does. ``rewrite`` returns
+    what the client gets in place of each reply.
     """
 
     def __init__(self, url):
@@ -125,6 +126,7 @@ class Proxy:
         self.on_commit = lambda moment: False
         self.on_answer = lambda data: False
         self.on_request = lambda data: None
+        self.rewrite = lambda data: data
         self.bytes_read = 0
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
@@ -176,7 +178,7 @@ class Proxy:
                     not is_upstream and self.on_answer(data)
                 ):
                     break
-                sink.sendall(data)
+                sink.sendall(data if is_upstream else self.rewrite(data))
         for each in (source, sink):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)

@@ -10,13 +10,19 @@ import venv
 from tests.support import lab
 
 
+def install(environment, requirements):
+    """Return the environment's Python, once it has one of the lab's lists of requirements."""
+    python = environment / "bin/python"
+    if not (environment / "bin/pip").exists() or not python.exists():
+        venv.create(environment, clear=True, symlinks=True, with_pip=True)
+    command = ["install", "--quiet", "--requirement", lab.LAB / requirements]
+    subprocess.run([python, "-m", "pip", *command], check=True)
+    return python
+
+
 def main():
-    if "TEST_NOVA_PYTHON" in os.environ:
-        return
-    if not (lab.ENVIRONMENT / "bin/pip").exists() or not lab.PYTHON.exists():
-        venv.create(lab.ENVIRONMENT, clear=True, symlinks=True, with_pip=True)
-    install = ["install", "--quiet", "--requirement", lab.LAB / "requirements.txt"]
-    subprocess.run([lab.PYTHON, "-m", "pip", *install], check=True)
+    if "TEST_NOVA_PYTHON" not in os.environ:
+        install(lab.ENVIRONMENT, "requirements.txt")
 
 
 if __name__ == "__main__":

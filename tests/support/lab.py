@@ -25,7 +25,7 @@ def run(*arguments, text=None, check=True):
     done = subprocess.run(
         [PYTHON, *map(str, arguments)], env=environment, input=text, capture_output=True, text=True
     )
-    assert done.returncode == 0 or not check, done.stderr[-4000:]
+    assert done.returncode == 0 or not check, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout
 
 

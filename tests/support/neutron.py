@@ -12,9 +12,10 @@ _PAGE = 2  # Neutron's option pagination_max_limit makes it answer in pages like
 
 
 class Neutron(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, token=TOKEN):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.token = token
         self.subnets, self.ports, self.asked = {}, {}, []
         self.has_segments = True
         self.fixed_answer = None  # A status and a body, to be given to every call.
@@ -51,6 +52,9 @@ class Neutron(ThreadingHTTPServer):
 
     def answer(self, path, network_id=None, marker=None):
         match path.split("/"):
+            case ["", ""]:  # A client that found us in a catalogue asks for our versions first.
+                links = [{"rel": "self", "href": f"{self.url}/v2.0/"}]
+                return 200, {"versions": [{"id": "v2.0", "status": "CURRENT", "links": links}]}
             case ["", "v2.0", "extensions"]:
                 aliases = ["router", *["segment"] * self.has_segments]
                 return 200, {"extensions": [{"alias": alias} for alias in aliases]}
@@ -76,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         neutron.before_answering()
         status, body = neutron.fixed_answer or (
             neutron.answer(url.path, **dict(parse_qsl(url.query)))
-            if self.headers["X-Auth-Token"] == TOKEN
+            if self.headers["X-Auth-Token"] == neutron.token
             else (401, "Authentication required")
         )
         self.send_response(status)

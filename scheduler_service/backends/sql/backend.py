@@ -13,6 +13,10 @@ class SqlBackend(Backend):
         super().__init__(fleet, ClaimsInFleet(), SqlHistory(self._database), store=fleet)
         self.resources.callback(self._database.close)
 
+    def check(self) -> None:
+        """Raise an error unless the database can be used. This makes no file."""
+        self._database.check()
+
     def sync(self) -> str:
         """Bring the schema up to date, and return its revision."""
         return self._database.sync()

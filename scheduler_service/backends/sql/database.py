@@ -18,6 +18,7 @@ from scheduler_service.backends.sql import tables
 from scheduler_service.backends.sql.pipeline import Pipeline
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 from scheduler_service.model import sizes
+from scheduler_service.model.settings import DatabaseTuning
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,6 +33,7 @@ _CONNECT_SECONDS = 10
 _LOCK_WAIT_SECONDS = 50
 _SILENCE_SECONDS = 120  # A server that is silent for this long is taken to be dead.
 
+_UNTUNED = DatabaseTuning()
 _DEFAULT_DRIVERS = {"mysql": "mysql+pymysql", "postgresql": "postgresql+psycopg"}
 _SYNONYMS = {"mariadb": "mysql", "postgres": "postgresql"}
 # These are the codes for a deadlock (which is also how Galera reports a conflicting write), and for
@@ -46,15 +48,22 @@ class Database:
     joins_statements = False  # Whether to send several in one message, if the driver is able.
 
     def __init__(
-        self, connection: str | None, option: str, silence: int = _SILENCE_SECONDS
+        self,
+        connection: str | None,
+        option: str,
+        silence: int = _SILENCE_SECONDS,
+        tuning: DatabaseTuning = _UNTUNED,
     ) -> None:
         """``option`` names the URL's source in errors, as the URL itself may hold a password."""
-        url = _parse(connection, option)
+        url = _parse(connection, option, tuning.connection_parameters)
         self.kind = url.get_backend_name()
+        self.path = Path(url.database or "") if self.kind == "sqlite" else None
         self.location = url.set(query={}).render_as_string(hide_password=True)
         self._joins = self.joins_statements and url.drivername == _DEFAULT_DRIVERS["mysql"]
         try:
-            self._engine = _engine(_with_multi_statements(url) if self._joins else url, silence)
+            self._engine = _engine(
+                _with_multi_statements(url) if self._joins else url, silence, tuning
+            )
         except (ImportError, sa.exc.NoSuchModuleError):
             raise InvalidConfiguration(
                 f"{option}: the driver for {url.drivername} is not installed; "
@@ -73,12 +82,20 @@ class Database:
     def connect(self) -> Iterator[sa.Connection]:
         """Yield a connection. Roll back what is not committed, and translate driver errors."""
         try:
-            with self._engine.connect() as connection:
+            with self._checked_out() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
             raise self._translated(error) from None
         except sa.exc.TimeoutError:
             raise Unavailable(f"the database {self.location} is too busy") from None
+
+    def _checked_out(self) -> sa.Connection:
+        try:
+            return self._engine.connect()
+        except (TypeError, OSError) as error:  # The driver sees the URL's query only now.
+            raise InvalidConfiguration(
+                f"the database {self.location} has a bad parameter: {error}"
+            ) from None
 
     def pipeline(self, connection: sa.Connection) -> Pipeline:
         return Pipeline(connection, self._joins)
@@ -177,7 +194,7 @@ def _statements(rows: Iterable[dict[str, Any]], packet: float) -> Iterator[list[
         yield chunk
 
 
-def _parse(connection: str | None, option: str) -> sa.URL:
+def _parse(connection: str | None, option: str, parameters: str | None) -> sa.URL:
     if not connection:
         path = platformdirs.user_data_path("scheduler-service") / "scheduler.sqlite"
         return sa.URL.create("sqlite", database=str(path))
@@ -196,6 +213,7 @@ def _parse(connection: str | None, option: str) -> sa.URL:
         raise InvalidConfiguration(f"{option}: name a file, as in sqlite:////path")
     if kind == "sqlite":
         url = url.set(database=str(Path(url.database or "").expanduser().absolute()))
+    url = url.update_query_string(parameters or "")
     url = url.difference_update_query(["plugin"])  # DevStack names a plugin that we lack.
     return url.set(drivername=f"{kind}+{driver}" if plus else _DEFAULT_DRIVERS.get(kind, kind))
 
@@ -205,7 +223,7 @@ def _with_multi_statements(url: sa.URL) -> sa.URL:
     return url.update_query_dict({"client_flag": str(flags)})
 
 
-def _engine(url: sa.URL, silence: int) -> sa.Engine:
+def _engine(url: sa.URL, silence: int, tuning: DatabaseTuning) -> sa.Engine:
     # A connection ends its own transaction, so the pool need not spend a round trip on that.
     common: dict[str, Any] = {"hide_parameters": True, "pool_reset_on_return": None}
     if url.get_backend_name() == "sqlite":
@@ -219,31 +237,41 @@ def _engine(url: sa.URL, silence: int) -> sa.Engine:
     else:
         query = {"keepalives_idle": "10", "tcp_user_timeout": str(silence * 1000), **query}
     engine = sa.create_engine(
-        url.set(query=query), isolation_level="READ COMMITTED", pool_recycle=3600, **common
+        url.set(query=query),
+        isolation_level="READ COMMITTED",
+        pool_recycle=tuning.connection_recycle_time,
+        pool_size=tuning.max_pool_size,
+        max_overflow=tuning.max_overflow,
+        pool_timeout=tuning.pool_timeout,
+        **common,
     )
     # Listen on the pool, because any listener on the engine itself slows every statement.
-    sa.event.listen(engine.pool, "connect", functools.partial(_set_up_session, engine.dialect))
+    sa.event.listen(
+        engine.pool, "connect", functools.partial(_set_up_session, engine.dialect, tuning)
+    )
     return engine
 
 
-def _set_up_session(dialect: sa.Dialect, connection: Any, record: Any) -> None:
+def _set_up_session(
+    dialect: sa.Dialect, tuning: DatabaseTuning, connection: Any, record: Any
+) -> None:
     with closing(connection.cursor()) as cursor:
         cursor.execute(_idle_limit(dialect, IDLE_SECONDS))
         if dialect.name == "mysql":
-            _wait_for_galera(cursor)
+            _wait_for_galera(cursor, tuning.mysql_wsrep_sync_wait or 0)
             cursor.execute(f"SELECT @@{_PACKET}")
             [record.info[_PACKET]] = cursor.fetchone()
     connection.commit()
 
 
-def _wait_for_galera(cursor: Any) -> None:
+def _wait_for_galera(cursor: Any, more_bits: int) -> None:
     """Make a Galera node apply what other nodes have committed, before it reads or updates.
 
     Otherwise a process could miss a commit, or see the fleet's version go back on another node.
     """
     cursor.execute("SHOW VARIABLES LIKE 'wsrep_on'")
     if any(value == "ON" for _, value in cursor.fetchall()):
-        cursor.execute("SET SESSION wsrep_sync_wait = @@wsrep_sync_wait | 3")
+        cursor.execute(f"SET SESSION wsrep_sync_wait = @@wsrep_sync_wait | {more_bits | 3}")
 
 
 def _idle_limit(dialect: sa.Dialect, seconds: int) -> str:

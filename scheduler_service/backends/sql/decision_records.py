@@ -112,6 +112,7 @@ class StoredDiagnosis(Stored, frozen=True):
     finalists: tuple[StoredFinalist, ...] = ()
     ignored_hints: Names = ()
     proof: StoredReason | None = None
+    error: str | None = None
 
 
 class StoredSolverStatus(Stored, frozen=True):

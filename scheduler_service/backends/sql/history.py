@@ -18,7 +18,7 @@ from scheduler_service.model.values import fold
 LOG = log.getLogger(__name__)
 
 _DECISIONS_PER_ID = 20
-_UNPLACED = ("refused", "timeout")
+_UNPLACED = ("refused", "timeout", "failed")
 _NEIGHBOURS = 200  # Clocks differ, so this many rows around a moment may be out of order.
 _FIRST_PAGE = 25  # Most searches want only the newest few.
 _PIECE = 250_000  # A longer body is stored in pieces of this many characters, one to a row.
@@ -100,7 +100,7 @@ class SqlHistory:
             statement = statement.where(_h.version >= first, _h.created_at >= query.since)
         if not query.only_unplaced:
             return self._decoded(self._paged(statement))
-        # An index has each outcome's decisions in order, but not those of the two together.
+        # An index has each outcome's decisions in order, but not those of several together.
         searches = (self._paged(self._with_outcome(statement, each)) for each in _UNPLACED)
         return self._decoded(heapq.merge(*searches, key=lambda row: row[:2], reverse=True))
 

@@ -1,10 +1,12 @@
 """Checks that a database of our own has the schema that this release needs, and migrates it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from scheduler_service.backends import paths
 from scheduler_service.backends.sql.database import Database
 from scheduler_service.exceptions import InvalidConfiguration
 
@@ -29,6 +31,14 @@ class OwnDatabase(Database):
             self._is_checked = True
         with super().connect() as connection:
             yield connection
+
+    def check(self) -> None:
+        if self.path and not os.path.exists(self.path):  # It would be made at its first use.
+            if not paths.can_write_in(self.path.parent):
+                raise InvalidConfiguration(f"the database {self.location} cannot be created")
+            return
+        with self.connect():
+            pass
 
     def sync(self) -> str:
         """Bring the schema up to date, and return its revision."""

@@ -1,6 +1,7 @@
 """The ``config check`` command.
 
-With the Nova backend, it also lists every option that we would not honour.
+With the Nova backend, it also reaches every server, lists every option that we would not honour,
+and tries the cloud's own requests.
 """
 
 import dataclasses
@@ -9,14 +10,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from oslo_config import cfg
-
 from scheduler_service import rpcapi
+from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import exits
+from scheduler_service.cmd.checks import start
 from scheduler_service.cmd.display.tables import fields, table
 from scheduler_service.cmd.result import Result
 from scheduler_service.conf import backends, loading, plugins
-from scheduler_service.exceptions import InvalidConfiguration, Unavailable
+from scheduler_service.conf.files import Configuration
+from scheduler_service.exceptions import InvalidConfiguration, Unavailable, printable
+from scheduler_service.manager import Manager
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import names
 from scheduler_service.rules.rulebook import Rulebook
@@ -25,18 +28,20 @@ _VALID = "The configuration is valid."
 
 
 def config_check(arguments: Namespace) -> Result:
-    conf, unknown = loading.load_leniently(arguments.config_file)
+    conf = loading.load_leniently(arguments.config_file)
     settings = loading.settings_from(conf)
     if settings.backend == "nova":
-        return _of_a_cloud(conf, settings, unknown)
-    for complaint in unknown.values():
+        return _of_a_cloud(conf, settings)
+    for complaint in conf.faults.values():
         raise InvalidConfiguration(complaint)
     report = _summary(conf, settings)
     return Result(report, lambda: [_VALID, "", *fields(report)])
 
 
-def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
+def _summary(conf: Configuration, settings: Settings) -> dict[str, Any]:
     rulebook = Rulebook(settings, plugins.installed())
+    start.check_log(conf)
+    start.check_port(settings)
     rpcapi.open_transport(conf).cleanup()
     with closing(backends.own_database(settings)) as database:
         return {
@@ -49,44 +54,52 @@ def _summary(conf: cfg.ConfigOpts, settings: Settings) -> dict[str, Any]:
         }
 
 
-def _of_a_cloud(conf: cfg.ConfigOpts, settings: Settings, unknown: dict[str, str]) -> Result:
+def _of_a_cloud(conf: Configuration, settings: Settings) -> Result:
     """Check a Nova cloud's configuration, and list all its faults instead of only the first."""
     installed = plugins.installed()
-    fatal = unknown | names.unknown(settings, [*installed.filters, *installed.weighers])
+    fatal = conf.faults | names.unknown(settings, [*installed.filters, *installed.weighers])
     rest: dict[str, Any] = {
         option: [entry for entry in getattr(settings, option) if entry not in fatal]
         for option in names.LISTS
     }
-    summary = _summary(conf, dataclasses.replace(settings, **rest))
-    harmless = dict.fromkeys(summary["unused_options"], "it has no effect")
-    if settings.query_placement_for_routed_network_aggregates and not _has_segments(conf):
-        option = "[scheduler] query_placement_for_routed_network_aggregates"
-        harmless[option] = "Neutron has no segment extension, so no network restricts a request"
-    _reach_the_cloud(conf, settings)
-    report = summary | {
-        "not_honoured": [
-            {"name": name, "why": why, "stops_the_daemon": name in fatal}
-            for name, why in (fatal | harmless).items()
-        ],
-        "unsupported_flavors": [],  # Every flavor is supported, but released scripts read this.
-    }
+    settings = dataclasses.replace(settings, **rest)
+    summary = _summary(conf, settings)
+    start.check_brokers(conf, settings)
+    tried = _try_the_cloud(conf, settings)
+    listed = fatal | {name: why for name, why in conf.not_honoured.items() if name not in fatal}
+    entries = [{"name": n, "why": why, "stops_the_daemon": n in fatal} for n, why in listed.items()]
+    report = summary | {"not_honoured": entries} | tried
     return Result(report, lambda: _lines(summary, report), exits.BAD_INPUT if fatal else exits.DONE)
 
 
-def _has_segments(conf: cfg.ConfigOpts) -> bool:
-    from scheduler_service.nova.neutron import NeutronClient
-
-    return NeutronClient(conf).has_segment_extension()
-
-
-def _reach_the_cloud(conf: cfg.ConfigOpts, settings: Settings) -> None:
+def _try_the_cloud(conf: Configuration, settings: Settings) -> dict[str, Any]:
+    from scheduler_service.cmd.checks import requests
     from scheduler_service.nova.backend import NovaBackend
 
-    with closing(NovaBackend(conf, settings, backends.own_database(settings))) as backend:
-        backend.cloud.check()
-        backend.cloud.placement.check()
-        for trouble in backend.fleet.warnings():
-            raise Unavailable(trouble)
+    with closing(backends.own_database(settings)) as state:
+        state.check()
+    with closing(NovaBackend(conf, settings, MemoryBackend())) as backend:
+        cloud = backend.cloud
+        cloud.check()
+        for trouble in cloud.troubles():
+            raise Unavailable(trouble.message)
+        if (
+            settings.query_placement_for_routed_network_aggregates
+            and not cloud.neutron().has_segment_extension()
+        ):
+            option = "[scheduler] query_placement_for_routed_network_aggregates"
+            why = "Neutron has no segment extension, so no network restricts a request"
+            conf.not_honoured[option] = why
+        manager = Manager(settings, backend)
+        flavors = requests.try_flavors(manager, cloud.api)
+        return {
+            "warnings": list(cloud.missing_safeguards()),
+            "unsupported_flavors": [
+                each for each in flavors["refused"] if requests.cannot_be_honoured(each["causes"])
+            ],
+            "flavors": flavors,
+            "request_specs": requests.try_stored_specs(manager, cloud.api),
+        }
 
 
 def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[str]:
@@ -99,3 +112,13 @@ def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[st
         yield ""
         rows = [(entry["name"], entry["stops_the_daemon"], entry["why"]) for entry in entries]
         yield from table(["NOT HONOURED", "FATAL", "WHY"], rows)
+    for warning in report["warnings"]:
+        yield from ("", printable(f"WARNING  {warning}"))
+    flavors, specs = report["flavors"], report["request_specs"]
+    yield from ("", f"Flavors: {flavors['tried']} tried, {len(flavors['refused'])} refused.")
+    if refused := [list(flavor.values()) for flavor in flavors["refused"]]:
+        yield from table(["REFUSED FLAVOR", "ID", "CAUSES"], refused)
+    counts = ", ".join(f"{specs[key]} {key}" for key in ("read", "tried", "refused"))
+    yield from ("", f"Stored request specs: {counts}.")
+    if causes := [list(cause.values()) for cause in specs["causes"]]:
+        yield from table(["CAUSE", "INSTANCES", "FOR EXAMPLE"], causes)

@@ -14,7 +14,6 @@ from oslo_log import log
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
 from scheduler_service import rpcapi
-from scheduler_service.backends.base import Interrupted
 from scheduler_service.daemon.admission import Admission
 from scheduler_service.daemon.freezes import FreezeWatch
 from scheduler_service.daemon.metrics import CallMetrics
@@ -31,6 +30,7 @@ from scheduler_service.formats import request as requests
 from scheduler_service.formats.schema import Name, Names, Uuids, check_size, convert
 from scheduler_service.manager import Manager
 from scheduler_service.model.late_calls import Sender
+from scheduler_service.model.request import Part, Request
 from scheduler_service.model.sizes import MAX_REPORT
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
@@ -93,17 +93,28 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
             result, outcome = function(self, caller, **arguments), "ok"
             return result
         except SchedulerError as error:
-            if not isinstance(error, NoValidHost | replies.NoValidHost):
-                cause = error.__cause__ if isinstance(error, RuleFailed) else None
-                LOG.warning("%s: %s", name, error, exc_info=cause)
-            public = Unavailable if isinstance(error, Interrupted) else type(error)
-            outcome, expected = public.__name__, ExpectedException()
+            # The log and the metrics have the real error, whatever Nova has to be told.
+            real = (isinstance(error, replies.NoValidHost) and error.__cause__) or error
+            if not isinstance(real, NoValidHost | replies.NoValidHost):
+                LOG.warning("%s: %s", name, real, exc_info=_worth_a_trace(real))
+            outcome = _public(real).__name__ if isinstance(real, SchedulerError) else "error"
+            public, expected = _public(error), ExpectedException()
             expected.exc_info = (public, public(*error.args, **error.kwargs), None)  # No traceback.
             raise expected from None
         finally:
             self._metrics.called(name, outcome, time.perf_counter() - began)
 
     return serve
+
+
+def _public(error: SchedulerError) -> type[SchedulerError]:
+    return Unavailable if isinstance(error, Unavailable) else type(error)
+
+
+def _worth_a_trace(error: BaseException) -> BaseException | None:
+    if not isinstance(error, SchedulerError):
+        return error
+    return error.__cause__ if isinstance(error, RuleFailed) else None
 
 
 def _cast(function: Callable[..., None]) -> Callable[..., Any]:
@@ -141,6 +152,15 @@ def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> 
     return Caller(request_id, delivery_id, context, sender, afterwards)
 
 
+def _unread(instance_uuids: Any) -> Request:
+    """Return a stand-in for a request that could not be read, with its instances if they can be."""
+    try:
+        uuids = convert(instance_uuids, Uuids, "instance_uuids")
+    except InvalidRequest:
+        uuids = []
+    return Request((Part((), len(uuids) or 1, tuple(uuids)),))
+
+
 class SchedulerEndpoint(_Endpoint):
     """The methods of Nova's scheduler RPC API, which also take plain requests."""
 
@@ -161,23 +181,29 @@ class SchedulerEndpoint(_Endpoint):
         return_objects = convert(return_objects, bool, "return_objects")
         return_alternates = convert(return_alternates, bool, "return_alternates")
         dry_run = convert(dry_run, bool, "dry_run")
-        manager, nova_spec = self._manager, None
-        if request_spec is not None or objects.is_object(spec_obj):
-            nova_spec = spec_obj or spec.from_legacy(request_spec, filter_properties)
-            user = caller.context.get("user_id")
-            asked = spec.decode(nova_spec, instance_uuids, manager.settings, dry_run, user)
-            self._notifier.selecting("start", caller.context, nova_spec)
-        else:
-            asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
-        with self._admission.place():
-            decision = manager.select(caller.request_id, asked, caller.sender)
+        manager, nova_spec, asked = self._manager, None, None
+        is_novas = request_spec is not None or objects.is_object(spec_obj)
+        try:
+            if is_novas:
+                nova_spec = spec_obj or spec.from_legacy(request_spec, filter_properties)
+                user = caller.context.get("user_id")
+                asked = spec.decode(nova_spec, instance_uuids, manager.settings, dry_run, user)
+                self._notifier.selecting("start", caller.context, nova_spec)
+            else:
+                asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
+            with self._admission.place():
+                decision = manager.select(caller.request_id, asked, caller.sender)
+        except Exception as error:
+            if manager.settings.backend == "nova" and (asked or is_novas):
+                self._record_failure(caller, asked or _unread(instance_uuids), error)
+            raise self._for_caller(error, caller, is_novas)  # noqa: B904
         if decision.outcome == "refused":
             self._metrics.refused(decision.diagnosis.causes)
         caller.afterwards(lambda: LOG.info("%s", printable(decisions.summary(decision))))
         if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
         if decision.outcome != "placed":
-            raise decisions.error(decision)
+            raise self._for_caller(decisions.error(decision), caller, is_novas)
         if nova_spec:
             self._notifier.selecting("end", caller.context, nova_spec)
         if nova_spec and return_objects:
@@ -185,6 +211,21 @@ class SchedulerEndpoint(_Endpoint):
         if nova_spec:
             return replies.dicts(decision)
         return decisions.reply(decision, return_objects, return_alternates)
+
+    def _record_failure(self, caller: Caller, asked: Request, error: Exception) -> None:
+        text = str(error) if isinstance(error, SchedulerError) else type(error).__name__
+        try:
+            self._manager.record_failure(caller.request_id, asked, text)
+        except SchedulerError as another:
+            LOG.error("The failure cannot be stored for explain: %s", another)
+
+    def _for_caller(self, error: Exception, caller: Caller, is_novas: bool) -> Exception:
+        """Return the error to raise. The conductor of a Nova cloud can handle only one kind."""
+        if not (is_novas and self._manager.settings.backend == "nova"):
+            return error
+        failure = replies.failure(error, caller.request_id)
+        failure.__cause__ = error
+        return failure
 
     @_cast
     def update_aggregates(self, caller: Caller, aggregates: Any) -> None:

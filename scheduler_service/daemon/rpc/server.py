@@ -88,6 +88,14 @@ class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
         return result
 
 
+class _Ping:
+    """Answers the probe of ``rpc_ping_enabled``, which the library reads only globally."""
+
+    @oslo_messaging.expose
+    def oslo_rpc_server_ping(self, _: Any, **__: Any) -> str:
+        return "pong"
+
+
 class _Message(dict[str, Any]):
     """A decoded message, in the form that the library's listener takes."""
 
@@ -189,6 +197,8 @@ class Server(RPCServer):  # type: ignore[misc]
 
     def __init__(self, transport: Any, target: Any, endpoints: Sequence[object]) -> None:
         super().__init__(transport, target, _Dispatcher(endpoints))
+        if getattr(self.conf, "rpc_ping_enabled", False):
+            self.dispatcher.endpoints = [*endpoints, _Ping()]
         self._executor_cls = ThreadPoolExecutor  # The library's own keeps costly statistics.
         self._free_slots = threading.Semaphore(2 * self.conf.executor_thread_pool_size)
 

@@ -19,6 +19,8 @@ from scheduler_service.formats.schema import (
 
 _NAME = "nova_object.name"
 _Objects = Annotated[list[Any], Meta(max_length=schema.MAX_INSTANCES)]
+# Nova passes on whatever keys its users wrote, and ignores those that mean nothing to it.
+_AnyKeys = Annotated[dict[Text, Any], Meta(max_length=1000)]
 
 
 class NovaObject(Struct, kw_only=True):
@@ -49,7 +51,7 @@ class RequestSpec(NovaObject):
     ignore_hosts: Names | None = None
     force_hosts: Names | None = None
     force_nodes: Names | None = None
-    scheduler_hints: Table | None = None
+    scheduler_hints: _AnyKeys | None = None
     instance_group: Any = None
     requested_destination: Any = None
     retry: Any = None
@@ -68,7 +70,7 @@ class Flavor(NovaObject):
     ephemeral_gb: Amount | None = None
     swap: Amount | None = None
     name: Name | None = None
-    extra_specs: Table | None = None
+    extra_specs: _AnyKeys | None = None
 
 
 class ImageMeta(NovaObject):
@@ -168,7 +170,7 @@ class Aggregate(NovaObject):
     name: Name | None = None
     uuid: Name | None = None
     hosts: Annotated[tuple[Name, ...], Meta(max_length=500_000)] | None = None
-    metadata: Table | None = None
+    metadata: _AnyKeys | None = None
 
 
 T = TypeVar("T", bound=NovaObject)

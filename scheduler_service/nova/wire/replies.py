@@ -4,7 +4,13 @@ import functools
 import json
 from typing import Any
 
-from scheduler_service.exceptions import SchedulerError
+from scheduler_service.exceptions import (
+    InvalidRequest,
+    RuleFailed,
+    SchedulerError,
+    SolverTimeout,
+    Unavailable,
+)
 from scheduler_service.model.decision import Decision, Destination
 from scheduler_service.model.request import Part, Request
 from scheduler_service.nova.wire.objects import primitive
@@ -12,6 +18,13 @@ from scheduler_service.nova.wire.objects import primitive
 PLACEMENT_VERSION = "1.36"
 # A Selection must name a cell, so this uuid is used for a host that is in none.
 DEFAULT_CELL = "00000000-0000-4000-8000-000000000001"
+
+_FAILURES = (
+    (InvalidRequest, "the request is not valid"),
+    (RuleFailed, "a filter or a weigher failed"),
+    (SolverTimeout, "the solver ran out of time"),
+)
+_UNFORESEEN = "the scheduler met an error"
 
 
 class NoValidHost(SchedulerError):
@@ -27,7 +40,24 @@ def refusal(decision: Decision) -> NoValidHost:
     """
     unsupported = [f"unsupported:{n}" for part in decision.request.parts for n in part.unsupported]
     causes = ", ".join(unsupported or decision.diagnosis.causes) or "no hosts"
-    reason = f"Causes: {causes}. Request id: {decision.request_id}."
+    return _no_valid_host(f"Causes: {causes}.", decision.request_id)
+
+
+def failure(error: Exception, request_id: str) -> NoValidHost:
+    """Build the error for a request that could not be decided.
+
+    Any other class would leave an evacuation or an unshelve stuck, as the conductor catches none.
+    The error's own text may name servers, so tenants are told only its kind.
+    """
+    if isinstance(error, Unavailable):
+        what = f"{error.kwargs.get('service', 'the scheduler')} is unavailable; try again later"
+    else:
+        what = next((text for kind, text in _FAILURES if isinstance(error, kind)), _UNFORESEEN)
+    return _no_valid_host(f"Scheduling failed, though there may be room: {what}.", request_id)
+
+
+def _no_valid_host(why: str, request_id: str) -> NoValidHost:
+    reason = f"{why} Request id: {request_id}."
     return NoValidHost(f"No valid host was found. {reason}", reason=reason, code=500)
 
 

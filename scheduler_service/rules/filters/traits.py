@@ -36,13 +36,26 @@ _FEATURE_TRAITS = {
     ("hw:cpu_thread_policy", "require"): "HW_CPU_HYPERTHREADING",
 }
 
+# The traits that nova-compute has reported only since a release after 29, with how the names of
+# each one's family start. Until that release, Nova did not require the trait.
+_TPM_MODELS = ("COMPUTE_SECURITY_TPM_TIS", "COMPUTE_SECURITY_TPM_CRB")
+_RECENT_TRAITS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_TPM_MODELS, _TPM_MODELS),  # Nova 31
+    "COMPUTE_SOUND_MODEL_VIRTIO": ("COMPUTE_SOUND_MODEL_",),  # Nova 32
+    "COMPUTE_SECURITY_TPM_SECRET_SECURITY_USER": ("COMPUTE_SECURITY_TPM_SECRET_",),  # Nova 33
+}
+
 
 def traits(context: RuleContext) -> Iterator[Constraint]:
     column, needs = context.fleet["traits"], context.part.requirements
     required, forbidden = demanded(without_thread_policy(needs) if needs.hardware else needs)
     required |= host_features(needs, context.settings)
-    # Placement's offers allow for traits, and it knows which provider must have each.
-    if (required or forbidden) and context.findings.offered is None:
+    recent = recently_implied(needs, context.settings)
+    # Placement's offers allow for all other traits, and it knows which provider must have each.
+    if context.findings.offered is not None:
+        required, forbidden = recent, frozenset()
+    required -= {t for t in recent if not column.where(_reports, _RECENT_TRAITS[t]).any()}
+    if required or forbidden:
         yield Mask(
             "traits",
             column.where(_has_right_traits, required, forbidden),
@@ -59,6 +72,25 @@ def without_thread_policy(needs: Requirements) -> Requirements:
         for table in (needs.extra_specs, needs.image_properties)
     )
     return structs.replace(needs, extra_specs=specs, image_properties=image)
+
+
+def recently_implied(needs: Requirements, settings: Settings) -> frozenset[str]:
+    """Return the traits that a request only implies, and that an older cloud's hosts never report.
+
+    Such a trait is required only once some host reports a trait of its family.
+    """
+    if settings.backend != "nova":
+        return frozenset()
+    implied = (demanded(needs)[0] | host_features(needs, settings)) & _RECENT_TRAITS.keys()
+    if not implied:
+        return frozenset()
+    keys = (key for key, _ in (*(needs.extra_specs or ()), *(needs.image_properties or ())))
+    named = {match[1] for key in keys if (match := _TRAIT_KEY.fullmatch(key))}
+    return frozenset(implied - named - {*(needs.required_traits or ())})
+
+
+def _reports(held: tuple[str, ...], family: tuple[str, ...]) -> bool:
+    return any(trait.startswith(family) for trait in held)
 
 
 def _has_right_traits(
