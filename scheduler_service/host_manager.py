@@ -28,6 +28,7 @@ from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
 from scheduler_service.model.state import Changes, State
+from scheduler_service.turns import Turns
 
 R = TypeVar("R")
 
@@ -61,9 +62,8 @@ class Snapshot:
 class HostManager:
     """Runs jobs on the latest state, one at a time.
 
-    Whichever caller finds that nobody is running jobs runs all those that are waiting: first the
-    reads, and then the writes in one transaction. A thread set aside for that would cost a lone
-    caller two handovers.
+    The jobs that are waiting are run together: first the reads, and then the writes in one
+    transaction.
     """
 
     def __init__(
@@ -84,9 +84,7 @@ class HostManager:
         self._state: State | None = None
         self._version = 0
         self._wants_detail = self._has_detail = False
-        self._waiting: list[_Entry] = []
-        self._busy = False
-        self._turn = threading.Condition()
+        self._turns = Turns(self._serve)
         self._caught_up_at = -math.inf
         self.forks = False  # A process that serves other calls sets this, for ``work_apart``.
         self._children = threading.Semaphore(_CHILDREN)
@@ -194,23 +192,14 @@ class HostManager:
         self._heartbeats.add(host)
 
     def _submit(self, entry: _Entry) -> Any:
-        with self._turn:
-            self._waiting.append(entry)
-            self._turn.wait_for(lambda: entry.outcome.done() or not self._busy)
-            if entry.outcome.done():
-                return entry.outcome.result()
-            self._busy = True
-            entries, self._waiting = self._waiting, []
-        try:
-            # Writes may be retried. Reads run apart from them, because one may start a process.
-            for writes in (False, True):
-                if alike := [each for each in entries if each.writes == writes]:
-                    self._settle(alike)
-        finally:
-            with self._turn:
-                self._busy = False
-                self._turn.notify_all()
+        self._turns.have_served(entry)
         return entry.outcome.result()
+
+    def _serve(self, entries: list[_Entry]) -> None:
+        # Writes may be retried. Reads run apart from them, because one may start a process.
+        for writes in (False, True):
+            if alike := [each for each in entries if each.writes == writes]:
+                self._settle(alike)
 
     def _settle(self, entries: list[_Entry]) -> None:
         try:

@@ -209,7 +209,7 @@ def test_a_read_runs_once_and_outside_the_lock_even_beside_a_write_that_is_retri
             pool.submit(hosts.write, lambda *_: Changes()),
             pool.submit(hosts.read, lambda *_: events.append("read")),
         ]
-        while len(hosts._waiting) < len(calls):
+        while len(hosts._turns.waiting) < len(calls):
             time.sleep(0.001)
 
     hosts.while_locked = dropping_once

@@ -230,10 +230,10 @@ def test_calls_that_share_a_transaction_are_exported_in_order(connect):
     ]
     with ThreadPoolExecutor(6) as pool:
         pool.submit(queue.read, lambda *_: gate.wait(8))
-        servers.wait_until(lambda: queue._busy)
+        servers.wait_until(lambda: queue._turns.is_busy)
         for number, call in enumerate(calls, 1):
             pool.submit(call)
-            servers.wait_until(lambda number=number: len(queue._waiting) == number)
+            servers.wait_until(lambda number=number: len(queue._turns.waiting) == number)
         gate.set()
     order = [
         line.get("release") or ["+", *line["select"]["instance_uuids"]]
