@@ -14,6 +14,7 @@ import shlex
 import subprocess
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import amqp
@@ -43,13 +44,15 @@ def record(broker, config):
     words = shlex.split(shipped("service", "Service", "ExecStart"))
     named = servers.write_config(config.with_name("host.conf"), DEFAULT={"host": SAMPLE_HOST})
     manage = [servers.BIN / "scheduler-manage", "--config-file", config, "--config-file", named]
+    run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
     with closing(connect(broker)) as connection:
         channel = connection.channel()
         queue = channel.queue_declare(exclusive=True).queue
         channel.queue_bind(queue, DEFAULT_EXCHANGE, "#")
-        for command in (words[words.index("host") :], ["host", "remove", SAMPLE_HOST]):
-            subprocess.run([*manage, *command], check=True, stdout=subprocess.DEVNULL)
-        return list(iter(lambda: _next_message(channel, queue), None))
+        run([*manage, *words[words.index("host") :]])
+        messages = list(iter(lambda: _next_message(channel, queue), None))  # Calls soon expire.
+    run([*manage, "host", "remove", SAMPLE_HOST])
+    return messages
 
 
 def _next_message(channel, queue):

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from scheduler_service.backends.heartbeats import Heartbeats
 from scheduler_service.backends.retries import persist
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.forking import Child
-from scheduler_service.model import lifecycle, sightings
+from scheduler_service.model import lifecycle, reporting, sightings
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.fleet import CLOCK_SKEW_SECONDS
@@ -191,6 +191,21 @@ class HostManager:
         assert self._heartbeats
         self._heartbeats.add(host)
 
+    def heartbeat_at_once(self, host: str, totals: Mapping[str, object]) -> bool:
+        """Take a heartbeat from memory alone, if the host is stored with these totals.
+
+        This never waits, so it trusts a state that is a second or so old. If it returns False, the
+        heartbeat and the totals must be given again in the ordinary way.
+        """
+        state = self._state
+        if not (state and self._heartbeats) or self._is_stale:
+            return False
+        return reporting.has_totals(state, host, totals) and self._heartbeats.note(host)
+
+    @property
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._caught_up_at > _STALE_SECONDS
+
     def _submit(self, entry: _Entry) -> Any:
         self._turns.have_served(entry)
         return entry.outcome.result()
@@ -236,7 +251,7 @@ class HostManager:
         if self._heartbeats:
             self._heartbeats.poll()
         if self._store and entries[0].writes:
-            if time.monotonic() - self._caught_up_at > _STALE_SECONDS:
+            if self._is_stale:
                 self._catch_up(state, self._source.news(self._version))
             while (
                 results := self._transact(self._store, state, entries, patience, lapses)

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib import metadata
@@ -259,6 +259,9 @@ class Manager:
         if not self._hosts.knows(host):
             self._hosts.read(lambda state, _: edits.require_host(state, host))
         self._hosts.heartbeat(host)
+
+    def heartbeat_at_once(self, host: str, totals: Mapping[str, object]) -> bool:
+        return self._hosts.heartbeat_at_once(host, totals)
 
     def set_enabled(self, hosts: Sequence[str], enabled: bool, reason: str | None = None) -> None:
         self._hosts.write(lambda state, _: edits.set_enabled(state, hosts, enabled, reason))

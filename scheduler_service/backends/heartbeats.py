@@ -29,17 +29,22 @@ class Heartbeats:
 
     def add(self, host: str) -> None:
         """Store a lone heartbeat at once. Those that come close together are stored together."""
+        if not self.note(host):
+            self._save(self._clock())
+
+    def note(self, host: str) -> bool:
+        """Keep a heartbeat in memory. Return whether it can wait to be stored with later ones."""
         now = self._clock()
         with self._lock:
             self._untaken[fold(host)] = self._unsaved[fold(host)] = now
-        if abs(now - self._saved_at) >= _SAVE_SECONDS:
-            self._save(now)
+        return abs(now - self._saved_at) < _SAVE_SECONDS
 
     def poll(self) -> None:
         """Read the heartbeats that other processes have stored, at most once a second."""
         now = self._clock()
         if abs(now - self._polled_at) >= _POLL_SECONDS:
-            self._save(now)
+            if abs(now - self._saved_at) >= _SAVE_SECONDS:  # Otherwise ``add`` is storing them.
+                self._save(now)
             since = min(now, self._polled_at) - CLOCK_SKEW_SECONDS
             with self._lock:
                 self._known_batches = {date for date in self._known_batches if date > since}

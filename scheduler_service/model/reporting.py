@@ -1,6 +1,7 @@
 """The changes that a host's own report asks for."""
 
 import dataclasses
+from collections.abc import Mapping
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import sightings
@@ -9,6 +10,7 @@ from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
     metadata_values,
+    node_key,
 )
 from scheduler_service.model.listing import (
     HostEntry,
@@ -18,8 +20,18 @@ from scheduler_service.model.listing import (
     updated_host,
 )
 from scheduler_service.model.membership import check_policies
+from scheduler_service.model.state import State
 from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
+
+
+def has_totals(state: State, name: str, totals: Mapping[str, object]) -> bool:
+    """Return whether a host of one node is stored with these totals. Any thread may ask this."""
+    host = state.hosts.get(node_key(name, name))
+    if host is None:
+        return False
+    stored = {resource: inventory.total for resource, inventory in host.inventory}
+    return all(type(total) is int and stored.get(each) == total for each, total in totals.items())
 
 
 def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only: bool) -> None:

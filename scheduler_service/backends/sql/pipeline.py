@@ -38,6 +38,13 @@ class _Compiled:
 _compiled = functools.lru_cache(256)(_Compiled)
 
 
+def _with_body_as_bytes(row: Row) -> Row:
+    """PyMySQL is slow to escape text that has many quotes, as JSON has, but not to write bytes."""
+    body = row["body"]
+    is_small = body and len(body) < _MOST_HELD // 8 and body.isascii()  # Bytes may be sent as hex.
+    return {**row, "body": body.encode()} if is_small else row
+
+
 class Pipeline:
     """One transaction, as a context manager. Whatever it does not commit is rolled back.
 
@@ -89,6 +96,8 @@ class Pipeline:
     def write(self, statement: sa.Executable, rows: Sequence[Row]) -> None:
         """Run a statement for each of these rows, which all have the same keys."""
         compiled = _compiled(self._dialect, statement, tuple(rows[0]))
+        if self._joins and "body" in rows[0]:
+            rows = list(map(_with_body_as_bytes, rows))
         parameters = list(map(compiled.parameters, rows))
         if len(rows) > 1:
             self._send()

@@ -23,7 +23,7 @@ fail if one of them has gone.
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -52,6 +52,10 @@ _LEAST_POLL_SECONDS = 0.25
 _READ_BYTES = 8192
 _MOST_ROUTES = 100
 _JSON = {"content_type": "application/json", "content_encoding": "utf-8"}
+
+# Such a function is offered each message on the thread that reads, so it must never wait. It
+# returns whether it has served the message, whose caller then gets None as the result.
+AtOnce = Callable[[Mapping[str, Any]], bool]
 
 
 class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
@@ -110,14 +114,17 @@ def _ordinary(raw: Any) -> _Message | None:
     return None
 
 
-def _screen(consumer: Any) -> None:
+def _screen(consumer: Any, at_once: AtOnce) -> None:
     """Make a consumer read a stand-in for each message that cannot be decoded."""
     receive = consumer._callback
 
     def screened(raw: Any) -> None:
         if message := _ordinary(raw):
             try:
-                consumer.callback(message)
+                if isinstance(raw.channel, amqp.Channel) and at_once(message):
+                    _answer_at_once(raw.channel, message)
+                else:
+                    consumer.callback(message)
             except Exception:
                 LOG.exception("Skipping a message that is malformed")
             return
@@ -129,6 +136,20 @@ def _screen(consumer: Any) -> None:
         receive(raw)
 
     consumer._callback = screened
+
+
+def _answer_at_once(channel: Any, message: _Message) -> None:
+    """Reply with no result, on the channel that the message came by, and wait for no receipt."""
+    message.acknowledge()
+    if "_msg_id" in message:
+        _send_reply(channel, message["_reply_q"], message["_msg_id"], None, is_mandatory=False)
+
+
+def _send_reply(channel: Any, queue: str, call_id: str, result: Any, is_mandatory: bool) -> None:
+    reply = {"result": result, "failure": None, "ending": True, "_msg_id": call_id}
+    envelope = serialize_msg(reply | {"_unique_id": os.urandom(16).hex()})
+    message = amqp.Message(msgspec.json.encode(envelope), delivery_mode=2, **_JSON)
+    channel.send_method(Basic.Publish, "Bssbb", (0, "", queue, is_mandatory, False), message)
 
 
 def _read_in_bulk(channel: Any) -> None:
@@ -152,9 +173,6 @@ class _Call(AMQPIncomingMessage):  # type: ignore[misc]
         super().reply(reply, failure)
 
     def _publish(self, result: Any) -> None:
-        reply = {"result": result, "failure": None, "ending": True, "_msg_id": self.msg_id}
-        envelope = serialize_msg(reply | {"_unique_id": os.urandom(16).hex()})
-        message = amqp.Message(msgspec.json.encode(envelope), delivery_mode=2, **_JSON)
         pool = self.listener.driver._connection_pool
         connection = pool.get()
         try:
@@ -163,8 +181,8 @@ class _Call(AMQPIncomingMessage):  # type: ignore[misc]
                 if connection.kombu_compression or not channel._confirm_selected:
                     raise NotImplementedError("only the library prepares a new connection")
                 _read_in_bulk(channel)
-                address = (0, "", self.reply_q, connection.direct_mandatory_flag, False)
-                channel.send_method(Basic.Publish, "Bssbb", address, message)
+                is_mandatory = connection.direct_mandatory_flag
+                _send_reply(channel, self.reply_q, self.msg_id, result, is_mandatory)
                 _await_receipt(channel)
         finally:
             pool.put(connection)
@@ -187,8 +205,15 @@ def _await_receipt(channel: Any) -> None:
 class Server(RPCServer):  # type: ignore[misc]
     """Serves the endpoints' exposed methods, with at most two messages in hand for each thread."""
 
-    def __init__(self, transport: Any, target: Any, endpoints: Sequence[object]) -> None:
+    def __init__(
+        self,
+        transport: Any,
+        target: Any,
+        endpoints: Sequence[object],
+        at_once: AtOnce = lambda message: False,
+    ) -> None:
         super().__init__(transport, target, _Dispatcher(endpoints))
+        self._at_once = at_once
         self._executor_cls = ThreadPoolExecutor  # The library's own keeps costly statistics.
         self._free_slots = threading.Semaphore(2 * self.conf.executor_thread_pool_size)
 
@@ -198,11 +223,11 @@ class Server(RPCServer):  # type: ignore[misc]
         # Only RabbitMQ's connection has consumers.
         consumers = getattr(connection, "_consumers", ())
         # The demo's broker is in memory, and has no socket to take a short cut to.
-        if consumers and isinstance(connection.channel, amqp.Channel):
+        if isinstance(getattr(connection, "channel", None), amqp.Channel):
             listener._poll_style_listener.message_cls = _Call
             self._keep_reading(listener._poll_style_listener)
         for consumer in consumers:
-            _screen(consumer)
+            _screen(consumer, self._at_once)
             if consumer.rabbit_stream_fanout:
                 recent_casts.confine(consumer)
         return listener

@@ -1,6 +1,7 @@
 """Starts and stops the RPC server that puts one manager on the scheduler's topic."""
 
 import time
+from functools import partial
 from typing import Any
 
 import oslo_messaging
@@ -11,6 +12,7 @@ from scheduler_service import rpcapi
 from scheduler_service.daemon.admission import Admission
 from scheduler_service.daemon.freezes import FreezeWatch
 from scheduler_service.daemon.metrics import CallMetrics
+from scheduler_service.daemon.rpc import routine
 from scheduler_service.daemon.rpc.endpoints import endpoints
 from scheduler_service.daemon.rpc.server import Server
 from scheduler_service.exceptions import Unavailable, printable
@@ -69,7 +71,8 @@ class Service:
     def _listen(self) -> None:
         settings = self._manager.settings
         target = oslo_messaging.Target(topic=settings.topic, server=settings.host)
-        self._server = Server(self._transport, target, self._endpoints)
+        at_once = partial(routine.serve, self._manager, self.metrics)
+        self._server = Server(self._transport, target, self._endpoints, at_once)
         self._server.start()
 
     def stop(self) -> None:
