@@ -37,21 +37,18 @@ SEARCH_SECONDS = 5
 
 # scheduler-manage, which sends itself a signal at its first write under the fleet's lock.
 SIGNALLED_MANAGE = """
-import os, re, sys
-from sqlalchemy import Engine, event
+import os, sys
+from scheduler_service.backends.sql.pipeline import Pipeline
 from scheduler_service.cmd.manage import main
 
-signals, locked = [int(sys.argv.pop(1))], set()
-for end in ("commit", "rollback"):
-    event.listen(Engine, end, locked.discard)
+signals, write = [int(sys.argv.pop(1))], Pipeline.write
 
-@event.listens_for(Engine, "after_cursor_execute")
-def watch(connection, cursor, statement, *_):
-    if re.match(r"(?s)UPDATE scheduler_fleet |.*FROM scheduler_fleet\\s.*FOR UPDATE", statement):
-        locked.add(connection)
-    elif signals and connection in locked and re.match("INSERT|UPDATE|REPLACE", statement):
+def write_and_signal(*arguments):
+    write(*arguments)
+    if signals:
         os.kill(os.getpid(), signals.pop())
 
+Pipeline.write = write_and_signal
 sys.exit(main())
 """
 

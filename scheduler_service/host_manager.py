@@ -200,7 +200,7 @@ class HostManager:
         state = self._state
         if not (state and self._heartbeats) or self._is_stale:
             return False
-        return reporting.has_totals(state, host, totals) and self._heartbeats.note(host)
+        return reporting.has_totals(state, host, totals) and self._heartbeats.add_at_once(host)
 
     @property
     def _is_stale(self) -> bool:

@@ -24,20 +24,28 @@ class Heartbeats:
         self._untaken: dict[str, float] = {}
         self._unsaved: dict[str, float] = {}
         self._known_batches: set[float] = set()
-        self._saved_at = self._polled_at = 0.0
+        self._saved_at = self._asked_at = self._polled_at = 0.0
         self._lock = threading.Lock()
 
     def add(self, host: str) -> None:
         """Store a lone heartbeat at once. Those that come close together are stored together."""
-        if not self.note(host):
-            self._save(self._clock())
+        now = self._remember(host)
+        if abs(now - self._saved_at) >= _SAVE_SECONDS:
+            self._save(now)
 
-    def note(self, host: str) -> bool:
-        """Keep a heartbeat in memory. Return whether it can wait to be stored with later ones."""
+    def add_at_once(self, host: str) -> bool:
+        """Keep a heartbeat in memory. Twice a second, return False to ask for a call of ``add``."""
+        now = self._remember(host)
+        if min(abs(now - self._saved_at), abs(now - self._asked_at)) < _SAVE_SECONDS:
+            return True
+        self._asked_at = now
+        return False
+
+    def _remember(self, host: str) -> float:
         now = self._clock()
         with self._lock:
             self._untaken[fold(host)] = self._unsaved[fold(host)] = now
-        return abs(now - self._saved_at) < _SAVE_SECONDS
+        return now
 
     def poll(self) -> None:
         """Read the heartbeats that other processes have stored, at most once a second."""
