@@ -19,9 +19,8 @@ class Size(NamedTuple):
     hardware: HardwareRequest | None = None
 
 
-Mix = tuple[
-    tuple[Size, int], ...
-]  # The commonest sizes, each with a weight. The heaviest is first.
+# The commonest sizes, each with a weight. The heaviest is first.
+Mix = tuple[tuple[Size, int], ...]
 
 
 class Census:

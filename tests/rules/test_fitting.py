@@ -164,7 +164,6 @@ def test_an_early_request_leaves_the_device_that_a_later_one_needs():
 def test_a_caller_can_choose_among_the_alternatives():
     hardware = host(8, 8, 4)
     assert [each.cells[0].id for each in fitting.alternatives(hardware, pinned(2))] == [0, 2]
-    assert fitting.cheapest(hardware, pinned(2), lambda each: -each.cells[0].id).cells[0].id == 2
     assert len(list(fitting.alternatives(hardware, pinned(2, nova_compute=True)))) == 1
 
 

@@ -5,14 +5,13 @@ Everything here is a pure function of the types in ``model.hardware``. Where a f
 cells first, rather than the emptiest.
 """
 
-from scheduler_service.rules.fitting.search import alternatives, cheapest, copies, fit
+from scheduler_service.rules.fitting.search import alternatives, copies, fit
 from scheduler_service.rules.fitting.survey import Survey, passing, room
 from scheduler_service.rules.fitting.use import consumed, free_slots, is_free, reduced
 
 __all__ = [
     "Survey",
     "alternatives",
-    "cheapest",
     "consumed",
     "copies",
     "fit",

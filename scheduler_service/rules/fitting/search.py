@@ -1,11 +1,9 @@
 """Fits one guest on one host."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from math import inf
-from typing import Any
 
 from msgspec import structs
 
@@ -68,18 +66,6 @@ def alternatives(
         for layout in search.distinct_layouts():
             if layout != first:
                 yield from search.assignments(layout)
-
-
-def cheapest(
-    hardware: Hardware,
-    request: HardwareRequest,
-    cost: Callable[[Assignment], Any],
-    pack: bool = False,
-    most: int = 64,
-) -> Assignment | Reason:
-    """Like ``fit``, but take the least costly of the first ``most`` alternatives."""
-    best = min(islice(alternatives(hardware, request, pack), most), key=cost, default=None)
-    return fit(hardware, request, pack) if best is None else best
 
 
 def has_uniform_pages(hardware: Hardware) -> bool:

@@ -25,7 +25,7 @@ MOST_BYTES = 32 * MIB
 _ORDINARY = frozenset([VCPU, PCPU, MEMORY_MB, DISK_GB])
 _MOST_STAND_INS = 8
 _ANY_DEVICE = HardwareRequest(devices=(DeviceRequest(),))
-_FLEET_WORTH = 2**42  # What all of the fleet's capacity of any one kind is worth.
+_FLEET_WORTH = 2**40  # What all of the fleet's capacity of any one kind is worth.
 _MOST_NUMBERS = 2**19  # Hosts are worked out in groups, so that no array is much longer than this.
 _BYTES_A_SIZE = 512  # What a ``Usable`` holds for each size, apart from its array of classes.
 

@@ -1,8 +1,11 @@
 """How much of a host's free room a mix of sizes could use. The rest of that room is *stranded*.
 
 For each size, two amounts are added up: the room that instances of that size would take if they
-filled the host, and, if even one fits, all the free room that is of the kinds it asks for and is in
-pieces large enough for it. The sizes are then added up by weight.
+filled the host, and, if even one fits, its *reach*: the free slots of the devices that could serve
+it. The sizes are then added up by weight.
+
+Reach is for devices alone. Counting CPUs and memory too would put off filling a host that has one
+of them to spare, and so use up the roomy hosts that only large instances need.
 
 Every figure is a whole number, so no sum depends on the order in which NumPy adds it up.
 """
@@ -42,18 +45,15 @@ class Usable:
         self._own_needs, most = parts[self._own], max(1, *map(len, parts))
         # The needs of each size, padded with a number that stands for no need at all.
         self._needs_of = np.array([part + [len(needs)] * (most - len(part)) for part in parts])
-        self._amounts = np.array([n.amounts for n in needs], np.float64)
-        self._amounts.shape = len(needs), len(whole_prices)
+        self._amounts = np.reshape([n.amounts for n in needs], (len(needs), len(whole_prices)))
         self._times = np.array([need.times for need in needs], np.float64)
         self._spread = np.flatnonzero([need.is_spread and need.times > 1 for need in needs])
 
         inside = np.append(self._amounts @ whole_prices * self._times, 0)
         self._worth = self._asked @ self._prices + inside[self._needs_of].sum(axis=1)
         has = (self._needs_of[:, :, None] == np.arange(len(needs))).any(axis=1)
-        self._need_weights, self._need_worth = (
-            self._weights @ has,
-            self._weights * self._worth @ has,
-        )
+        self._need_weights = self._weights @ has
+        self._need_worth = self._weights * self._worth @ has
 
     @property
     def width(self) -> int:
@@ -83,17 +83,16 @@ class Usable:
     def best(self, outcomes: Sequence[Bins]) -> int:
         """Say which of these states of one host has the most usable room in its bins."""
         bins, suitable = BinTable().extended(outcomes).take(np.arange(len(outcomes)), self._needs)
-        worth, held = self._worth_of(bins), self._held(bins, suitable)
-        usable = self._usable_inside(*self._totals(held, worth))
+        usable = self._usable_inside(*self._totals(self._held(bins, suitable), bins))
         # Of equal outcomes, the one that took from the fullest bins has the most uneven ones.
-        return int(np.lexsort([-np.square(worth).cumsum(axis=0)[-1], -usable])[0])
+        return int(np.lexsort([-np.square(self._worth_of(bins)).cumsum(axis=0)[-1], -usable])[0])
 
     def _usable(self, free: Floats, inside: Floats | None) -> Floats:
         copies = np.minimum(_copies(free, self._asked), _PLENTY)
-        reach = (self._asked > 0) * self._prices @ free
-        if inside is not None:
-            copies = np.minimum(copies, inside[0][self._needs_of].min(axis=1))
-            reach += inside[1][self._needs_of].sum(axis=1)
+        if inside is None:
+            return self._weights * self._worth @ copies
+        copies = np.minimum(copies, inside[0][self._needs_of].min(axis=1))
+        reach = inside[1][self._needs_of].sum(axis=1)
         return self._weights @ (copies * self._worth[:, None] + (copies > 0) * reach)
 
     def _filling(self, bins: Floats, suitable: Bools, rounds: int) -> Floats:
@@ -107,7 +106,7 @@ class Usable:
                 for _ in range(min(self._needs[need].times, MOST_STEPS)):
                     taken = self._take(need, bins, suitable, held, allowed)
                     allowed[taken] = not self._needs[need].is_spread
-            inside[:, :-1, done] = self._totals(held, self._worth_of(bins))
+            inside[:, :-1, done] = self._totals(held, bins)
         return inside
 
     def _take(
@@ -119,14 +118,13 @@ class Usable:
         left[SLOTS] *= not self._amounts[need, WHOLE]
         left[WHOLE] = 0
         was, now = held[:, places, hosts], self._held(left, suitable[:, places, hosts])
-        worth = self._worth_of(bins)
-        had = worth[places, hosts]
-        reach = ((held > 0) * worth).sum(axis=1).take(hosts, axis=1)
-        reach += (now > 0) * self._worth_of(left) - (was > 0) * had
+        had = bins[:, places, hosts]
+        reach = self._reach(held, bins).sum(axis=1).take(hosts, axis=1)
+        reach += self._reach(now, left) - self._reach(was, had)
         most = held[self._spread].take(hosts, axis=2)
         most[:, places, np.arange(len(hosts))] = now[self._spread]
         copies = self._whole(held.sum(axis=1).take(hosts, axis=1) - was + now, most.max(axis=1))
-        order = np.lexsort([had, -self._usable_inside(copies, reach), hosts])
+        order = np.lexsort([self._worth_of(had), -self._usable_inside(copies, reach), hosts])
         best = order[np.unique(hosts[order], return_index=True)[1]]
         places, hosts = places[best], hosts[best]
         bins[:, places, hosts], held[:, places, hosts] = left[:, best], now[:, best]
@@ -136,10 +134,13 @@ class Usable:
         """Count how many times each bin could give each need's amounts."""
         return np.minimum(_copies(bins, self._amounts), _PLENTY) * suitable
 
-    def _totals(self, held: Floats, worth: Floats) -> tuple[Floats, Floats]:
+    def _totals(self, held: Floats, bins: Floats) -> tuple[Floats, Floats]:
         """Return the copies of each need that each host holds, and the room that it can reach."""
         copies = self._whole(held.sum(axis=1), held[self._spread].max(axis=1))
-        return copies, ((held > 0) * worth).sum(axis=1)
+        return copies, self._reach(held, bins).sum(axis=1)
+
+    def _reach(self, held: Floats, bins: Floats) -> Floats:
+        return (held > 0) * (bins[SLOTS] * self._bin_prices[SLOTS])
 
     def _whole(self, total: Floats, most: Floats) -> Floats:
         """Count whole copies. A need that is spread can use its roomiest bin only once for each."""
