@@ -68,8 +68,7 @@ def accept(
     findings = findings or [NO_FINDINGS] * len(call.request.parts)
     chosen = tuple({rows[0] for rows in layout.choices} - {-1})
     narrowed = [each._replace(chosen_rows=chosen) for each in findings]
-    # The chance driver has no weighers, and a check needs none.
-    problem = pose(state, call.request, rulebook.but(driver="chance"), now, narrowed)
+    problem = pose(state, call.request, rulebook.for_chosen_hosts(), now, narrowed)
     if (rejected := layout.rejected(problem)).any():
         each = _per_instance(
             bool(problem.demands[0].pairing), any(d.part.group for d in problem.demands)

@@ -8,8 +8,8 @@ from scheduler_service.model.claim import Instance
 from scheduler_service.model.hardware import HardwareRequest
 from scheduler_service.model.values import Resources
 
-MOST_SIZES = 48
-_WEIGHT_BITS = 9  # A size is left out if it has less than about one claim in 2 ** this.
+MOST_SIZES = 128
+_WEIGHT_BITS = 14  # Weights are scaled down to so many bits, so that sums of them stay exact.
 
 
 class Size(NamedTuple):
@@ -49,7 +49,7 @@ class Census:
 
     def _weight(self, count: int) -> int:
         scaled = count >> max(self._total.bit_length() - _WEIGHT_BITS, 0)
-        return 1 << scaled.bit_length() >> 1
+        return count and 1 << max(scaled.bit_length() - 1, 0)
 
     def mix(self) -> Mix:
         """Return the commonest sizes. This depends on the counts alone, and not on their history.
@@ -57,8 +57,7 @@ class Census:
         Each count is rounded down to a power of two, so the mix changes only now and then.
         """
         if self._mix is None:
-            weights = [(size, self._weight(count)) for size, count in self._counts.items()]
-            common = [(size, weight) for size, weight in weights if weight and any(size)]
+            common = [(size, self._weight(n)) for size, n in self._counts.items() if any(size)]
             common.sort(key=lambda pair: (-pair[1], msgspec.json.encode(pair[0])))
             self._mix = tuple(common[:MOST_SIZES])
         return self._mix

@@ -43,6 +43,7 @@ class Weigher:
     stem: str  # Names its multiplier: "ram" gives ram_weight_multiplier.
     sign: int = 1
     hints: tuple[str, ...] = ()
+    chooses_inside: bool = False  # Its measure also ``prefers`` some of a host's cells and devices.
 
 
 # A host is counted under the first cause that rejects it. Shortages come last, so that they
@@ -115,5 +116,7 @@ WEIGHERS = NOVA_WEIGHERS | {
         hints=("soft_different_host",),
     ),
     "TenantRackAffinityCost": Weigher(nearness.own_racks, "tenant_rack_affinity"),
-    "FragmentationWeigher": Weigher(fragmentation.least_stranding, "fragmentation"),
+    "FragmentationWeigher": Weigher(
+        fragmentation.least_stranding, "fragmentation", chooses_inside=True
+    ),
 }

@@ -75,6 +75,12 @@ class Rulebook:
         twin._outlines = Outlines()
         return twin
 
+    def for_chosen_hosts(self) -> "Rulebook":
+        """Return the same rules without the weighers that only choose among hosts."""
+        twin = self.but()
+        twin.weighers = {name: each for name, each in self.weighers.items() if each.chooses_inside}
+        return twin
+
     @property
     def multipliers(self) -> dict[str, float]:
         return {name: self._multiplier(weigher) for name, weigher in self.weighers.items()}

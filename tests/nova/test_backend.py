@@ -61,6 +61,19 @@ def test_the_conductor_can_claim_an_alternate_as_it_is_given(either):
     assert alternate["cell_uuid"] == CELLS["cell1"]
 
 
+def test_every_worker_strands_least_by_the_sizes_that_placement_holds(either):
+    for name, gib in {"full": 16, "a": 8, "b": 11, "c": 16}.items():
+        either.add_host(name, gib, disk=0)
+    options = {"weight_classes": ["FragmentationWeigher"]}
+    started_before = either.scheduler(options=options)
+    for _ in range(2):
+        either.add_instance("full", 8)
+    for scheduler in (started_before, either.scheduler("solver", options)):
+        uuid = new_uuid()
+        assert scheduler.boot([uuid], gib=3) == ["b"]
+        either.delete(uuid)
+
+
 def test_room_that_is_freed_unannounced_serves_the_very_next_boot(either):
     either.add_hosts("a", "b", gib=4)
     _, second = either.add_instance("a"), either.add_instance("b")

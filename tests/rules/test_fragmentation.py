@@ -3,10 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from scheduler_service import deciding
 from scheduler_service.conf import loading
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.model.census import Census, Size
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.planning import evacuation
+from scheduler_service.planning.moves import PlanOptions
 from scheduler_service.rules.weighers import fragmentation
 from scheduler_service.rules.weighers.usable import Usable
 from tests.support import density
@@ -92,6 +95,13 @@ def test_ordinary_instances_leave_room_beside_idle_gpus(weighing_driver, as_clas
     cloud = Cloud([special, host("b", 16), host("c", 16)], driver=weighing_driver, **ON)
     placed = cloud.place(8) if at_once else [cloud.place()[0] for _ in range(8)]
     assert sorted(placed) == ["b"] * 4 + ["c"] * 4
+
+
+def test_a_host_is_kept_whole_for_a_size_that_is_rare(weighing_driver):
+    many = [guest(f"g{n}", 1) for n in range(600)]
+    full = {"host": "full", "inventory": {"VCPU": 601, "MEMORY_MB": 616 * GIB}}
+    hosts = [full | {"instances": [*many, guest("rare", 16)]}, host("a", 16), host("b", 20)]
+    assert Cloud(hosts, driver=weighing_driver, **ON).place(resources=ram(1)) == ["b"]
 
 
 def test_a_batch_that_fits_only_in_the_usual_way_is_still_placed(weighing_driver):
@@ -223,3 +233,39 @@ def test_a_replay_of_gpu_tasks_passes_the_audit_which_sees_a_slot_given_twice(
     assert density.gpu_audit(nodes, tasks, results) == ({}, 1.0, 1.0, 8)
     results[2] = results[0]
     assert "slot given twice" in density.gpu_audit(nodes, tasks, results).faults
+
+
+def test_a_decision_drafted_outside_the_lock_gets_the_same_cells_and_devices(
+    weighing_driver, monkeypatch
+):
+    def history():
+        cloud = Cloud(mixed_hosts(), driver=weighing_driver, **ON)
+        return [outcome(cloud, *each) for each in mixed_requests(30)]
+
+    quick = history()
+    monkeypatch.setattr(deciding, "QUICK_MILLISECONDS", 0)
+    assert history() == quick
+
+
+def test_the_chance_driver_ignores_it():
+    def history(**options):
+        cloud = Cloud(mixed_hosts(), driver="chance", **options)
+        return [outcome(cloud, *each) for each in mixed_requests(20)]
+
+    assert history(**ON) == history()
+
+
+def test_claims_are_not_counted_unless_it_is_on(monkeypatch):
+    monkeypatch.delattr(Census, "count")
+    cloud = Cloud(mixed_hosts())
+    assert all(outcome(cloud, *each) for each in mixed_requests(5))
+
+
+def test_a_plan_keeps_room_for_the_common_size_too():
+    full = host("full", 64, instances=[guest(f"g{n}", 8) for n in range(8)])
+    hosts = [full, host("a", 8), host("b", 11), host("c", 16)]
+    cloud = Cloud([*hosts, host("old", instances=[guest("moving", 3)])], **ON)
+    cloud.manager.claim_plan(
+        lambda box: evacuation.evacuate(box, ["old"], PlanOptions(to_claim=True))
+    )
+    assert ("moving", "b", "pending") in cloud.claims()

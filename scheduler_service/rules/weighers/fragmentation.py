@@ -71,7 +71,8 @@ def least_stranding(context: RuleContext) -> Measure | None:
     known: _Answer | None = answers.get(own)
     if known and known.terms == terms and known.hosts.shape == hosts.shape:
         usable, costs = known.usable, known.costs.copy()
-        stale = np.flatnonzero((known.hosts != hosts).any(axis=0) & (counts > 0))
+        hosts = np.where(counts, hosts, known.hosts)  # A host that is ruled out keeps its answer.
+        stale = np.flatnonzero((known.hosts != hosts).any(axis=0))
     else:
         usable, costs = Usable(mix, own, *terms[1:]), np.zeros(len(fleet))
         stale = np.flatnonzero(counts)

@@ -1,13 +1,13 @@
 """How much of a host's free room a mix of sizes could use. The rest of that room is *stranded*.
 
-For each size, two amounts are added up: the room that instances of that size would take if they
-filled the host, and, if even one fits, its *reach*: the free slots of the devices that could serve
-it. The sizes are then added up by weight.
+A size with no devices can use the room that its instances would take if they filled the host.
 
-Reach is for devices alone. Counting CPUs and memory too would put off filling a host that has one
-of them to spare, and so use up the roomy hosts that only large instances need.
+For a size with devices only the devices count, and only if an instance fits. Its *reach*, which is
+the free slots of the devices that could serve it, counts once. It counts again as far as the host
+has the CPUs and memory to go with it, in the proportions that the size asks for.
 
-Every figure is a whole number, so no sum depends on the order in which NumPy adds it up.
+The sizes are added up by weight. Every figure is a whole number, so no sum depends on the order in
+which NumPy adds it up.
 """
 
 from collections.abc import Sequence
@@ -49,11 +49,14 @@ class Usable:
         self._times = np.array([need.times for need in needs], np.float64)
         self._spread = np.flatnonzero([need.is_spread and need.times > 1 for need in needs])
 
-        inside = np.append(self._amounts @ whole_prices * self._times, 0)
-        self._worth = self._asked @ self._prices + inside[self._needs_of].sum(axis=1)
         has = (self._needs_of[:, :, None] == np.arange(len(needs))).any(axis=1)
+        is_device = np.array([need.device is not None for need in needs], np.bool_)
+        inside = self._amounts @ whole_prices * self._times
+        worth = self._asked @ self._prices + has @ inside
+        self._device_worth = has @ (inside * is_device)
+        self._worth = worth * ~(has @ is_device)
         self._need_weights = self._weights @ has
-        self._need_worth = self._weights * self._worth @ has
+        self._need_worth = self._weights * worth @ has * ~is_device
 
     @property
     def width(self) -> int:
@@ -88,11 +91,13 @@ class Usable:
         return int(np.lexsort([-np.square(self._worth_of(bins)).cumsum(axis=0)[-1], -usable])[0])
 
     def _usable(self, free: Floats, inside: Floats | None) -> Floats:
-        copies = np.minimum(_copies(free, self._asked), _PLENTY)
+        quotients = _quotients(free, self._asked)
+        copies = np.floor(quotients)
         if inside is None:
             return self._weights * self._worth @ copies
         copies = np.minimum(copies, inside[0][self._needs_of].min(axis=1))
         reach = inside[1][self._needs_of].sum(axis=1)
+        reach += np.minimum(reach, np.floor(quotients * self._device_worth[:, None]))
         return self._weights @ (copies * self._worth[:, None] + (copies > 0) * reach)
 
     def _filling(self, bins: Floats, suitable: Bools, rounds: int) -> Floats:
@@ -132,7 +137,7 @@ class Usable:
 
     def _held(self, bins: Floats, suitable: Bools) -> Floats:
         """Count how many times each bin could give each need's amounts."""
-        return np.minimum(_copies(bins, self._amounts), _PLENTY) * suitable
+        return np.floor(_quotients(bins, self._amounts)) * suitable
 
     def _totals(self, held: Floats, bins: Floats) -> tuple[Floats, Floats]:
         """Return the copies of each need that each host holds, and the room that it can reach."""
@@ -156,12 +161,12 @@ class Usable:
         return (self._bin_prices @ bins.reshape(len(bins), -1)).reshape(bins.shape[1:])
 
 
-def _copies(free: Floats, asked: Floats) -> Floats:
-    """Count how many times each row of ``asked`` goes into ``free``, whose first axis is alike."""
-    copies = np.full((len(asked), *free.shape[1:]), np.inf)
+def _quotients(free: Floats, asked: Floats) -> Floats:
+    """Work out how often each row of ``asked`` goes into ``free``, whose first axis is alike."""
+    found = np.full((len(asked), *free.shape[1:]), _PLENTY)
     for n in np.flatnonzero(asked.any(axis=0)):
         rows = np.flatnonzero(asked[:, n])
         some = slice(None) if len(rows) == len(asked) else rows
         amounts = asked[some, n].reshape(-1, *[1] * (free.ndim - 1))
-        copies[some] = np.minimum(copies[some], free[n] / amounts)
-    return np.floor(copies, out=copies)
+        found[some] = np.minimum(found[some], free[n] / amounts)
+    return found
