@@ -194,7 +194,7 @@ def _devices(
             raise InvalidRequest(f"{where}.numa: the host has no cell {given.numa}")
         if not (given.slots or is_novas):
             raise InvalidRequest(f"{where}.slots: a device has at least 1")
-        ids = {"vendor_id": given.vendor_id, "product_id": given.product_id}
+        ids = {"vendor_id": _pci_id(given.vendor_id), "product_id": _pci_id(given.product_id)}
         named = {"dev_type": _dev_type(given.type, given.slots), **ids}
         tags = {key: value for key, value in named.items() if value} | tags
         device = Device(
@@ -208,6 +208,11 @@ def _devices(
         )
         devices.append(device)
     return shared(tuple(devices))
+
+
+def _pci_id(given: str | int | None) -> str:
+    """Linux writes 0x10de for the id that an alias knows as 10de."""
+    return str(given or "").removeprefix("0x")
 
 
 def _dev_type(kind: str, slots: int) -> str:

@@ -152,6 +152,13 @@ def test_an_alias_names_devices():
         Cloud(alias=["card"])
 
 
+def test_an_alias_matches_an_id_as_linux_writes_it():
+    alias = json.dumps({"name": "card", "vendor_id": "10de", "product_id": "1572"})
+    card = {"address": "gpu0", "type": "GPU", "vendor_id": "0x10de", "product_id": 1572}
+    cloud = Cloud([host("a", devices=[card])], alias=[alias])
+    assert cloud.place(extra_specs={"pci_passthrough:alias": "card:1"}) == ["a"]
+
+
 @pytest.mark.parametrize(("pack", "second"), [(False, "4"), (True, "1")])
 def test_cells_are_spread_or_packed(pack, second):
     cloud = Cloud([machine("a")], packing_host_numa_cells_allocation_strategy=pack)
