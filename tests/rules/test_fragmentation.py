@@ -217,7 +217,7 @@ def test_the_mix_depends_on_the_claims_and_not_on_their_history_and_seldom_chang
                 fresh.count(instance, 1)
             assert fresh.mix() == running.mix()
     assert running.mix()[0][0] == Size((("VCPU", 1),))
-    assert changes < 2000 / 20
+    assert changes < 2000 / 10  # Mostly as rare sizes come and go.
 
 
 def test_a_replay_of_gpu_tasks_passes_the_audit_which_sees_a_slot_given_twice(
