@@ -24,22 +24,35 @@ class Heartbeats:
         self._untaken: dict[str, float] = {}
         self._unsaved: dict[str, float] = {}
         self._known_batches: set[float] = set()
-        self._saved_at = self._polled_at = 0.0
+        self._saved_at = self._asked_at = self._polled_at = 0.0
         self._lock = threading.Lock()
 
     def add(self, host: str) -> None:
         """Store a lone heartbeat at once. Those that come close together are stored together."""
+        now = self._remember(host)
+        if abs(now - self._saved_at) >= _SAVE_SECONDS:
+            self._save(now)
+
+    def add_at_once(self, host: str) -> bool:
+        """Keep a heartbeat in memory. Twice a second, return False to ask for a call of ``add``."""
+        now = self._remember(host)
+        if min(abs(now - self._saved_at), abs(now - self._asked_at)) < _SAVE_SECONDS:
+            return True
+        self._asked_at = now
+        return False
+
+    def _remember(self, host: str) -> float:
         now = self._clock()
         with self._lock:
             self._untaken[fold(host)] = self._unsaved[fold(host)] = now
-        if abs(now - self._saved_at) >= _SAVE_SECONDS:
-            self._save(now)
+        return now
 
     def poll(self) -> None:
         """Read the heartbeats that other processes have stored, at most once a second."""
         now = self._clock()
         if abs(now - self._polled_at) >= _POLL_SECONDS:
-            self._save(now)
+            if abs(now - self._saved_at) >= _SAVE_SECONDS:  # Otherwise ``add`` is storing them.
+                self._save(now)
             since = min(now, self._polled_at) - CLOCK_SKEW_SECONDS
             with self._lock:
                 self._known_batches = {date for date in self._known_batches if date > since}
