@@ -38,7 +38,7 @@ class Adapter:
     """Asks one plug-in about hosts, and gives its answers as numbers.
 
     If the plug-in lists the fields that it reads, in its attribute ``reads``, it is asked only once
-    for each combination of their values.
+    for each combination of their values, unless one of them is a host's instances.
     """
 
     def __init__(self, name: str, load: Loader) -> None:
@@ -47,8 +47,12 @@ class Adapter:
         except Exception as error:
             raise InvalidConfiguration(f"the plug-in {name} cannot be loaded: {error!r}") from error
         self._name, reads = name, getattr(self._plugin, "reads", None)
-        self.asks_every_host = reads is None
-        self._reads = FIELDS if reads is None else _declared(name, reads)
+        self._reads = views.WHOLE_VIEWS if reads is None else _declared(name, reads)
+        self._is_declared, self.reads_instances = (
+            reads is not None,
+            "instances" in self._reads["host"],
+        )
+        self.asks_every_host = self.reads_instances or not self._is_declared
         # Answers are kept under a token for the request's values, which may be slow to hash.
         self._tokens, self._answers = Cache(), Cache(_REMEMBERED_BYTES)
 
@@ -85,12 +89,16 @@ class Adapter:
         added: Resources | None = None,
     ) -> Floats:
         fleet, of_host = context.fleet, self._reads["host"]
-        asked = views.request_values(context.part, self._reads["request"])
+        asked = views.request_values(context, self._reads["request"])
         fields = views.request_fields(self._reads["request"], asked)
+        request = PartialView("request", fields) if self._is_declared else RequestView(**fields)
         if self.asks_every_host:
-            whole, hosts = RequestView(**fields), views.host_views(fleet, rows, added)
-            return np.array([as_number(self._name, self._call(h, whole)) for h in hosts], float)
-        request = PartialView("request", fields)
+            hosts = (
+                views.views_with_instances(context, rows, of_host, added)
+                if self.reads_instances
+                else views.host_views(fleet, rows, added)
+            )
+            return np.array([as_number(self._name, self._call(h, request)) for h in hosts], float)
         samples, groups = views.alike(fleet, rows, of_host)
         token, answers = self._tokens.get(asked) or self._tokens.keep(asked, object()), []
         for values in views.host_values(fleet, samples, of_host, added):

@@ -7,14 +7,16 @@ copies, so nothing that a plug-in does to it can reach the fleet.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import Aggregate, Inventories, metadata_values
-from scheduler_service.model.request import Part
 from scheduler_service.model.values import Ints, Resources
+from scheduler_service.rules import plugin_records
+from scheduler_service.rules.context import RuleContext
+from scheduler_service.rules.plugin_records import AggregateView, GroupView
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class RequestView:
     extra_specs: Mapping[str, str]
     image_properties: Mapping[str, str]
     scheduler_hints: Mapping[str, tuple[str, ...]]
+    instance_uuids: tuple[str, ...]
+    user_id: str | None
+    group: GroupView | None
 
 
 @dataclass(slots=True)  # One is made for each host, and a frozen one would take much longer.
@@ -41,7 +46,16 @@ class HostView:
     metrics: Mapping[str, float]
     capacity: Mapping[str, int]
     free: Mapping[str, int]
+    aggregates: tuple[AggregateView, ...]
+    hypervisor_type: str | None
+    hypervisor_version: int | None
+    host_ip: str | None
     num_instances: int
+
+    @property
+    def instances(self) -> NoReturn:
+        """A host's instances are costly to find, so only a plug-in that declares them gets them."""
+        raise Undeclared("host.instances")
 
 
 class Undeclared(BaseException):
@@ -63,15 +77,18 @@ class PartialView:
         raise AttributeError(f"{name} cannot be changed")
 
 
-_OF_REQUESTS: dict[str, Callable[[Part], Hashable]] = {
-    "resources": lambda part: part.resources,
-    "num_instances": lambda part: part.count,
-    "project_id": lambda part: part.project_id,
-    "availability_zone": lambda part: part.requirements.availability_zone,
-    "flavor_name": lambda part: part.requirements.flavor_name,
-    "extra_specs": lambda part: part.requirements.extra_specs or (),
-    "image_properties": lambda part: part.requirements.image_properties or (),
-    "scheduler_hints": lambda part: tuple(part.hints.items()),
+_OF_REQUESTS: dict[str, Callable[[RuleContext], Hashable]] = {
+    "resources": lambda context: context.part.resources,
+    "num_instances": lambda context: context.part.count,
+    "project_id": lambda context: context.part.project_id,
+    "availability_zone": lambda context: context.part.requirements.availability_zone,
+    "flavor_name": lambda context: context.part.requirements.flavor_name,
+    "extra_specs": lambda context: context.part.requirements.extra_specs or (),
+    "image_properties": lambda context: context.part.requirements.image_properties or (),
+    "scheduler_hints": lambda context: tuple(context.part.hints.items()),
+    "instance_uuids": lambda context: context.part.instance_uuids,
+    "user_id": lambda context: context.batch.nova.user_id,
+    "group": plugin_records.group,
 }
 _COLUMNS = {
     "host": "name",
@@ -84,16 +101,21 @@ _COLUMNS = {
     "metrics": "metrics",
     "capacity": "inventory",
     "free": "inventory",
+    "aggregates": "aggregates",
+    "hypervisor_type": "hypervisor_type",
+    "hypervisor_version": "hypervisor_version",
+    "host_ip": "host_ip",
 }
 _MAPPINGS = {
     *("resources", "extra_specs", "image_properties", "scheduler_hints"),
     *("metadata", "stats", "metrics", "capacity", "free"),
 }
-FIELDS = {"host": (*_COLUMNS, "num_instances"), "request": tuple(_OF_REQUESTS)}
+WHOLE_VIEWS = {"host": (*_COLUMNS, "num_instances"), "request": tuple(_OF_REQUESTS)}
+FIELDS = WHOLE_VIEWS | {"host": (*WHOLE_VIEWS["host"], "instances")}
 
 
-def request_values(part: Part, names: Sequence[str]) -> tuple[Hashable, ...]:
-    return tuple(_OF_REQUESTS[name](part) for name in names)
+def request_values(context: RuleContext, names: Sequence[str]) -> tuple[Hashable, ...]:
+    return tuple(_OF_REQUESTS[name](context) for name in names)
 
 
 def request_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
@@ -112,8 +134,19 @@ def host_fields(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
 
 def host_views(fleet: Fleet, rows: Ints, added: Resources | None) -> Iterator[HostView]:
     """Return each row's whole view. ``added`` is the size of an instance to imagine there."""
-    columns = ((name, _field(fleet, rows, name, added)) for name in FIELDS["host"])
+    columns = ((name, _field(fleet, rows, name, added)) for name in WHOLE_VIEWS["host"])
     return map(HostView, *(map(dict, its) if name in _MAPPINGS else its for name, its in columns))
+
+
+def views_with_instances(
+    context: RuleContext, rows: Ints, names: Sequence[str], added: Resources | None
+) -> Iterator[PartialView]:
+    """Return a view of each row that has these fields, one of which is ``instances``."""
+    others = [name for name in names if name != "instances"]
+    every = host_values(context.fleet, rows, others, added)
+    for row, values in zip(rows.tolist(), every, strict=True):
+        instances = plugin_records.instances(context, row, imagined=added is not None)
+        yield PartialView("host", host_fields(others, values) | {"instances": instances})
 
 
 def host_values(
@@ -146,6 +179,8 @@ def _field(fleet: Fleet, rows: Ints, name: str, added: Resources | None) -> Iter
     column = fleet[_COLUMNS[name]]
     if name == "metadata":
         return column.objects(_metadata)[rows].tolist()
+    if name == "aggregates":
+        return column.objects(plugin_records.aggregates)[rows].tolist()
     if name not in ("capacity", "free"):
         return list(map(column.values.__getitem__, column.codes[rows].tolist()))
     capacities = column.objects(_capacities)[rows].tolist()

@@ -50,6 +50,7 @@ class Rulebook:
         self.has_plugins = bool(adapters)
         # Whether a plug-in must be called for each host, which makes a decision slow.
         self.asks_every_host = any(each.asks_every_host for each in adapters)
+        self._plugin_reads_instances = any(each.reads_instances for each in adapters)
         costs = names.cost_weights(settings, self.weighers)
         replaced = {self.weighers[name].stem: value for name, value in costs.items()}
         self.settings = dataclasses.replace(
@@ -66,7 +67,8 @@ class Rulebook:
             "TenantRackConstraint" in self.filters or "TenantRackAffinityCost" in self.weighers
         )
         weighers = ("ImagePropertiesWeigher", "FragmentationWeigher")
-        return by_project or any(map(self.multipliers.get, weighers))
+        by_weigher = any(map(self.multipliers.get, weighers))
+        return by_project or by_weigher or self._plugin_reads_instances
 
     def but(self, **changes: Any) -> "Rulebook":
         """Return the same rules with some settings changed."""

@@ -13,10 +13,12 @@ import oslo_messaging
 import pytest
 from oslo_config import cfg
 
+from scheduler_service.conf import plugins
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest, Unavailable
 from scheduler_service.nova.claims import ClaimBatch, Wanted
 from scheduler_service.nova.providers import Consumer
 from scheduler_service.nova.wire.replies import NoValidHost
+from scheduler_service.rules.adapter import Plugins
 from tests.support import faults, lab, nova, servers
 from tests.support.openstack import CELLS, new_uuid, utc
 
@@ -578,3 +580,22 @@ def test_no_password_is_shown_when_a_server_refuses_it(cloud, manage, refusing_p
         done = manage(*cloud.flags(**groups), "config", "check")
         assert done.status in (1, 2)
         assert ("hunter2" in done.err, done.err.count("\n")) == (False, 1)
+
+
+def test_a_plug_in_sees_each_instance_once_and_no_migration_as_one(cloud, monkeypatch):
+    seen = {}
+
+    def witness(host, request):
+        seen[host.host] = {u: (i.project_id, i.flavor_name) for u, i in host.instances.items()}
+        return True
+
+    witness.reads = ["host.host", "host.instances"]
+    monkeypatch.setattr(plugins, "installed", lambda: Plugins({"Witness": lambda: witness}))
+    cloud.add_hosts("a", "b", gib=64)
+    settled, mover = cloud.add_instance("a", project_id="q"), cloud.add_instance("a")
+    scheduler = cloud.scheduler(options={"enabled_filters": ["Witness"]})
+    cloud.start_move(mover, "a")
+    cloud.allocate(mover, "b")
+    scheduler.boot()
+    moving = {mover: ("p", "small")}
+    assert seen == {"a": {settled: ("q", "small"), **moving}, "b": moving}

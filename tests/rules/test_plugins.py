@@ -1,5 +1,6 @@
 """The manual's plug-in, built and installed as it says."""
 
+import json
 import random
 import re
 import subprocess
@@ -11,7 +12,8 @@ import pytest
 
 from scheduler_service.conf import loading, plugins
 from scheduler_service.exceptions import InvalidConfiguration, RuleFailed
-from tests.support import work
+from tests.conftest import needing
+from tests.support import lab, work
 from tests.support.cloud import Cloud, guest, host
 
 PAGE = (Path(__file__).parents[2] / "docs/plugins.rst").read_text()
@@ -36,6 +38,35 @@ def roomy(host, request):
     return room - host.num_instances * len(host.metadata.get("tier", ()))
 def declared(host, request): return roomy(host, request)
 declared.reads = ["host.free", "host.capacity", "host.num_instances", "host.metadata"]
+seen = {}
+def witness(host, request):
+    seen[host.host] = (host, request)
+    return True
+def neighbours(host, request): return witness(host, request)
+neighbours.reads = ["host.host", "host.instances"]
+def undeclared(host, request): return not host.instances
+def company(host, request):
+    return -sum(each.project_id == request.project_id for each in host.instances.values())
+company.reads = ["host.instances", "request.project_id"]
+def apart(host, request): return not set(host.aggregates) & set(request.group.aggregates)
+apart.reads = ["host.aggregates", "request.group"]
+"""
+IN_NOVA = """
+import json, sys
+from novalab import client
+client.import_nova()
+from nova import objects
+from nova.scheduler.host_manager import HostState
+source, hosts, exclusive, projects = json.load(sys.stdin)
+exec(source)
+def state(name, owners):
+    state = HostState(name, name, None)
+    state.aggregates = [objects.Aggregate(metadata={"exclusive": "true"})] * (name in exclusive)
+    state.instances = {n: objects.Instance(project_id=each) for n, each in enumerate(owners)}
+    return state
+states, passes = [state(*each) for each in hosts.items()], ExclusiveHostFilter().host_passes
+specs = [objects.RequestSpec(project_id=each) for each in projects]
+print(json.dumps([[each.host for each in states if passes(each, spec)] for spec in specs]))
 """
 MORE_ENTRIES = """
 entry-points."scheduler_service.filters".Two = "acme_rules:two_at_most"
@@ -50,18 +81,23 @@ entry-points."scheduler_service.filters".Nosy = "acme_rules:nosy"
 entry-points."scheduler_service.filters".Misspelt = "acme_rules:misspelt"
 entry-points."scheduler_service.weighers".Roomy = "acme_rules:roomy"
 entry-points."scheduler_service.weighers".Declared = "acme_rules:declared"
+entry-points."scheduler_service.filters".Witness = "acme_rules:witness"
+entry-points."scheduler_service.filters".Neighbours = "acme_rules:neighbours"
+entry-points."scheduler_service.filters".Undeclared = "acme_rules:undeclared"
+entry-points."scheduler_service.filters".Apart = "acme_rules:apart"
+entry-points."scheduler_service.weighers".Company = "acme_rules:company"
 """
 
 
-def listing(language):
-    return textwrap.dedent(re.search(rf"code:: {language}\n((?:\n| {{4}}.*)+)", PAGE)[1])
+def listing(language, number=0):
+    return textwrap.dedent(re.findall(rf"code:: {language}\n((?:\n| {{4}}.*)+)", PAGE)[number])
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     source, target = tmp_path_factory.mktemp("acme"), tmp_path_factory.mktemp("site")
-    (source / "acme_rules.py").write_text(listing("python") + MORE_RULES)
-    (source / "pyproject.toml").write_text(listing("toml") + MORE_ENTRIES)
+    (source / "acme_rules.py").write_text(listing("python") + listing("python", 2) + MORE_RULES)
+    (source / "pyproject.toml").write_text(listing("toml") + listing("toml", 1) + MORE_ENTRIES)
     pip = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([*pip, target, source], check=True, capture_output=True)
     return target
@@ -175,3 +211,65 @@ def test_a_wrong_declaration_is_named():
         Cloud([host("a")], enabled_filters=["Nosy"]).place()
     with pytest.raises(InvalidConfiguration, match=r"Misspelt has reads = \['host\.trait'\]"):
         Cloud(enabled_filters=["Misspelt"])
+    with pytest.raises(RuleFailed, match=r"Undeclared read host\.instances, which its attribute"):
+        Cloud([host("a")], enabled_filters=["Undeclared"]).place()
+
+
+def test_the_ported_filter_allows_the_hosts_that_the_original_does_in_nova():
+    owners = {"a": [], "b": ["p"], "c": ["q"], "d": ["p", "q"], "shared": ["q"]}
+    with needing():
+        case = json.dumps([listing("python", 1), owners, list("abcd"), list("pqr")])
+        in_nova = json.loads(lab.run("-c", IN_NOVA, text=case))
+    cloud = Cloud(
+        [
+            host(name, instances=[guest(name + each, project_id=each) for each in projects])
+            for name, projects in owners.items()
+        ],
+        [{"name": "private", "hosts": list("abcd"), "metadata": {"exclusive": "true"}}],
+        available_filters=["acme.filters.ExclusiveHostFilter"],
+        enabled_filters=["ExclusiveHostFilter"],
+        max_attempts=9,
+    )
+    assert [cloud.allowed(project_id=each) for each in "pqr"] == in_nova
+    assert in_nova == [["a", "b", "shared"], ["a", "c", "shared"], ["a", "shared"]]
+    cloud.place(project_id="p", ignore_hosts=["b", "shared"])  # A pending claim counts at once.
+    assert cloud.allowed(project_id="r") == ["shared"]
+    assert cloud.manager.rulebook.looks_at_residents
+
+
+def test_a_plug_in_sees_the_aggregates_the_instances_and_the_group():
+    group = {"id": "web", "policy": "soft-affinity"}
+    flavor = {"flavor_name": "m1", "extra_specs": {"x:y": "1"}}
+    old = guest("Old", project_id="p", group=group, request=flavor)
+    hosts = [host("a", instances=[old], hypervisor_type="QEMU"), host("b")]
+    aggregates = [{"name": "row-1", "hosts": ["a"], "metadata": {"uses": "x, y"}}]
+    Cloud(hosts, aggregates, enabled_filters=["Witness"]).place(
+        ["new"], project_id="p", group=group
+    )
+    seen = sys.modules["acme_rules"].seen
+    view, request = seen["a"]
+    assert [(each.name, each.metadata) for each in view.aggregates] == [("row-1", {"uses": "x, y"})]
+    assert (view.hypervisor_type, seen["b"][0].aggregates) == ("QEMU", ())
+    assert (request.instance_uuids, request.group.id) == (("new",), "web")
+    assert (request.group.members, request.group.hosts) == (("Old",), ("a",))
+
+    Cloud(hosts, enabled_filters=["Neighbours"]).place()
+    instance = seen["a"][0].instances["Old"]
+    assert (instance.project_id, instance.group_id, instance.flavor_name) == ("p", "web", "m1")
+    assert (instance.extra_specs, instance.resources["VCPU"]) == ({"x:y": "1"}, 1)
+    assert seen["b"][0].instances == {}
+
+
+def test_a_remembered_answer_follows_the_groups_members(driver):
+    rows = [{"name": name, "hosts": [f"{name}1", f"{name}2"]} for name in "ab"]
+    hosts = [host(name) for row in rows for name in row["hosts"]]
+    cloud = Cloud(hosts, rows, driver=driver, enabled_filters=["Apart"])
+    group = {"id": "db", "policy": "soft-affinity"}
+    assert {cloud.place(group=group)[0][0] for _ in range(2)} == {"a", "b"}
+    assert cloud.refusal(group=group).causes == {"Apart": 4}
+
+
+def test_a_weigher_of_instances_follows_the_batch(weighing_driver):
+    hosts = [host("a", instances=[guest(f"old{n}", project_id="p") for n in range(2)]), host("b")]
+    cloud = Cloud(hosts, driver=weighing_driver, weight_classes=["Company"])
+    assert sorted(cloud.place(4, project_id="p")) == ["a", "b", "b", "b"]
