@@ -24,6 +24,7 @@ from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Diagnosis
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
 from scheduler_service.model.importing import Import
@@ -41,6 +42,7 @@ from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
 from scheduler_service.planning.verdict import judge
 from scheduler_service.rules import assigning
+from scheduler_service.rules.problem import Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
 
 _VERSION = metadata.version("scheduler_service")
@@ -123,6 +125,12 @@ class Manager:
         call, why = Call(request_id, request), Diagnosis(0, {}, error=error)
         heading = (request_id, call.fingerprint, self._clock(), self.settings.driver)
         self.backend.decisions.record(Decision(*heading, request.storable(), "failed", why))
+
+    def pose(self, request: Request, findings: Sequence[Findings]) -> Problem:
+        """Apply the rules to a request. The problem stays valid after the fleet has changed."""
+        return self._hosts.read(
+            lambda state, now: pose(state, request, self.rulebook, now, findings)
+        )
 
     def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
         return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))

@@ -7,7 +7,7 @@ from oslo_log import log
 
 from scheduler_service.cmd import exits, values
 from scheduler_service.conf import loading, plugins
-from scheduler_service.daemon import logs, queue_names
+from scheduler_service.daemon import logs, queue_names, roles
 from scheduler_service.daemon.supervisor import Supervisor
 from scheduler_service.rules.rulebook import Rulebook
 
@@ -20,15 +20,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = functools.partial(parser.add_argument, action="append", default=[], dest="sources")
     add("--config-file", metavar="FILE", help="may be repeated")
     add("--config-dir", metavar="DIR", type=values.folder, help=values.FOLDER_HELP)
-    sources = parser.parse_args(argv).sources
-    return exits.guarded(parser.prog, lambda: _serve(sources))
+    meaning = "decide a copy of each call to nova-scheduler, and neither answer nor claim"
+    parser.add_argument("--shadow", action="store_true", help=meaning)
+    arguments = parser.parse_args(argv)
+    role = roles.SHADOW if arguments.shadow else roles.SCHEDULER
+    return exits.guarded(parser.prog, lambda: _serve(arguments.sources, role))
 
 
-def _serve(sources: Sequence[str]) -> int:
+def _serve(sources: Sequence[str], role: roles.Role) -> int:
     conf = loading.load(sources)
     settings = loading.settings_from(conf)
     Rulebook(settings, plugins.installed())
-    supervisor = Supervisor(conf, settings)
+    supervisor = Supervisor(conf, settings, role)
     logs.set_up(conf)
     queue_names.set_up(conf)
     for name, why in conf.not_honoured.items():

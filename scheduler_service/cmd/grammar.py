@@ -135,6 +135,11 @@ def _reasons(top: Any) -> None:
     listing.add_argument(
         "--limit", type=values.at_least(1), default=1000, metavar="N", help="default: %(default)s"
     )
+    shadow = _group(top, "shadow", "Compare our decisions with nova-scheduler's.")
+    report = _add(shadow, "shadow:shadow_report", "Sum up a shadow run and its differences.", ())
+    _since(report)
+    meaning = "the most differences to list (default: %(default)s)"
+    report.add_argument("--limit", type=values.at_least(0), default=1000, metavar="N", help=meaning)
 
 
 def _fleet(top: Any) -> None:

@@ -30,6 +30,15 @@ class CallMetrics:
         self._lapses = Counter(
             "scheduler_claims_lapsed", "Pending claims that lapsed.", ["kind"], registry=registry
         )
+        self._verdicts = Counter(
+            "scheduler_shadow_calls", "Calls compared with Nova.", ["verdict"], registry=registry
+        )
+        self._differences = Counter(
+            "scheduler_shadow_differences",
+            "Differences from Nova that had this cause.",
+            ["verdict", "cause"],
+            registry=registry,
+        )
         self._causes: set[str] = set()
         # Finding a series by its labels costs more than adding to it.
         self._calls_of, self._seconds_of = cache(self._calls.labels), cache(self._seconds.labels)
@@ -43,9 +52,22 @@ class CallMetrics:
 
     def refused(self, causes: Iterable[str]) -> None:
         for cause in causes:
-            if len(self._causes) < _MOST_CAUSES:
-                self._causes.add(cause)
-            self._refusals.labels(cause if cause in self._causes else "other").inc()
+            self._refusals.labels(self._label(cause)).inc()
+
+    def expect_verdicts(self, verdicts: Iterable[str]) -> None:
+        """Start these series at zero, so that the first call of each shows as an increase."""
+        for verdict in verdicts:
+            self._verdicts.labels(verdict)
+
+    def compared(self, verdict: str, cause: str | None) -> None:
+        self._verdicts.labels(verdict).inc()
+        if cause:
+            self._differences.labels(verdict, self._label(cause)).inc()
+
+    def _label(self, cause: str) -> str:
+        if len(self._causes) < _MOST_CAUSES:
+            self._causes.add(cause)
+        return cause if cause in self._causes else "other"
 
     def samples(self) -> Samples:
         """Return the current values, in a form that can be sent to the supervisor."""

@@ -23,6 +23,7 @@ from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.child import Child, Closable
 from scheduler_service.daemon.http import sockets
 from scheduler_service.daemon.reports import Overview
+from scheduler_service.daemon.roles import SCHEDULER, Role
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova import options as nova_options
@@ -55,8 +56,8 @@ class Supervisor:
     The children are the workers and, with ``metrics_bind``, the monitoring server.
     """
 
-    def __init__(self, conf: Configuration, settings: Settings) -> None:
-        self._conf, self._settings = conf, settings
+    def __init__(self, conf: Configuration, settings: Settings, role: Role = SCHEDULER) -> None:
+        self._conf, self._settings, self._role = conf, settings, role
         self._workers: list[Child] = []
         self._monitor: Child | None = None
         self._retired: metrics.Samples = {}
@@ -69,7 +70,7 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda received, _: self._signals.add(received))
         try:
-            for index in range(self._settings.workers):
+            for index in range(self._role.workers or self._settings.workers):
                 self._workers.append(self._fork_worker(index))
             self._monitor = self._fork_monitor()
             self._watch()
@@ -114,7 +115,7 @@ class Supervisor:
     def _work(self, index: int, channel: Channel) -> None:
         from scheduler_service.daemon import worker
 
-        worker.run(self._conf, self._settings, channel, logs_hosts=index == 0)
+        worker.run(self._conf, self._settings, self._role, channel, logs_hosts=index == 0)
 
     def _fork_monitor(self) -> Child | None:
         if not self._socket:

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import pkgutil
 import signal
 import sys
 import threading
@@ -13,15 +14,13 @@ from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service.clock import SteadyClock
-from scheduler_service.conf import backends
 from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.liveness import LivenessLog
 from scheduler_service.daemon.reports import Report
-from scheduler_service.daemon.rpc.service import Service
+from scheduler_service.daemon.roles import Role, Serving
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.manager import Manager
 from scheduler_service.model.settings import Settings
-from scheduler_service.rpcapi import SchedulerAPI
 
 LOG = log.getLogger(__name__)
 
@@ -31,13 +30,15 @@ _PING_SECONDS = 3.0
 _PURGE_SECONDS = 60.0
 
 
-def run(conf: cfg.ConfigOpts, settings: Settings, supervisor: Channel, logs_hosts: bool) -> None:
+def run(
+    conf: cfg.ConfigOpts, settings: Settings, role: Role, supervisor: Channel, logs_hosts: bool
+) -> None:
     """Serve until SIGTERM, or until the supervisor is gone.
 
     One worker of each daemon ``logs_hosts`` that go down or come back.
     """
     try:
-        _Worker(conf, settings, logs_hosts).serve(supervisor)
+        _Worker(conf, settings, role, logs_hosts).serve(supervisor)
     except InvalidConfiguration as error:
         supervisor.send(Report(fatal=str(error)))
 
@@ -49,14 +50,16 @@ class _Worker:
     the database or the broker is down, and the worker is not killed as frozen.
     """
 
-    def __init__(self, conf: cfg.ConfigOpts, settings: Settings, logs_hosts: bool) -> None:
-        self._conf = conf
+    def __init__(
+        self, conf: cfg.ConfigOpts, settings: Settings, role: Role, logs_hosts: bool
+    ) -> None:
+        service = pkgutil.resolve_name(role.service)
         self._liveness = LivenessLog() if logs_hosts else None
-        self._manager = Manager(settings, backends.configured(conf, settings), SteadyClock())
+        self._manager = Manager(settings, service.open_backend(conf, settings), SteadyClock())
         self._manager.serve_concurrently()
         if settings.driver == "solver":  # Otherwise each child that searches would import PuLP.
             importlib.import_module("scheduler_service.drivers.solver.mip")
-        self._service = Service(conf, self._manager)
+        self._service: Serving = service(conf, self._manager)
         self._stopping = threading.Event()
         self._ready = False
         self._failure: Exception | None = None
@@ -136,11 +139,8 @@ class _Worker:
 
     def _ping(self) -> None:
         """Ping the service through the broker, so that ``/healthz`` knows that calls arrive."""
-        api = SchedulerAPI(
-            conf=self._conf, topic=self._manager.settings.topic, timeout=_PING_SECONDS
-        )
         while not self._stopping.is_set():
             with suppress(SchedulerError):
-                api.ping()
+                self._service.ping(_PING_SECONDS)
                 self._pinged_at = time.monotonic()
             self._stopping.wait(_PING_SECONDS)

@@ -157,6 +157,10 @@ class Ranking:
             self._leaders = list(found)
         return list(found)
 
+    def shares(self) -> dict[str, Floats]:
+        """Return each weigher's part of every score, leaving out any that rates all hosts alike."""
+        return {each.score.name: each.weights for each in self._columns if each.weights is not None}
+
     def breakdown(self, row: int) -> dict[str, float]:
         return {
             column.score.name: 0.0 if column.weights is None else column.weights.item(row) + 0.0

@@ -21,9 +21,9 @@ from scheduler_service.nova.wire import rows
 LOG = log.getLogger(__name__)
 
 _OPTION = "[api_database] connection"
-_CELL0 = "00000000-0000-0000-0000-000000000000"
+CELL0 = "00000000-0000-0000-0000-000000000000"
 
-_CELLS = t.cell_mappings.select().where(t.cell_mappings.c.uuid != _CELL0)
+_CELLS = t.cell_mappings.select().where(t.cell_mappings.c.uuid != CELL0)
 _AGGREGATES = sa.select(t.aggregates, *t.aggregate_metadata.c["key", "value"]).select_from(
     t.aggregates.outerjoin(
         t.aggregate_metadata, t.aggregate_metadata.c.aggregate_id == t.aggregates.c.id

@@ -71,6 +71,17 @@ PLACEMENT = (
     consumers := _table("consumers", "uuid generation"),
 )
 
+# Only a shadow run reads these. The first is in the API database, and the others in each cell.
+SHADOW = (
+    _table("instance_mappings", "instance_uuid cell_id"),
+    _table("instances", "uuid deleted host node vm_state task_state image_ref"),
+    _table(
+        "migrations",
+        "id uuid created_at instance_uuid migration_type status "
+        "source_compute source_node dest_compute dest_node",
+    ),
+)
+
 
 class ForeignDatabase(Database):
     """A database whose schema belongs to Nova or Placement."""

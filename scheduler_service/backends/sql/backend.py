@@ -1,6 +1,7 @@
 """The backend that keeps the fleet, its claims and the decisions in one database of our own."""
 
 from scheduler_service.backends.base import Backend, ClaimsInFleet
+from scheduler_service.backends.sql.comparisons import SqlComparisons
 from scheduler_service.backends.sql.fleet import SqlFleet
 from scheduler_service.backends.sql.history import SqlHistory
 from scheduler_service.backends.sql.schema import OwnDatabase
@@ -11,6 +12,7 @@ class SqlBackend(Backend):
         self._database = OwnDatabase(connection, option)
         fleet = SqlFleet(self._database)
         super().__init__(fleet, ClaimsInFleet(), SqlHistory(self._database), store=fleet)
+        self.comparisons = SqlComparisons(self._database)
         self.resources.callback(self._database.close)
 
     def check(self) -> None:

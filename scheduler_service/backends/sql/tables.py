@@ -87,6 +87,7 @@ _SEARCHED = ("operation", "outcome", "cause", "project_id", "instance", "instanc
 
 # An entry has a row for each instance that it concerns. Only its first, member 0, has the body.
 # A long body goes on in rows of the kind "continued", whose members are -1, -2 and so on.
+# A shadow run adds one row of the kind "comparison" for each call.
 history = _log(
     "history",
     sa.Column("member", sa.Integer, primary_key=True, autoincrement=False),

@@ -15,9 +15,9 @@ again. It has no public way to do any of these:
 Its layers also cost more than a decision does. So an ordinary message on RabbitMQ takes a short cut
 where it is read, dispatched and answered. The library handles anything unusual, and any failure.
 
-Keep every use of the library's private parts in this module and ``streams``. They are the reason
-for its upper bound in setup.cfg. Before you raise the bound, run the tests in tests/daemon, which
-fail if one of them has gone.
+Keep every use of the library's private parts in this module, ``streams`` and ``tap``. They are the
+reason for its upper bound in setup.cfg. Before you raise the bound, run the tests in tests/daemon,
+which fail if one of them has gone.
 """
 
 import json

@@ -1,7 +1,7 @@
 """Starts and stops the RPC server that puts one manager on the scheduler's topic."""
 
 import time
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import oslo_messaging
@@ -9,6 +9,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from scheduler_service import rpcapi
+from scheduler_service.conf import backends
 from scheduler_service.daemon.admission import Admission
 from scheduler_service.daemon.freezes import FreezeWatch
 from scheduler_service.daemon.metrics import CallMetrics
@@ -30,8 +31,10 @@ _OVERLOAD_SECONDS = 15.0  # This is longer than a frozen process can hold the fl
 class Service:
     """A manager's RPC server, with its connection to the broker and its metrics."""
 
+    open_backend = staticmethod(backends.configured)
+
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
-        self._manager = manager
+        self._conf, self._manager = conf, manager
         self._transport = rpcapi.open_transport(conf)
         self._server: Any = None
         self.metrics = CallMetrics()
@@ -74,6 +77,14 @@ class Service:
         at_once = partial(routine.serve, self._manager, self.metrics)
         self._server = Server(self._transport, target, self._endpoints, at_once)
         self._server.start()
+
+    @cached_property
+    def _client(self) -> rpcapi.SchedulerAPI:
+        return rpcapi.SchedulerAPI(conf=self._conf, topic=self._manager.settings.topic)
+
+    def ping(self, timeout: float) -> None:
+        """Raise ``Unavailable`` unless a call gets through the broker."""
+        self._client.ping(timeout=timeout)
 
     def stop(self) -> None:
         """Take no more calls, and finish the ones in hand."""
