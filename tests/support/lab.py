@@ -55,6 +55,37 @@ class Lab:
         path = servers.write_config(directory / f"{servers.scratch_name()}.conf", **ours)
         return [self.state / "nova.conf", path]
 
+    @contextmanager
+    def reader(self):
+        """Yield options by which a scheduler reaches every database with only ``SELECT`` grants."""
+        admin, name = sa.make_url(self.saved("db_url")), servers.scratch_name()
+        password = name if admin.password else None
+        # A cell is reached by the account in its mapping, unless that is a template.
+        account = "{username}:{password}" if password else "{username}"
+        server = f"{admin.drivername}://{account}@{admin.host}:{admin.port}/"
+        prefix, user = self.saved("db_prefix"), f"{name}@'{admin.host}'"
+        engine = sa.create_engine(admin, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+
+        def url(database):
+            parts = (admin.drivername, name, password, admin.host, admin.port)
+            return sa.URL.create(*parts, f"{prefix}_{database}").render_as_string(False)
+
+        with engine.connect() as connection:
+            run = connection.exec_driver_sql
+            run(f"CREATE USER {user} IDENTIFIED BY '{password or ''}'")
+            try:
+                for database in ("api", "cell1", "placement"):
+                    run(f"GRANT SELECT ON {prefix}_{database}.* TO {user}")
+                remap = f"UPDATE {prefix}_api.cell_mappings SET database_connection = %s"
+                run(f"{remap} WHERE name = 'cell1'", (f"{server}{prefix}_cell1",))
+                yield {
+                    "database": {"connection": url("cell1")},
+                    "api_database": {"connection": url("api")},
+                    "placement_database": {"connection": url("placement")},
+                }
+            finally:
+                run(f"DROP USER {user}")
+
     def measure(self, *arguments):
         return json.loads(self.command(*arguments))
 
