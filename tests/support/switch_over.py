@@ -112,7 +112,8 @@ def follow(image, cloud):
         request_id, host = boot()
         explained = image.run(f"{files}; request_id={request_id}; {explain}")
         assert f"Placed 1 instance on {host}." in explained
-        lab.run("-c", _NOVA_SCHEDULER, cloud.state, "start")
+    # The lab starts nova-scheduler only on a free topic, so here we have stopped first.
+    lab.run("-c", _NOVA_SCHEDULER, cloud.state, "start")
     boot()
 
 
