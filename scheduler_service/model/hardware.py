@@ -73,6 +73,10 @@ class Device(Struct, frozen=True, omit_defaults=True, gc=False):
     def free(self) -> int:
         return max(self.slots - self.used, 0)
 
+    def is_a(self, kind: str | None) -> bool:
+        """Return whether the device is of this type, in any letter case. None matches all."""
+        return kind is None or kind.lower() == self.type.lower()
+
 
 class Hardware(Struct, frozen=True, omit_defaults=True, cache_hash=True, gc=False):
     """A host's cells and devices, and how much of them is in use."""

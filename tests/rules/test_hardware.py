@@ -152,6 +152,11 @@ def test_an_alias_names_devices():
         Cloud(alias=["card"])
 
 
+def test_a_devices_type_and_model_match_in_any_letter_case():
+    cloud = Cloud([machine("a", devices=[{"address": "0", "type": "GPU", "model": "A100"}])])
+    assert cloud.place(resources=size(1), devices=[{"type": "gpu", "models": ["a100"]}]) == ["a"]
+
+
 def test_an_alias_matches_an_id_as_linux_writes_it():
     alias = json.dumps({"name": "card", "vendor_id": "10de", "product_id": "1572"})
     card = {"address": "gpu0", "type": "GPU", "vendor_id": "0x10de", "product_id": 1572}

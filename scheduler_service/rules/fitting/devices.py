@@ -25,8 +25,8 @@ def suits(device: Device, wanted: DeviceRequest) -> tuple[bool, bool]:
     """Say whether a device matches a request, and whether the request may also take it."""
     if wanted.specs:
         return _meets(device.tags, wanted.specs)
-    matches = wanted.type in (None, device.type) and (
-        not wanted.models or device.model in wanted.models
+    matches = device.is_a(wanted.type) and (
+        not wanted.models or any(_same(device.model, model) for model in wanted.models)
     )
     return matches, matches
 

@@ -213,7 +213,7 @@ def _free_pages(host: Hardware, size_kb: int) -> int:
 
 def _free_devices(host: Hardware, kind: str | None, whole: bool) -> int:
     """Count the free slots of one type of device, or else those devices that are wholly free."""
-    devices = (device for device in host.devices if kind in (None, device.type))
+    devices = (device for device in host.devices if device.is_a(kind))
     return sum(device.free == device.slots if whole else device.free for device in devices)
 
 
