@@ -14,7 +14,7 @@ from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Resources
 from scheduler_service.rules.problem import Demand, Problem
-from scheduler_service.rules.shapes import HARDWARE, Fit
+from scheduler_service.rules.shapes import HARDWARE
 
 
 def assignments(
@@ -38,7 +38,7 @@ def assignments(
 
 def _preferring(demand: Demand) -> Demand:
     prefers = next(filter(None, (score.measure.prefers for score in demand.scores)), None)
-    fits = [replace(s, prefers=prefers) for s in demand.shapes if prefers and isinstance(s, Fit)]
+    fits = [shape.preferring(prefers) for shape in demand.shapes if prefers]
     return demand.under(fits) if fits else demand
 
 

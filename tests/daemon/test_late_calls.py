@@ -18,8 +18,8 @@ pytestmark = pytest.mark.parametrize("empty_database", ["mariadb"], indirect=Tru
 
 
 @pytest.fixture
-def deployment(tmp_path, broker, empty_database):
-    with Deployment(tmp_path, broker, empty_database, HOSTS) as made:
+def deployment(tmp_path, broker, database):
+    with Deployment(tmp_path, broker, database, HOSTS) as made:
         yield made
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from scheduler_service.model.reason import Reason
 from scheduler_service.rules import adapter, catalogue, shapes
-from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.rulebook import Rulebook
 from tests.support.cloud import Cloud, guest, host, ram
 
@@ -213,13 +212,13 @@ def test_parts_share_a_plug_in_weighers_count(monkeypatch):
     assert cloud.place(2, parts=parts((1, 4), (1, 2))) == ["a", "b"]
 
 
-def test_a_new_shape_is_asked_what_it_assigns(driver, monkeypatch):
-    given, assignments = [], Problem.assignments
+def test_a_new_shape_can_assign_on_the_hosts_that_a_driver_chose(driver, monkeypatch):
+    given, conclude = [], selection.conclude
 
-    def watched(self, choices):
-        given.extend(answer := assignments(self, choices))
-        return answer
+    def watched(edits, call, problem, decision, choices, secondaries):
+        given.extend(problem.assignments(choices))
+        return conclude(edits, call, problem, decision, choices, secondaries)
 
-    monkeypatch.setattr(Problem, "assignments", watched)
+    monkeypatch.setattr(selection, "conclude", watched)
     Cloud([host("a")], driver=driver, enabled_filters=["Bins"]).place(2)
     assert given == [[{"bin": 0}], [{"bin": 1}]]

@@ -174,6 +174,10 @@ class Shape(Constraint):
         """Return what the next instance would be given on ``row``, or ``None`` for nothing."""
         return None
 
+    def preferring(self, prefers: Any) -> "Shape":
+        """Return this shape with a weigher's way of choosing among what it could assign."""
+        return self
+
     def charged_with(self, load: Load, row: int, assigned: Any) -> Load:
         """Return the load after one instance has gone to ``row`` with what ``assign`` gave it."""
         return self.charged(load, [row])

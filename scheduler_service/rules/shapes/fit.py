@@ -1,7 +1,7 @@
 """The shape that fits each instance inside its host, on NUMA cells and devices."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -136,6 +136,9 @@ class Fit(LocalShape):
     def assign(self, load: Load, row: int) -> Assignment | None:
         given = self._step(self._host(load, row)).given
         return None if isinstance(given, Reason) else given
+
+    def preferring(self, prefers: Preference) -> "Fit":
+        return replace(self, prefers=prefers)
 
     def charged(self, load: Load, rows: Rows) -> FitLoad:
         hosts, overfilled = (dict(load.hosts), set(load.overfilled)) if load else ({}, set())
