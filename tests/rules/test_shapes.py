@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from scheduler_service.drivers import selection
 from scheduler_service.model.reason import Reason
 from scheduler_service.rules import adapter, catalogue, shapes
 from scheduler_service.rules.rulebook import Rulebook
