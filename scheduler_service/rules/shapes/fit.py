@@ -1,7 +1,7 @@
 """The shape that fits each instance inside its host, on NUMA cells and devices."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -137,6 +137,9 @@ class Fit(LocalShape):
         given = self._step(self._host(load, row)).given
         return None if isinstance(given, Reason) else given
 
+    def preferring(self, prefers: Preference) -> "Fit":
+        return replace(self, prefers=prefers)
+
     def charged(self, load: Load, rows: Rows) -> FitLoad:
         hosts, overfilled = (dict(load.hosts), set(load.overfilled)) if load else ({}, set())
         for row in map(int, rows):
@@ -213,7 +216,7 @@ def _free_pages(host: Hardware, size_kb: int) -> int:
 
 def _free_devices(host: Hardware, kind: str | None, whole: bool) -> int:
     """Count the free slots of one type of device, or else those devices that are wholly free."""
-    devices = (device for device in host.devices if kind in (None, device.type))
+    devices = (device for device in host.devices if device.is_a(kind))
     return sum(device.free == device.slots if whole else device.free for device in devices)
 
 
