@@ -65,12 +65,12 @@ def _action(document: Any, number: int, rulebook: Rulebook) -> Request | Release
 
 
 def encode(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
-    """Yield a trace's lines for these events. Skip dry runs and rebuilds, which claim nothing."""
+    """Yield a trace's lines for these events. Skip dry runs, rebuilds and failed requests."""
     for event in events:
         if isinstance(event, Release):
             for first in range(0, len(event.uuids), MAX_INSTANCES):
                 yield {"release": list(event.uuids[first : first + MAX_INSTANCES])}
-        elif event.request.claims:
+        elif event.request.claims and event.outcome != "failed":
             tried = event.request.nova.tried if event.request.nova else ()
             parts = tuple(_plain(part, tried) for part in event.request.parts)
             plain = structs.replace(event.request, parts=parts)

@@ -39,6 +39,7 @@ class ServiceClient:
             loading.register_auth_conf_options(conf, group)
             loading.register_session_conf_options(conf, group)
             loading.register_adapter_conf_options(conf, group, include_deprecated=False)
+            conf.set_default("timeout", _SECONDS, group)  # Or else Keystone is awaited for ever.
             conf.set_default("service_type", self.service_type, group)
             conf.set_default("valid_interfaces", ["internal", "public"], group)
         try:

@@ -55,8 +55,9 @@ class Cloud:
     def troubles(self) -> Iterator[Trouble]:
         """Yield each failed cell, Placement if it fails now, and a lock that was not held."""
         for cell in self.cells:
-            if cell.trouble:
-                yield Trouble("unreadable", cell.complaint, cell.name)
+            if cell.trouble:  # A disabled cell may be down on purpose, so it is no outage.
+                outage = None if cell.mapping.disabled else cell.name
+                yield Trouble("unreadable", cell.complaint, outage)
         try:
             self.placement.check(_PROBE_SECONDS)
         except SchedulerError as error:

@@ -51,11 +51,14 @@ def test_a_deployers_files_start_a_daemon_that_logs_and_answers(cloud, manage, d
         assert manage(*flags_of(files), "select", "--rpc", "--vcpus", 1).status == 0
         servers.wait_until(lambda: servers.fetch(port, "/healthz") == "ok\n")
         servers.wait_until(lambda: "Placed 1 instance on a" in deployers.log_of(daemon, files))
+        named = deployers.queue_counters(files)
         log, report = deployers.log_of(daemon, files), json.loads(checked.out)
     assert list(cloud.claims().values()) == [["a"]]
     assert ("Traceback" in log, PASSWORD in log) == (False, False)
     assert [each["name"] for each in report["not_honoured"] if each["name"] not in log] == []
-    assert "use_queue_manager" not in checked.out
+    assert ["scheduler-service" in each.name for each in named] == [True] * (
+        deployer in deployers.WITH_STREAMS
+    )
     assert ("AggregateMultiTenancyIsolation" in report["filters"]) == (deployer == "nova-operator")
 
 

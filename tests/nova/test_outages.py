@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from scheduler_service.exceptions import Unavailable
+from scheduler_service.formats import trace
 from scheduler_service.model.history import Query
 from scheduler_service.nova.wire.replies import NoValidHost
 from tests.support import faults, nova, servers
@@ -66,6 +67,8 @@ def test_a_bad_request_and_a_failed_rule_are_also_errors_that_nova_handles(cloud
     with pytest.raises(NoValidHost, match="the request is not valid"):
         scheduler.boot(flavor=nova.obj("Flavor", "9.0"))
     assert "unknown version 9.0 of Flavor" in manage(*cloud.flags(), "explain", "req-nova").out
+    assert manage(*cloud.flags(), "explain", "req-nova", "--host", "a").status == 0
+    assert list(trace.encode(scheduler.manager.backend.decisions.events(0))) == []
 
 
 def is_claim(data):

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from scheduler_service.exceptions import InvalidRequest, RuleFailed
+from scheduler_service.exceptions import InvalidRequest, SchedulerError, Unavailable
 from scheduler_service.manager import Manager
 from scheduler_service.model.request import Request
 from scheduler_service.nova import samples
@@ -71,7 +71,9 @@ def _causes(manager: Manager, request: Request) -> list[str]:
         return [f"unsupported:{name}" for name in unsupported]
     try:
         decision = manager.select("config-check", request)
-    except RuleFailed as error:
+    except Unavailable:
+        raise
+    except SchedulerError as error:  # A rule may fail, or Placement may reject the query.
         return [f"failed: {error}"]
     if decision.outcome == "placed":
         return []

@@ -108,7 +108,9 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _public(error: SchedulerError) -> type[SchedulerError]:
-    return Unavailable if isinstance(error, Unavailable) else type(error)
+    """Return the error's class or, if callers do not know that, the nearest that they do."""
+    modules = (SchedulerError.__module__, replies.NoValidHost.__module__)
+    return next(kind for kind in type(error).__mro__ if kind.__module__ in modules)
 
 
 def _worth_a_trace(error: BaseException) -> BaseException | None:

@@ -2,10 +2,10 @@
 
 import re
 import shutil
+import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tests.support import servers
 from tests.support.keystone import PASSWORD, Keystone
 from tests.support.neutron import Neutron
 
@@ -27,7 +27,7 @@ def installed(name, lab, directory, **groups):
     ):
         values = {
             "HOME": str(home),
-            "NAME": servers.scratch_name(),
+            "NAME": _host_name(home),
             "BROKER": lab.broker,
             "API_DATABASE": lab.url("api"),
             "CELL_DATABASE": lab.url("cell0"),
@@ -36,11 +36,21 @@ def installed(name, lab, directory, **groups):
         }
         for path in home.rglob("*.conf"):
             path.write_text(re.sub("@([A-Z_]+)@", lambda m: values[m[1]], path.read_text()))
+        files = [home / "nova.conf", lab.config_files(home, **groups)[1]]
         try:
-            yield [home / "nova.conf", lab.config_files(home, **groups)[1]]
+            yield files
         finally:
-            for counter in Path("/dev/shm").glob(f"{values['NAME']}_*"):  # The queue manager's.
+            for counter in queue_counters(files):
                 counter.unlink()
+
+
+def _host_name(home):
+    return f"controller-{uuid.uuid5(uuid.NAMESPACE_URL, str(home)).hex[:12]}"
+
+
+def queue_counters(files):
+    """Return the files in which oslo.messaging's queue manager counts this deployment's queues."""
+    return list(Path("/dev/shm").glob(f"{_host_name(files[0].parent)}_*"))
 
 
 def log_of(daemon, files):
