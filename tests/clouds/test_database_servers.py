@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -44,6 +44,11 @@ def serving(program, home, *options):
         server.kill()
 
 
+def is_synced(url):
+    with suppress(sa.exc.OperationalError):  # A node refuses every statement until it has joined.
+        return run(url, "SHOW STATUS LIKE 'wsrep_local_state_comment'")[0][1] == "Synced"
+
+
 @pytest.fixture
 def galera(tmp_path):
     """Two nodes. The second starts from a copy of the first one's files, and is sent none."""
@@ -66,8 +71,7 @@ def galera(tmp_path):
 
     shutil.copytree(tmp_path / "0", tmp_path / "1")
     with node(0, "") as first, node(1, f"127.0.0.1:{ports[0]}") as second:
-        state = "SHOW STATUS LIKE 'wsrep_local_state_comment'"
-        servers.wait_until(lambda: run(second, state)[0][1] == "Synced", 60)
+        servers.wait_until(lambda: is_synced(second))
         yield f"{first}/test", f"{second}/test"
 
 
