@@ -311,7 +311,7 @@ class HostManager:
             self._decisions.of_request("")  # A missing schema must be found now, not by a boot.
             state, in_detail = State(self._default_zone), self._wants_detail
             self._version, records = self._source.load(in_detail)
-            state.apply(records)
+            state.load(records)
             self._state, self._has_detail = state, in_detail
             if self._heartbeats:
                 self._heartbeats.start_over()

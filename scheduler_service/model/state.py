@@ -2,10 +2,11 @@
 
 import copy
 import heapq
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -33,6 +34,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 LARGE_GROUP = 16  # A roster is kept for a group with at least this many members.
+_LOADED_AT_ONCE = 100_000
 
 
 @dataclass
@@ -188,6 +190,13 @@ class State:
         seen = self.fleet.last_seen
         rows = np.flatnonzero((seen > moment) & (seen != NEVER_SEEN))
         return [host_of(self.fleet.keys[row]) for row in rows.tolist()]
+
+    def load(self, records: Changes) -> None:
+        """Apply a whole fleet's records in portions, which takes less memory than all at once."""
+        self.apply(replace(records, instances={}))
+        instances = iter(records.instances.items())
+        while some := dict(itertools.islice(instances, _LOADED_AT_ONCE)):
+            self.apply(Changes(instances=some))
 
     def apply(self, changes: Changes) -> Changes:
         """Make the changes, and return the ones that undo them."""
