@@ -1,6 +1,6 @@
 # This file has never been built by a container engine. `tox -e switch-over` runs its steps as a
 # script instead. docs/nova-cloud.rst says how to run the image.
-FROM docker.io/library/python:3.11-slim
+FROM python:3.11-slim
 
 COPY LICENSE README.rst pyproject.toml setup.cfg /usr/src/scheduler-service/
 COPY scheduler_service /usr/src/scheduler-service/scheduler_service
