@@ -29,12 +29,14 @@ class Heartbeats:
 
     def add(self, host: str) -> None:
         """Store a lone heartbeat at once. Those that come close together are stored together."""
-        now = self._remember(host)
-        if abs(now - self._saved_at) >= _SAVE_SECONDS:
-            self._save(now)
+        self._save_if_due(self._remember(host))
 
     def add_at_once(self, host: str) -> bool:
-        """Keep a heartbeat in memory. Twice a second, return False to ask for a call of ``add``."""
+        """Keep a heartbeat in memory, without waiting for the database.
+
+        Twice a second this returns False. The caller must then give the same heartbeat to ``add``,
+        which stores all that have been kept.
+        """
         now = self._remember(host)
         if min(abs(now - self._saved_at), abs(now - self._asked_at)) < _SAVE_SECONDS:
             return True
@@ -51,8 +53,7 @@ class Heartbeats:
         """Read the heartbeats that other processes have stored, at most once a second."""
         now = self._clock()
         if abs(now - self._polled_at) >= _POLL_SECONDS:
-            if abs(now - self._saved_at) >= _SAVE_SECONDS:  # Otherwise ``add`` is storing them.
-                self._save(now)
+            self._save_if_due(now)
             since = min(now, self._polled_at) - CLOCK_SKEW_SECONDS
             with self._lock:
                 self._known_batches = {date for date in self._known_batches if date > since}
@@ -78,7 +79,9 @@ class Heartbeats:
         with self._lock:
             self._polled_at, self._known_batches = 0.0, set()
 
-    def _save(self, now: float) -> None:
+    def _save_if_due(self, now: float) -> None:
+        if abs(now - self._saved_at) < _SAVE_SECONDS:
+            return
         with self._lock:
             unsaved, self._unsaved = self._unsaved, {}
             latest = max(unsaved.values(), default=now)
