@@ -1,1 +1,1 @@
-"""The HTTP server for health checks and metrics."""
+"""What is served over HTTP: the API, the page, and the health check with the metrics."""

@@ -2,7 +2,11 @@
 
 import asyncio
 import logging
+import socket
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import uvicorn
 from litestar import Litestar
@@ -34,6 +38,19 @@ def create(app: Litestar) -> uvicorn.Server:
         access_log=False,
     )
     return uvicorn.Server(config)
+
+
+@contextmanager
+def running(app: Litestar, listener: socket.socket) -> Iterator[None]:
+    """Serve in another thread. On leaving, finish the requests in hand and close the socket."""
+    server = create(app)
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 class _BoundedConnection(H11Protocol):
