@@ -15,7 +15,7 @@ from msgspec import structs
 
 from scheduler_service.model import transitions
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.planning.balance import Balance
+from scheduler_service.planning.by_ganeti.balance import Balance
 from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
 from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import SECONDARY

@@ -9,7 +9,8 @@ from hypothesis import given
 
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import plans
-from scheduler_service.planning import evacuation, losses, rebalancing
+from scheduler_service.planning import evacuation, losses
+from scheduler_service.planning.by_ganeti import rebalancing
 from scheduler_service.planning.moves import PlanOptions
 from tests.support.cloud import Cloud
 from tests.support.plans import Yard, fleets, random_request

@@ -9,7 +9,8 @@ from scheduler_service.cmd.display import plans as display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.formats import plans
-from scheduler_service.planning import evacuation, losses, rebalancing
+from scheduler_service.planning import evacuation, losses
+from scheduler_service.planning.by_ganeti import rebalancing
 from scheduler_service.planning.moves import Plan, PlanOptions
 
 

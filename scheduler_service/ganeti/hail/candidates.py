@@ -18,7 +18,7 @@ from scheduler_service.ganeti.hail.nodes import (
 )
 from scheduler_service.ganeti.hail.records import NO_NODE, Instance
 from scheduler_service.model.values import Bools, Floats, Ints
-from scheduler_service.planning.score import ClusterScore, Shift
+from scheduler_service.planning.by_ganeti.score import ClusterScore, Shift
 
 _PAIRS_AT_ONCE = 2**16  # This bounds memory, and suits the processor's cache.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scheduler_service.ganeti.hail.records import Instance
-from scheduler_service.planning.score import PLANNED, Components
+from scheduler_service.planning.by_ganeti.score import PLANNED, Components
 
 
 class Use(NamedTuple):

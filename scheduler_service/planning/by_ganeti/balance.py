@@ -10,8 +10,8 @@ from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.group import GroupKey
 from scheduler_service.model.usage import Usage
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU, Metadata
+from scheduler_service.planning.by_ganeti.score import ClusterScore, Components
 from scheduler_service.planning.sandbox import Sandbox
-from scheduler_service.planning.score import ClusterScore, Components
 
 SPINDLES_STAT = "spindle_capacity"
 

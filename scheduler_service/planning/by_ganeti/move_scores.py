@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from scheduler_service.model.values import Floats, Ints
-from scheduler_service.planning.balance import Balance, NodeUsage
-from scheduler_service.planning.score import Shift
+from scheduler_service.planning.by_ganeti.balance import Balance, NodeUsage
+from scheduler_service.planning.by_ganeti.score import Shift
 
 # A place is an instance's present primary, its present secondary, or any other host.
 Place = Literal["primary", "secondary", "other"]

@@ -8,8 +8,8 @@ import numpy as np
 
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.values import Floats, Ints
-from scheduler_service.planning.balance import Balance, NodeUsage, load_of
-from scheduler_service.planning.move_scores import Kind, MoveScores
+from scheduler_service.planning.by_ganeti.balance import Balance, NodeUsage, load_of
+from scheduler_service.planning.by_ganeti.move_scores import Kind, MoveScores
 from scheduler_service.planning.moves import Ends, Plan, PlanBuilder, PlanOptions
 from scheduler_service.planning.sandbox import Causes, Sandbox, settled
 from scheduler_service.rules.shapes import sift

@@ -1,0 +1,1 @@
+"""Ganeti's cluster score, and the search behind ``rebalance --by ganeti``."""
