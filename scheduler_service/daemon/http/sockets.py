@@ -18,7 +18,7 @@ def listen(bind: str, option: str) -> socket.socket:
         # asyncio turns off Nagle's delay only if the protocol is named.
         listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((host or "", int(port or "")))
+        listener.bind((host or "", int("" if port is None else port)))
         listener.listen(BACKLOG)
     except (OSError, OverflowError, ValueError) as error:
         if listener:
