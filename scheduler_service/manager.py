@@ -18,6 +18,7 @@ from scheduler_service.deciding import Decider, seconds_until, work_apart
 from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest, Unavailable
+from scheduler_service.formats import audit as audit_views
 from scheduler_service.formats import decisions, fleet_file, views
 from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
@@ -35,7 +36,7 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
-from scheduler_service.planning import capacity, claiming
+from scheduler_service.planning import audit, capacity, claiming, group_health
 from scheduler_service.planning.capacity import Headroom
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
@@ -134,6 +135,16 @@ class Manager:
 
     def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
         return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))
+
+    def fleet_audit(self) -> dict[str, Any]:
+        """Return what is wrong with the fleet as ``findings``, and their ``counts`` by kind."""
+        self.require_detail()
+        return self._ask_sandbox(lambda s: audit_views.report(audit.audit(s), s.state))
+
+    def groups(self) -> list[dict[str, Any]]:
+        """Return each group that has members, with its health."""
+        self.require_detail()
+        return self._ask_sandbox(lambda s: audit_views.groups(group_health.groups(s), s.state))
 
     def _nonce(self) -> str:
         return self._nonces.randbytes(4).hex()

@@ -18,7 +18,17 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_version()
     _add_shared_flags(parser, "config_file", ())
     top = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add_commands in (_upkeep, _placing, _reasons, _fleet, _hosts, _claims, _plans, _traces):
+    for add_commands in (
+        _upkeep,
+        _placing,
+        _reasons,
+        _fleet,
+        _hosts,
+        _groups,
+        _claims,
+        _plans,
+        _traces,
+    ):
         add_commands(top)
 
     defaults = argparse.Namespace(config_file=[], format="table", fleet=None, rpc=False)
@@ -143,15 +153,21 @@ def _reasons(top: Any) -> None:
 
 
 def _fleet(top: Any) -> None:
-    fleet = _group(top, "fleet", "Import, export or check the whole fleet.")
+    fleet = _group(top, "fleet", "Import, export, audit or check the whole fleet.")
     load = _add(fleet, "fleet:fleet_import", "Add or update what a file lists, all or nothing.")
     load.add_argument("file", metavar="FILE", help="a fleet file or a CSV of hosts, or - for stdin")
     _switch(load, "--dry-run", "list what would change, and change nothing")
     _switch(load, "--prune", "remove what is not listed, of each kind that the file lists")
     _switch(load, "--force", "prune even hosts that hold claims, and release those")
     _add(fleet, "fleet:fleet_export", "Print the fleet as a fleet file.")
+    _add(fleet, "fleet:fleet_audit", "Find what is wrong with the fleet now, and say what to do.")
     check = _add(fleet, "plans:fleet_check", "Find the single losses that could not be absorbed.")
     check.add_argument("--lose", choices=["host", "rack"], default="host", help="default: host")
+
+
+def _groups(top: Any) -> None:
+    group = _group(top, "group", "List the groups of instances.")
+    _add(group, "fleet:group_list", "List the groups, and say whether each policy is met.")
 
 
 def _hosts(top: Any) -> None:

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from msgspec import structs
@@ -52,6 +53,15 @@ class Sandbox:
     ) -> Problem:
         """Apply the rules to these parts, and return the problem for ``decide``."""
         return pose(self.state, Request(tuple(parts), nova=nova), self.rulebook, self.now, findings)
+
+    def pose_for_checking(self, parts: Sequence[Part]) -> Problem:
+        """Apply only the built-in filters, for a caller that has no host to choose."""
+        no_host = [Findings(chosen_rows=())] * len(parts)  # Plug-ins are then asked about none.
+        return pose(self.state, Request(tuple(parts)), self._filters, self.now, no_host)
+
+    @cached_property
+    def _filters(self) -> Rulebook:
+        return self.rulebook.but(driver="chance")  # That driver has no use for weighers.
 
     def part_for(self, uuid: str, claim: Claim, **more: Any) -> Part:
         """Return a part that places an instance again, in its cell and with its requirements."""

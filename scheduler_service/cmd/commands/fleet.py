@@ -1,11 +1,12 @@
-"""The ``fleet import`` and ``fleet export`` commands."""
+"""The ``fleet import``, ``fleet export``, ``fleet audit`` and ``group list`` commands."""
 
 import json
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scheduler_service.cmd import fleet_sources
+from scheduler_service.cmd import exits, fleet_sources
+from scheduler_service.cmd.display import audit
 from scheduler_service.cmd.display import fleet as display
 from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done
@@ -38,6 +39,17 @@ def fleet_import(session: Session, arguments: Namespace) -> Result:
     entries = differences.described(state, changes)
     report = {"written": written, "removed": removed, "changes": entries}
     return Result(report, lambda: display.changes(message, entries))
+
+
+def fleet_audit(session: Session, arguments: Namespace) -> Result:
+    report = session.manager.fleet_audit()
+    status = exits.UNPLACED if report["findings"] else exits.DONE
+    return Result(report, lambda: audit.findings(report), status)
+
+
+def group_list(session: Session, arguments: Namespace) -> Result:
+    groups = session.manager.groups()
+    return Result({"groups": groups}, lambda: audit.groups(groups))
 
 
 def fleet_export(session: Session, arguments: Namespace) -> Result:

@@ -1,0 +1,134 @@
+"""The audit's findings and the groups' health as JSON, with the English for each finding."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from scheduler_service.formats.reasons import words
+from scheduler_service.model.group import Group
+from scheduler_service.model.reason import Reason
+from scheduler_service.model.state import State
+from scheduler_service.planning.audit import KINDS, Finding
+from scheduler_service.planning.group_health import GroupHealth
+
+_MOST_NAMED = 5
+
+
+def report(findings: Sequence[Finding], state: State) -> dict[str, Any]:
+    """Return the ``findings``, and ``counts`` of them that has every kind."""
+    counts = Counter(finding.kind for finding in findings)
+    return {
+        "findings": [_view(finding, state) for finding in findings],
+        "counts": {kind: counts[kind] for kind in KINDS},
+    }
+
+
+def _view(finding: Finding, state: State) -> dict[str, Any]:
+    known = state.instances
+    uuids = [known[key].uuid if key in known else key for key in finding.instances]
+    wording = _WORDINGS[finding.kind]
+    problem, remedy = wording(_listed(finding.hosts), _listed(uuids), **finding.facts)
+    return {
+        "kind": finding.kind,
+        "message": f"{problem} {remedy}",
+        "hosts": list(finding.hosts),
+        "instances": uuids,
+    }
+
+
+def _listed(names: Sequence[str]) -> str:
+    """Join names as in "a, b and c", giving only a count for those after the first few."""
+    shown = list(names)
+    if len(names) > _MOST_NAMED + 1:
+        shown[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _host_down(host: str, instances: str) -> tuple[str, str]:
+    return (
+        f"Host {host} is down, and still holds {instances}.",
+        f"Bring it back, or make sure that it is switched off and run `evacuate {host}`.",
+    )
+
+
+def _overfull(host: str, instances: str, excess: dict[str, int]) -> tuple[str, str]:
+    amounts = _listed([f"{amount} {name}" for name, amount in excess.items()])
+    return (
+        f"Host {host} is overfull by {amounts}.",
+        "Run `rebalance` to move instances off it, or correct its inventory.",
+    )
+
+
+def _broken_group(
+    hosts: str, instances: str, group: Group, project_id: str | None
+) -> tuple[str, str]:
+    owner = f" of project {project_id}" if project_id else ""
+    fault = {
+        "anti-affinity": f"too many of its members share a {group.scope}",
+        "affinity": f"its members are not all in one {group.scope}",
+        "spread": f"its members are unevenly spread over the {group.scope}s",
+        "partition": f"two of its partitions share a {group.scope}",
+    }[group.policy]
+    return (
+        f"Group {group.id}{owner} is {group.description}, but {fault}: {instances}, on {hosts}.",
+        "Run `rebalance` to plan the moves that mend it.",
+    )
+
+
+def _misplaced(host: str, instances: str, reasons: dict[str, Reason]) -> tuple[str, str]:
+    lacks = ", and ".join(map(words, reasons.values()))
+    return (
+        f"Host {host} runs {instances}, which the rules no longer allow: the host {lacks}.",
+        "Undo the change to the host or its aggregates, or run `rebalance` to plan the moves.",
+    )
+
+
+def _conflict(hosts: str, instance: str) -> tuple[str, str]:
+    return (
+        f"Callers and hosts disagree about instance {instance}, which holds room on {hosts}.",
+        "Find out where it runs. The hosts' next complete reports settle this, and "
+        f"`claim release {instance}` frees the room if the instance is gone.",
+    )
+
+
+def _unreported(host: str, instances: str) -> tuple[str, str]:
+    return (
+        f"The last complete report of host {host} left out {instances}.",
+        "If nothing of that runs there, `claim audit --fix` frees the room.",
+    )
+
+
+_WORDINGS: dict[str, Callable[..., tuple[str, str]]] = {
+    "host_down": _host_down,
+    "overfull": _overfull,
+    "broken_group": _broken_group,
+    "misplaced": _misplaced,
+    "conflict": _conflict,
+    "unreported": _unreported,
+}
+
+
+def groups(found: Iterable[GroupHealth], state: State) -> list[dict[str, Any]]:
+    views = [
+        {
+            "id": each.group.id,
+            "project_id": each.project_id,
+            "policy": each.group.policy,
+            "scope": each.group.scope,
+            "max_per_domain": each.group.max_per_domain,
+            "max_skew": each.group.max_skew,
+            "health": _health(each),
+            "members": len(each.hosts),
+            "domains": each.domains,
+            "hosts": sorted(set(each.hosts.values())),
+            "instances": [state.instances[key].uuid for key in sorted(each.hosts)],
+        }
+        for each in found
+    ]
+    return sorted(views, key=lambda view: (view["id"], view["project_id"] or ""))
+
+
+def _health(each: GroupHealth) -> str:
+    if not each.strays:
+        return "healthy"
+    return "broken" if each.group.is_hard else "unmet"

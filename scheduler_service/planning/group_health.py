@@ -1,0 +1,123 @@
+"""Says whether each group's members are where its policy wants them.
+
+The rules are asked whether they would place the members where they are, as one batch of a new
+group. Most groups are laid out alike, such as "three members on three hosts", and share an answer.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import numpy as np
+from msgspec import structs
+
+from scheduler_service.model.claim import Claim
+from scheduler_service.model.group import Group, GroupKey, Policy
+from scheduler_service.model.request import Part
+from scheduler_service.planning.sandbox import Sandbox
+from scheduler_service.rules.problem import MAX_DEMANDS
+
+_NEW_GROUP = ""  # No real group has this id, so the rules know of no other members.
+
+
+class GroupHealth(NamedTuple):
+    """Where a group's members are. One that is moving counts where it is bound for."""
+
+    project_id: str | None
+    group: Group
+    hosts: Mapping[str, str]  # The name of each member's host, by the member's key.
+    domains: int  # How many hosts, racks or zones the members are in.
+    # The keys of the members that the policy objects to, or would if it were not soft.
+    strays: tuple[str, ...]
+
+
+class _Member(NamedTuple):
+    key: str
+    claim: Claim
+    group: Group
+
+
+def groups(sandbox: Sandbox, soft: bool = True) -> Iterator[GroupHealth]:
+    """Yield the health of each group, or without ``soft`` of each that has a hard policy."""
+    state = sandbox.state
+    found: dict[GroupKey, list[_Member]] = defaultdict(list)
+    for key, instance in state.instances.items():
+        claim = instance.claims[-1]
+        for group in filter(None, [claim.group]):
+            if soft or group.is_hard:
+                found[claim.project_id, group.id].append(_Member(key, claim, group))
+    answers: dict[Hashable, list[int]] = {}
+    for (project_id, _), members in found.items():
+        group = structs.replace(members[0].group, partition=None)
+        domains = state.fleet.domains(group.scope)
+        certain = [member for member in members if member.key not in state.in_doubt]
+        places = [domains.of(state.fleet.row_of[member.claim.node]) for member in certain]
+        layout = _layout(certain, places)
+        if layout not in answers:
+            answers[layout] = _rejected(sandbox, certain) if len(certain) > 1 else []
+        yield GroupHealth(
+            project_id,
+            group,
+            {member.key: state.hosts[member.claim.node].host for member in members},
+            len({domain for place in places for domain in place}),
+            tuple(sorted(certain[index].key for index in answers[layout])),
+        )
+
+
+def _layout(members: Sequence[_Member], places: Sequence[list[int]]) -> Hashable:
+    """Return all that the rules' answer depends on.
+
+    A spread is measured against the domains that could run its members. To any other policy, it
+    matters only which members share a domain.
+    """
+    numbers: dict[int, int] = {}
+    return tuple(
+        (_likeness(member), tuple(place))
+        if member.group.policy == "spread"
+        else (_likeness(member), tuple(numbers.setdefault(each, len(numbers)) for each in place))
+        for member, place in zip(members, places, strict=True)
+    )
+
+
+def _likeness(member: _Member) -> Hashable:
+    """Return a value that is equal for the members that their group's policy treats alike."""
+    group, claim = member.group, member.claim
+    needs = (claim.project_id, claim.requirements, claim.resources)
+    return group.description, group.partition, needs if group.policy == "spread" else None
+
+
+def _rejected(sandbox: Sandbox, members: Sequence[_Member]) -> list[int]:
+    """Return the indexes of the members that the policy would not allow where they are."""
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for index, member in enumerate(members):
+        alike[_likeness(member)].append(index)
+    batches = list(alike.values())[:MAX_DEMANDS]
+    parts = [_newcomers(sandbox, members[indexes[0]], len(indexes)) for indexes in batches]
+    problem, row_of = sandbox.pose_for_checking(parts), sandbox.state.fleet.row_of
+    rows = [np.array([row_of[members[i].claim.node] for i in indexes]) for indexes in batches]
+    policy = _hardened(members[0].group).policy
+    demands = [
+        demand.under([rule for rule in demand.constraints if rule.cause == policy])
+        for demand in problem.demands
+    ]
+    tally = replace(problem, demands=demands).tally(rows)
+    return [
+        indexes[position]
+        for demand, indexes, taken in zip(demands, batches, rows, strict=True)
+        for position in np.flatnonzero(
+            np.any([r.rejected(tally.get(r.key), taken, ()) for r in demand.constraints], axis=0)
+        )
+    ]
+
+
+def _newcomers(sandbox: Sandbox, like: _Member, count: int) -> Part:
+    part = sandbox.part_for(like.key, like.claim)
+    return structs.replace(
+        part, count=count, instance_uuids=(), group=_hardened(like.group), hints={}, target=None
+    )
+
+
+def _hardened(group: Group) -> Group:
+    policy = cast("Policy", group.policy.removeprefix("soft-"))
+    return structs.replace(group, id=_NEW_GROUP, policy=policy)
