@@ -180,6 +180,8 @@ def _claims(
                     group=part.group,
                     requirements=part.requirements,
                     movable=known.claims[0].movable if known else True,
+                    name=known.claims[0].name if known else None,
+                    load=known.claims[0].load if known else None,
                     expires_at=edits.now + edits.ttl,
                     call=call.fingerprint,
                     secondary=problem.fleet.keys[mirror[0]] if mirror else None,

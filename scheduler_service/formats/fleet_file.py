@@ -34,8 +34,9 @@ MAX_HOSTS = 500_000
 
 _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
+_Load = Annotated[float, Meta(ge=0, le=1e6)]
 _State = Literal["confirmed", "pending"]
-_KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable")
+_KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable", "name", "load")
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -50,6 +51,8 @@ class _InventoryDocument(Document):
 
 class _InstanceDocument(Document):
     uuid: Name
+    name: schema.Text | int | UnsetType | None = UNSET
+    load: _Load | UnsetType | None = UNSET
     resources: schema.ClassTable = field(default_factory=dict)
     project_id: Name | UnsetType | None = UNSET
     group: GroupDocument | UnsetType | None = UNSET
@@ -182,6 +185,8 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
             if given.request
             else Requirements()
         ),
+        name=None if given.name in (UNSET, None, "") else str(given.name),
+        load=None if given.load is UNSET else given.load,
         movable=given.movable is UNSET or bool(given.movable),
         assignment=guest_hardware.decode_assignment(given.assignment, f"{place}.assignment"),
     )
@@ -261,6 +266,7 @@ def encode_host(host: Host) -> dict[str, Any]:
 def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str, Any]:
     """Return a claim as a fleet file's instance. ``names`` maps host keys to host names."""
     optional = {
+        "name": claim.name,
         "project_id": claim.project_id,
         "group": msgspec.to_builtins(claim.group),
         "secondary": claim.secondary and names[host_of(claim.secondary)],
@@ -271,6 +277,7 @@ def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str,
         "resources": dict(claim.resources),
         "state": "confirmed" if claim.expires_at is None else "pending",
         "movable": claim.movable,
+        **({} if claim.load is None else {"load": claim.load}),
         **{key: value for key, value in optional.items() if value},
         # An empty one keeps an import from assigning what the host's own figures already count.
         **guest_hardware.assignment_entry(

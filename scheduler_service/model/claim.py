@@ -40,6 +40,8 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     seen_at: float | None = None
     doubt: Doubt | None = None
     assignment: Assignment | None = None  # The cells, CPUs and devices that it holds on its node.
+    name: str | None = None  # What people call the instance.
+    load: float | None = None  # How many CPUs it really keeps busy, as last reported.
 
     def __post_init__(self) -> None:
         for name in ("node", "resources", "project_id", "group", "requirements"):

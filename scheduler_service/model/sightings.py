@@ -5,6 +5,7 @@ hosts hold the room, and the reporting host's claim is *disputed* until later ev
 Holding too much for a while is safe, and holding too little is not.
 """
 
+import math
 from collections.abc import Container
 
 from msgspec import structs
@@ -16,6 +17,7 @@ from scheduler_service.model.host import host_of
 
 # One late report, even if it comes twice, does not bring a released instance back.
 _REPORTS_TO_RETURN = 3
+_LOAD_NOISE = 0.05  # This share of a load, or of one CPU, is too small a change to store.
 
 
 def seen_running(edits: ClaimEdits, uuid: str, seen: Claim) -> None:
@@ -183,6 +185,8 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         group=held.group or seen.group,
         requirements=held.requirements.over(seen.requirements),
         movable=held.movable and seen.movable,
+        name=seen.name or held.name,
+        load=_load_as_seen(held.load, seen.load),
         call=held.call if held.node == seen.node else None,
         unreported=False,
         secondary=transitions.secondary_after(held, seen),
@@ -190,6 +194,13 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         # ``rules.assigning`` checks this, and fits a claim that has come to another node.
         assignment=seen.assignment or (held.assignment if held.node == seen.node else None),
     )
+
+
+def _load_as_seen(held: float | None, seen: float | None) -> float | None:
+    """A load is never quite steady, so keep the stored one rather than write every report."""
+    if held is None or seen is None:
+        return seen if held is None else held
+    return held if math.isclose(held, seen, rel_tol=_LOAD_NOISE, abs_tol=_LOAD_NOISE) else seen
 
 
 def left_out(edits: ClaimEdits, node: str, listed: Container[str]) -> None:

@@ -105,6 +105,8 @@ class StoredClaim(Stored, frozen=True):
     seen_at: float | None = None
     doubt: str | None = None
     assignment: StoredAssignment | None = None
+    name: str | None = None
+    load: float | None = None
 
 
 class StoredInstance(Stored, frozen=True):
