@@ -17,9 +17,8 @@ from oslo_context.context import RequestContext
 from oslo_log import log
 
 from scheduler_service.conf import backends
-from scheduler_service.daemon.freezes import FreezeWatch
-from scheduler_service.daemon.metrics import CallMetrics
 from scheduler_service.daemon.rpc.tap import Tap
+from scheduler_service.daemon.service import Service
 from scheduler_service.exceptions import (
     InvalidConfiguration,
     InvalidRequest,
@@ -61,8 +60,10 @@ class _Case:
         return time.monotonic() - self.arrived_at
 
 
-class ShadowService:
-    """Stands where the RPC ``Service`` does in a worker, but takes no call and sends no reply."""
+class ShadowService(Service):
+    """Stands where ``RpcService`` does in a worker, but takes no call and sends no reply."""
+
+    is_read_only = True
 
     @staticmethod
     def open_backend(conf: cfg.ConfigOpts, settings: Settings) -> ShadowBackend:
@@ -72,10 +73,10 @@ class ShadowService:
 
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
         assert isinstance(manager.backend, ShadowBackend)
-        self._manager, self._backend = manager, manager.backend
+        super().__init__(conf, manager)
+        self._backend = manager.backend
         self._tap = Tap(conf, manager.settings.topic)
-        self.metrics, self.freezes = CallMetrics(), FreezeWatch(manager.now)
-        self.metrics.expect_verdicts(VERDICTS)
+        self.calls.metrics.expect_verdicts(VERDICTS)
         self._waiting: queue.Queue[_Case] = queue.Queue(_MOST_WAITING)
         self._watched: deque[_Case] = deque()
         self._latest: dict[str, _Case] = {}  # The latest open case of each instance.
@@ -83,15 +84,7 @@ class ShadowService:
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self) -> None:
-        """Load the fleet and bind the queue. Retry until the databases and the broker answer."""
-        while True:
-            try:
-                self._manager.status()
-                break
-            except Unavailable as error:
-                LOG.error("%s; trying again", error)
-                time.sleep(_RETRY_SECONDS)
+    def _listen(self) -> None:
         self._spawn(lambda: self._tap.run(self._receive, self._stopping))
         self._spawn(lambda: self._repeat(self._decide_next))
         self._spawn(lambda: self._repeat(self._look_around))
@@ -192,7 +185,7 @@ class ShadowService:
             if self._latest.get(uuid) is case:
                 del self._latest[uuid]
         comparison = verdicts.compare(call, case.answer, outcome, self._suspects)
-        self.metrics.compared(comparison.verdict, comparison.cause)
+        self.calls.metrics.compared(comparison.verdict, comparison.cause)
         if comparison.verdict in DIFFERENCES:
             RequestContext(request_id=call.request_id)
             LOG.info("%s: %s", comparison.verdict, printable(comparison.why or ""))

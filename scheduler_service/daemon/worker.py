@@ -17,7 +17,8 @@ from scheduler_service.clock import SteadyClock
 from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.liveness import LivenessLog
 from scheduler_service.daemon.reports import Report
-from scheduler_service.daemon.roles import Role, Serving
+from scheduler_service.daemon.roles import Role
+from scheduler_service.daemon.service import Service
 from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.manager import Manager
 from scheduler_service.model.settings import Settings
@@ -59,7 +60,7 @@ class _Worker:
         self._manager.serve_concurrently()
         if settings.driver == "solver":  # Otherwise each child that searches would import PuLP.
             importlib.import_module("scheduler_service.drivers.solver.mip")
-        self._service: Serving = service(conf, self._manager)
+        self._service: Service = service(conf, self._manager)
         self._stopping = threading.Event()
         self._ready = False
         self._failure: Exception | None = None
@@ -75,7 +76,7 @@ class _Worker:
         sys.setswitchinterval(0.001)
         threading.Thread(target=self._start_and_tend, daemon=True).start()
         while supervisor.is_open and not (signals or self._failure):
-            self._service.freezes.tick()
+            self._service.calls.freezes.tick()
             supervisor.send(self._report())
             supervisor.wait(_REPORT_SECONDS if self._ready else 0.05)
             if settings := supervisor.receive():
@@ -87,7 +88,7 @@ class _Worker:
             raise self._failure
 
     def _report(self) -> Report:
-        samples = self._service.metrics.samples()
+        samples = self._service.calls.metrics.samples()
         return Report(
             self._ready,
             samples,

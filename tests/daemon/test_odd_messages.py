@@ -78,3 +78,18 @@ def test_no_character_that_steers_a_terminal_reaches_the_log(running):
         running.api.select_destinations(context, {"resources": VM})
     wait_until(lambda: "a\\u2028\\u202ez" in running.daemon.log)
     assert not {"\u2028", "\u202e"} & set(running.daemon.log)
+
+
+@pytest.mark.parametrize("is_wrapped", [True, False])
+@pytest.mark.parametrize("address", [{}, {"_msg_id": "1"}, {"_reply_q": "mine"}])
+def test_a_selection_that_cannot_be_answered_claims_nothing(running, address, is_wrapped):
+    running.api.report_host(None, host("roomy"))
+    before, uuid = len(running.daemon.log), scratch_name()
+    arguments = {"spec_obj": {"resources": VM}, "instance_uuids": [uuid]}
+    message = {"method": "select_destinations", "version": "4.5", "args": arguments, **address}
+    if is_wrapped:
+        message = {"oslo.version": "2.0", "oslo.message": json.dumps(message)}
+    with kombu.Connection(running.broker.replace("rabbit:", "amqp:")) as connection:
+        connection.Producer().publish(message, routing_key=running.topic, reply_to="mine")
+    wait_until(lambda: "cannot be answered, and nothing was claimed" in running.daemon.log[before:])
+    assert uuid not in [claim["instance_uuid"] for claim in running.cloud.manager.claims()]

@@ -8,9 +8,7 @@ from oslo_messaging.rpc.dispatcher import ExpectedException
 
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.conf import loading, options
-from scheduler_service.daemon.admission import Admission
-from scheduler_service.daemon.freezes import FreezeWatch
-from scheduler_service.daemon.metrics import CallMetrics
+from scheduler_service.daemon.calls import Calls
 from scheduler_service.daemon.rpc.endpoints import endpoints
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
@@ -53,13 +51,7 @@ class Cloud:
         self.manager = Manager(
             settings(**overrides), backend, time.time if real_time else lambda: self.now, seed
         )
-        self._endpoints = endpoints(
-            self.manager,
-            CallMetrics(),
-            Admission(64, 10),
-            Notifier(),
-            FreezeWatch(self.manager.now),
-        )
+        self._endpoints = endpoints(Calls(self.manager), Notifier())
         self.last_request_id = None
         if hosts or aggregates:
             self.load({"hosts": list(hosts), "aggregates": list(aggregates)})

@@ -14,7 +14,7 @@ from scheduler_service.cmd.display import decisions, fleet
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
-from scheduler_service.daemon.rpc.service import Service
+from scheduler_service.daemon.rpc.service import RpcService
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
@@ -88,7 +88,7 @@ def _manager(conf: cfg.ConfigOpts, driver: str) -> Manager:
 
 def _call(conf: cfg.ConfigOpts, driver: str, request: dict[str, Any]) -> dict[str, Any]:
     context = {"request_id": generate_request_id()}
-    service = Service(conf, _manager(conf, driver))
+    service = RpcService(conf, _manager(conf, driver))
     service.start()
     try:
         with closing(SchedulerAPI(conf=conf)) as api:

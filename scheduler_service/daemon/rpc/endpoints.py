@@ -14,13 +14,9 @@ from oslo_log import log
 from oslo_messaging.rpc.dispatcher import ExpectedException
 
 from scheduler_service import rpcapi
-from scheduler_service.daemon.admission import Admission
-from scheduler_service.daemon.freezes import FreezeWatch
-from scheduler_service.daemon.metrics import CallMetrics
+from scheduler_service.daemon.calls import Calls, public_class
 from scheduler_service.exceptions import (
     InvalidRequest,
-    NoValidHost,
-    RuleFailed,
     SchedulerError,
     Unavailable,
     printable,
@@ -28,7 +24,6 @@ from scheduler_service.exceptions import (
 from scheduler_service.formats import decisions, fleet_file, plans
 from scheduler_service.formats import request as requests
 from scheduler_service.formats.schema import Name, Names, Uuids, check_size, convert
-from scheduler_service.manager import Manager
 from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.sizes import MAX_REPORT
@@ -39,6 +34,7 @@ LOG = log.getLogger(__name__)
 
 DELIVERY_KEY = "scheduler_delivery_id"
 AFTERWARDS_KEY = "scheduler_afterwards"  # A list of tasks that the server runs once it has replied.
+UNANSWERABLE_KEY = "scheduler_unanswerable"  # Whether the message has no address for a reply.
 _CAST_RETRY_SECONDS = 60
 
 
@@ -53,19 +49,8 @@ class Caller(NamedTuple):
 
 
 class _Endpoint:
-    def __init__(
-        self,
-        manager: Manager,
-        metrics: CallMetrics,
-        admission: Admission,
-        notifier: Notifier,
-        freezes: FreezeWatch,
-    ) -> None:
-        self._freezes = freezes
-        self._notifier = notifier
-        self._manager = manager
-        self._metrics = metrics
-        self._admission = admission
+    def __init__(self, calls: Calls, notifier: Notifier) -> None:
+        self._calls, self._manager, self._notifier = calls, calls.manager, notifier
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,37 +71,17 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     @oslo_messaging.expose
     @functools.wraps(function)
     def serve(self: _Endpoint, context: dict[str, Any], /, **arguments: Any) -> Any:
-        began, outcome = time.perf_counter(), "error"
         try:
-            caller = _enter(context, self._manager.now(), self._freezes.recent())
-            check(*arguments)
-            result, outcome = function(self, caller, **arguments), "ok"
-            return result
+            with self._calls.counted(name):
+                caller = _enter(context, self._calls)
+                check(*arguments)
+                return function(self, caller, **arguments)
         except SchedulerError as error:
-            # The log and the metrics have the real error, whatever Nova has to be told.
-            real = (isinstance(error, replies.NoValidHost) and error.__cause__) or error
-            if not isinstance(real, NoValidHost | replies.NoValidHost):
-                LOG.warning("%s: %s", name, real, exc_info=_worth_a_trace(real))
-            outcome = _public(real).__name__ if isinstance(real, SchedulerError) else "error"
-            public, expected = _public(error), ExpectedException()
+            public, expected = public_class(error), ExpectedException()
             expected.exc_info = (public, public(*error.args, **error.kwargs), None)  # No traceback.
             raise expected from None
-        finally:
-            self._metrics.called(name, outcome, time.perf_counter() - began)
 
     return serve
-
-
-def _public(error: SchedulerError) -> type[SchedulerError]:
-    """Return the error's class or, if callers do not know that, the nearest that they do."""
-    modules = (SchedulerError.__module__, replies.NoValidHost.__module__)
-    return next(kind for kind in type(error).__mro__ if kind.__module__ in modules)
-
-
-def _worth_a_trace(error: BaseException) -> BaseException | None:
-    if not isinstance(error, SchedulerError):
-        return error
-    return error.__cause__ if isinstance(error, RuleFailed) else None
 
 
 def _cast(function: Callable[..., None]) -> Callable[..., Any]:
@@ -138,7 +103,7 @@ def _cast(function: Callable[..., None]) -> Callable[..., Any]:
     return _method(persist)
 
 
-def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> Caller:
+def _enter(context: dict[str, Any], calls: Calls) -> Caller:
     """Return the caller. Put its request id, but not its token, in this thread's log context."""
     try:
         given = convert(context.get("request_id") or None, Name | None, "context.request_id")
@@ -150,7 +115,7 @@ def _enter(context: dict[str, Any], now: float, frozen: tuple[float, float]) -> 
     tasks = context.pop(AFTERWARDS_KEY, None)
     afterwards = operator.call if tasks is None else tasks.append
     # A call with no request id can still be delivered twice, and is then known by the message's id.
-    sender = Sender(given or delivery_id or request_id, now, frozen)
+    sender = calls.sender(given or delivery_id or request_id)
     return Caller(request_id, delivery_id, context, sender, afterwards)
 
 
@@ -180,27 +145,26 @@ class SchedulerEndpoint(_Endpoint):
         request_spec: Any = None,
         filter_properties: Any = None,
     ) -> list[Any]:
+        if caller.context.pop(UNANSWERABLE_KEY, False):
+            raise InvalidRequest(
+                "the message lacks _msg_id or _reply_q, so it cannot be answered, "
+                "and nothing was claimed"
+            )
         return_objects = convert(return_objects, bool, "return_objects")
         return_alternates = convert(return_alternates, bool, "return_alternates")
         dry_run = convert(dry_run, bool, "dry_run")
-        manager, nova_spec, asked = self._manager, None, None
+        manager, nova_spec = self._manager, None
         is_novas = request_spec is not None or objects.is_object(spec_obj)
         try:
             if is_novas:
-                nova_spec = spec_obj or spec.from_legacy(request_spec, filter_properties)
-                user = caller.context.get("user_id")
-                asked = spec.decode(nova_spec, instance_uuids, manager.settings, dry_run, user)
-                self._notifier.selecting("start", caller.context, nova_spec)
+                nova_spec, asked = self._read_novas(
+                    caller, spec_obj, request_spec, filter_properties, instance_uuids, dry_run
+                )
             else:
                 asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
-            with self._admission.place():
-                decision = manager.select(caller.request_id, asked, caller.sender)
+            decision = self._calls.select(caller.request_id, asked, caller.sender)
         except Exception as error:
-            if manager.settings.backend == "nova" and (asked or is_novas):
-                self._record_failure(caller, asked or _unread(instance_uuids), error)
             raise self._for_caller(error, caller, is_novas)  # noqa: B904
-        if decision.outcome == "refused":
-            self._metrics.refused(decision.diagnosis.causes)
         caller.afterwards(lambda: LOG.info("%s", printable(decisions.summary(decision))))
         if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
@@ -214,12 +178,19 @@ class SchedulerEndpoint(_Endpoint):
             return replies.dicts(decision)
         return decisions.reply(decision, return_objects, return_alternates)
 
-    def _record_failure(self, caller: Caller, asked: Request, error: Exception) -> None:
-        text = str(error) if isinstance(error, SchedulerError) else type(error).__name__
+    def _read_novas(
+        self, caller: Caller, spec_obj: Any, legacy: Any, properties: Any, uuids: Any, dry_run: bool
+    ) -> tuple[Any, Request]:
+        """Return Nova's request spec, and the request that it stands for."""
         try:
-            self._manager.record_failure(caller.request_id, asked, text)
-        except SchedulerError as another:
-            LOG.error("The failure cannot be stored for explain: %s", another)
+            nova_spec = spec_obj or spec.from_legacy(legacy, properties)
+            user = caller.context.get("user_id")
+            asked = spec.decode(nova_spec, uuids, self._manager.settings, dry_run, user)
+            self._notifier.selecting("start", caller.context, nova_spec)
+        except Exception as error:
+            self._calls.record_failure(caller.request_id, _unread(uuids), error)
+            raise
+        return nova_spec, asked
 
     def _for_caller(self, error: Exception, caller: Caller, is_novas: bool) -> Exception:
         """Return the error to raise. The conductor of a Nova cloud can handle only one kind."""
@@ -326,7 +297,7 @@ class FleetEndpoint(_Endpoint):
     def capacity(self, _: Caller, request: Any, without: Any = ()) -> dict[str, Any]:
         asked = requests.decode(request, None, self._manager.rulebook)
         without = convert(without, Names, "without")
-        with self._admission.place():
+        with self._calls.admission.place():
             return plans.headroom(self._manager.capacity(asked, without))
 
     @_method
@@ -344,14 +315,5 @@ class BaseEndpoint(_Endpoint):
         return {"service": "scheduler", "arg": arg}
 
 
-def endpoints(
-    manager: Manager,
-    metrics: CallMetrics,
-    admission: Admission,
-    notifier: Notifier,
-    freezes: FreezeWatch,
-) -> list[object]:
-    return [
-        kind(manager, metrics, admission, notifier, freezes)
-        for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)
-    ]
+def endpoints(calls: Calls, notifier: Notifier) -> list[object]:
+    return [kind(calls, notifier) for kind in (SchedulerEndpoint, FleetEndpoint, BaseEndpoint)]

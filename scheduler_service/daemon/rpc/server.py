@@ -41,7 +41,7 @@ from oslo_messaging.rpc.dispatcher import ExpectedException
 from oslo_messaging.rpc.server import RPCServer
 
 from scheduler_service.daemon.rpc import screening
-from scheduler_service.daemon.rpc.endpoints import AFTERWARDS_KEY, DELIVERY_KEY
+from scheduler_service.daemon.rpc.endpoints import AFTERWARDS_KEY, DELIVERY_KEY, UNANSWERABLE_KEY
 from scheduler_service.daemon.rpc.streams import RecentCasts
 from scheduler_service.exceptions import InvalidRequest, printable
 
@@ -75,6 +75,9 @@ class _Dispatcher(oslo_messaging.RPCDispatcher):  # type: ignore[misc]
             raise expected
         # Only AMQP messages have this id. Those of the fake:/ transport do not.
         incoming.ctxt[DELIVERY_KEY] = getattr(incoming, "unique_id", None)
+        incoming.ctxt[UNANSWERABLE_KEY] = isinstance(incoming, AMQPIncomingMessage) and not (
+            incoming.orig_msg_id and incoming.reply_q and isinstance(incoming.reply_q, str)
+        )
         namespace, method = message.get("namespace"), message.get("method")
         route = repr((namespace, method, message.get("version")))
         # A caller with a ``client_timeout`` expects signs of life, which the library sends.
