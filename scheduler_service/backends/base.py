@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from scheduler_service.exceptions import Unavailable
+from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.history import Event, Query
@@ -153,6 +154,18 @@ class DecisionLog(Protocol):
         """Delete the history that is older than ``before``, and count what was deleted."""
 
 
+class ComparisonLog(Protocol):
+    """Where a shadow run's comparisons are kept."""
+
+    def record(self, comparison: Comparison) -> None: ...
+
+    def counts(self, since: float) -> list[tuple[str, str | None, int]]:
+        """Return each verdict and cause with its number of calls, the most frequent first."""
+
+    def differences(self, since: float, limit: int) -> list[Comparison]:
+        """Return the latest comparisons that are not agreements, newest first."""
+
+
 class Trouble(NamedTuple):
     """Something that a backend relies on, and that is not working."""
 
@@ -169,6 +182,7 @@ class Backend:
     claims: ClaimStore
     decisions: DecisionLog
     store: FleetStore | None = None  # This is ``fleet`` again, if we may change it.
+    comparisons: ComparisonLog | None = None  # Only a database keeps these.
     # What a daemon must do besides scheduling. Each runs in a thread until its event is set.
     duties: Sequence[Callable[[threading.Event], None]] = ()
     resources: ExitStack = field(default_factory=ExitStack)

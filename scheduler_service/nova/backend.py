@@ -31,12 +31,13 @@ class NovaBackend(Backend):
     """Schedules on a Nova cloud, and keeps only the decisions in our own database."""
 
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings, own: Backend) -> None:
-        """``own`` is the backend on our own database, of which only the decisions are used."""
+        """``own`` is the backend on our own database, of which only the history is used."""
         self.cloud = cloud = Cloud(conf, settings)
         super().__init__(
             CloudFleet(cloud, settings),
             PlacementClaims(cloud, own.decisions),
             own.decisions,
+            comparisons=own.comparisons,
             duties=[Duties(cloud, settings).run],
         )
         self.resources.callback(own.close)

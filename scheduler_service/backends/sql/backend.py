@@ -8,6 +8,8 @@ from scheduler_service.backends.sql.schema import OwnDatabase
 
 
 class SqlBackend(Backend):
+    comparisons: SqlComparisons
+
     def __init__(self, connection: str | None, option: str = "[database] connection") -> None:
         self._database = OwnDatabase(connection, option)
         fleet = SqlFleet(self._database)

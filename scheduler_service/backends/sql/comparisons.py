@@ -51,13 +51,11 @@ class SqlComparisons:
             pipeline.commit()
 
     def counts(self, since: float) -> list[tuple[str, str | None, int]]:
-        """Return each verdict and cause with its number of calls, the most frequent first."""
         keys, count = (_h.outcome, _h.cause), sa.func.count()
         query = sa.select(*keys, count).group_by(*keys).order_by(count.desc(), *keys)
         return list(map(tuple, self._read(query, since)))
 
     def differences(self, since: float, limit: int) -> list[Comparison]:
-        """Return the latest comparisons that are not agreements, newest first."""
         query = sa.select(_h.request_id, _h.created_at, _h.outcome, _h.cause, _h.body)
         query = query.where(_h.outcome.in_(DIFFERENCES)).order_by(_h.created_at.desc())
         return [

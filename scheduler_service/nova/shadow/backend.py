@@ -26,12 +26,13 @@ class ShadowBackend(Backend):
 
     fleet: "RewoundFleet"
     claims: "DryRuns"
+    comparisons: ComparisonLog
 
     def __init__(self, conf: cfg.ConfigOpts, settings: Settings, own: SqlBackend) -> None:
         self.cloud = cloud = Cloud(conf, settings)
-        self.comparisons = own.comparisons
         claims = DryRuns(PlacementClaims(cloud, own.decisions))
         super().__init__(RewoundFleet(cloud, settings), claims, own.decisions)
+        self.comparisons = own.comparisons
         self.resources.callback(own.close)
         self.resources.callback(cloud.close)
 
