@@ -9,7 +9,14 @@ from typing import Any
 from msgspec import structs
 from oslo_config import cfg
 
-from scheduler_service.backends.base import Attempts, Backend, ClaimStore, News, Trouble
+from scheduler_service.backends.base import (
+    Attempts,
+    Backend,
+    ClaimStore,
+    ComparisonLog,
+    News,
+    Trouble,
+)
 from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.decision import Decision
