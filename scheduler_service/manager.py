@@ -19,12 +19,13 @@ from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.formats import audit as audit_views
-from scheduler_service.formats import decisions, fleet_file, views
+from scheduler_service.formats import decisions, fleet_file, lists, views
 from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Diagnosis
+from scheduler_service.model.edits import NotFound
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.history import Query
@@ -171,7 +172,7 @@ class Manager:
             decision, report = self._of_instance(uuid)
         elif request_id and not uuid:
             if not (decision := next(iter(self.backend.decisions.of_request(request_id)), None)):
-                raise InvalidRequest(f"no decision is stored for request {request_id}")
+                raise NotFound(f"no decision is stored for request {request_id}")
             report = decisions.explanation(decision)
         else:
             raise InvalidRequest("name a request or an instance to explain, and not both")
@@ -194,7 +195,7 @@ class Manager:
             if not hosts or (decision.request.claims and decision.host_of(uuid) in hosts):
                 return decision, decisions.explanation(decision) | named
         if not hosts:
-            raise InvalidRequest(f"instance {uuid} has no claim, and no decision is stored for it")
+            raise NotFound(f"instance {uuid} has no claim, and no decision is stored for it")
         return None, decisions.undecided(uuid, hosts[0]) | named
 
     def confirm(
@@ -270,15 +271,14 @@ class Manager:
 
     def report_host(
         self, entry: HostEntry, complete: bool = False, totals_only: bool = False
-    ) -> None:
-        """Most reports change nothing, so look at the latest state before taking the lock."""
+    ) -> bool:
+        """Return whether anything changed. Most reports change nothing, and so take no lock."""
         report = partial(
             reporting.report_host, entry=entry, complete=complete, totals_only=totals_only
         )
         changes = partial(self._reported, report)
         self._hosts.require_own_fleet()
-        if self._hosts.read(changes):
-            self._hosts.write(changes)
+        return bool(self._hosts.read(changes) and self._hosts.write(changes))
 
     def heartbeat(self, host: str) -> None:
         if not self._hosts.knows(host):
@@ -401,10 +401,26 @@ class Manager:
 
     def claims(self, host: str | None = None) -> list[dict[str, Any]]:
         def copy(state: State, _: float) -> tuple[Any, Any, Any]:
-            nodes = edits.require_host(state, host) if host else state.hosts.values()
-            return list(state.instances.values()), dict(state.hosts), {node.key for node in nodes}
+            if not host:
+                return list(state.instances.values()), dict(state.hosts), set(state.hosts)
+            nodes = {node.key for node in edits.require_host(state, host)}
+            found = {each.key: each for node in nodes for each in state.instances_on(node)}
+            named = (key for each in found.values() for c in each.holdings for key in c.nodes)
+            return found.values(), {key: state.hosts[key] for key in named}, nodes
 
         return views.claims(*self._hosts.read(copy))
+
+    def host_page(self, query: lists.HostQuery) -> lists.Page:
+        return self._hosts.read(lambda state, now: lists.hosts(state, query, self.settings, now))()
+
+    def claim_page(self, query: lists.ClaimQuery) -> lists.Page:
+        return self._hosts.read(lambda state, _: lists.claims(state, query))
+
+    def aggregate_page(self, query: lists.AggregateQuery) -> lists.Page:
+        return self._hosts.read(lambda state, _: lists.aggregates(state, query))
+
+    def decision_page(self, query: lists.DecisionQuery) -> lists.Page:
+        return lists.decided(self.backend.decisions.positioned(query.search()), query)
 
     def status(self) -> dict[str, Any]:
         status, fleet, conflicts, now = self._hosts.read(

@@ -15,7 +15,7 @@ from scheduler_service.exceptions import Unavailable
 from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
-from scheduler_service.model.history import Event, Query
+from scheduler_service.model.history import Event, Position, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
@@ -146,6 +146,10 @@ class DecisionLog(Protocol):
 
     def search(self, query: Query) -> Iterator[Decision]:
         """Return the decisions that match, newest first."""
+        return (decision for _, decision in self.positioned(query))
+
+    def positioned(self, query: Query) -> Iterator[tuple[Position, Decision]]:
+        """Return what ``search`` does, each with the position from which a search can go on."""
 
     def events(self, since: float) -> Iterator[Event]:
         """Return the decisions and the releases, in the order in which they took effect."""

@@ -1,16 +1,24 @@
 """A backend that lives only in one manager's memory, for fleet files, replays and the demo."""
 
+import itertools
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from scheduler_service.backends.base import Backend, ClaimsInFleet, FleetStore, News, Transaction
+from scheduler_service.backends.base import (
+    Backend,
+    ClaimsInFleet,
+    DecisionLog,
+    FleetStore,
+    News,
+    Transaction,
+)
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import sharing, sizes
 from scheduler_service.model.caches import MIB
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.history import Event, Query
+from scheduler_service.model.history import Event, Position, Query
 from scheduler_service.model.state import Changes
 
 _DECISIONS_KEPT = 1000
@@ -25,9 +33,10 @@ class MemoryBackend(Backend):
         super().__init__(fleet, ClaimsInFleet(), decisions, store=fleet)
 
 
-class _RecentDecisions:
+class _RecentDecisions(DecisionLog):
     def __init__(self) -> None:
-        self._newest_first: deque[Decision] = deque()
+        self._newest_first: deque[tuple[Position, Decision]] = deque()
+        self._numbers = itertools.count()
         self._sizes: deque[int] = deque()
         self._size = 0
 
@@ -39,14 +48,14 @@ class _RecentDecisions:
         while self._sizes and (self._size > _BYTES_KEPT or len(self._sizes) >= _DECISIONS_KEPT):
             self._newest_first.pop()
             self._size -= self._sizes.pop()
-        self._newest_first.appendleft(decision)
+        self._newest_first.appendleft(((next(self._numbers), 0), decision))
         self._sizes.appendleft(size)
 
     def of_request(self, request_id: str) -> list[Decision]:
-        return [each for each in self._newest_first.copy() if each.request_id == request_id]
+        return list(self.search(Query(request_id=request_id)))
 
-    def search(self, query: Query) -> Iterator[Decision]:
-        return filter(query.matches, self._newest_first.copy())
+    def positioned(self, query: Query) -> Iterator[tuple[Position, Decision]]:
+        return (each for each in self._newest_first.copy() if query.matches(*each))
 
     def events(self, since: float) -> Iterator[Event]:
         raise InvalidRequest("a fleet file has no history")

@@ -63,7 +63,7 @@ class _InstanceDocument(Document):
     assignment: guest_hardware.AssignmentDocument | None = None
 
 
-class _HostDocument(Document):
+class HostDocument(Document):
     host: Name
     inventory: schema.ClassTable
     node: Name | None = None
@@ -127,7 +127,7 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
     """Check one entry of a fleet file's ``hosts``, or a host's report of itself."""
     if isinstance(document, dict) and isinstance(name := document.get("host"), str):
         place = f"{place} ({name[:255]})"
-    fields = _given(convert(document, _HostDocument, place), _HOST_READERS, place)
+    fields = _given(convert(document, HostDocument, place), _HOST_READERS, place)
     if "stats" in fields:
         stats = dict(fields["stats"])
         for counter in stats.keys() & _COUNTERS:

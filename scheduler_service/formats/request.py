@@ -65,7 +65,7 @@ class _PartDocument(RequirementsDocument):
     mirrored: schema.Flag | None = None
 
 
-class _RequestDocument(_PartDocument):
+class RequestDocument(_PartDocument):
     parts: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MAX_DEMANDS)] | None = None
     objective: Name | None = None
 
@@ -80,7 +80,7 @@ def decode(
     """
     is_named_twice = isinstance(document, dict) and document.get("instance_uuids") == instance_uuids
     schema.check_size(document if is_named_twice else [document, instance_uuids], "request")
-    given = convert(document, _RequestDocument, "request")
+    given = convert(document, RequestDocument, "request")
     of_call = convert(instance_uuids, Uuids | None, "instance_uuids")
     if given.instance_uuids and of_call and given.instance_uuids != of_call:
         raise InvalidRequest("request.instance_uuids: they differ from the call's instance_uuids")
@@ -112,7 +112,7 @@ class _Fields(dict[tuple[str, int], tuple[Any, Any]]):
         return self[key, id(value)][1]
 
 
-def _parts(document: dict[str, Any], batch: _RequestDocument, rulebook: Rulebook) -> list[Part]:
+def _parts(document: dict[str, Any], batch: RequestDocument, rulebook: Rulebook) -> list[Part]:
     """Decode a batch's parts. Each inherits the batch's keys that it does not give itself."""
     shared = {key: sizes.json_size(document[key]) for key in document.keys() - _OF_THE_WHOLE_BATCH}
     owns = batch.parts or []

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from scheduler_service.formats import guest_hardware, host_hardware
-from scheduler_service.model.claim import Instance
+from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.contents import Contents
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.hardware import Hardware
@@ -144,23 +144,27 @@ def claims(
 ) -> list[dict[str, Any]]:
     """Return the claims that have their primary or their secondary on one of these nodes."""
     views = [
-        {
-            "instance_uuid": instance.uuid,
-            "host": records[claim.node].host,
-            "nodename": records[claim.node].node,
-            "state": "confirmed" if claim.expires_at is None else "pending",
-            "expires_at": if_ever(claim.expires_at),
-            "resources": dict(claim.resources),
-            "project_id": claim.project_id,
-            "group": msgspec.to_builtins(claim.group),
-            "claim_id": claim.id,
-            "disputed": claim.doubt is not None,
-            "unreported": claim.unreported,
-            "secondary": claim.secondary and records[claim.secondary].host,
-            **guest_hardware.assignment_entry(claim.assignment),
-        }
+        claim(instance, held, records)
         for instance in instances
-        for claim in instance.holdings
-        if any(node in nodes for node in claim.nodes)
+        for held in instance.holdings
+        if any(node in nodes for node in held.nodes)
     ]
     return sorted(views, key=lambda view: (view["host"].lower(), view["instance_uuid"]))
+
+
+def claim(instance: Instance, claim: Claim, records: Mapping[str, Host]) -> dict[str, Any]:
+    return {
+        "instance_uuid": instance.uuid,
+        "host": records[claim.node].host,
+        "nodename": records[claim.node].node,
+        "state": "confirmed" if claim.expires_at is None else "pending",
+        "expires_at": if_ever(claim.expires_at),
+        "resources": dict(claim.resources),
+        "project_id": claim.project_id,
+        "group": msgspec.to_builtins(claim.group),
+        "claim_id": claim.id,
+        "disputed": claim.doubt is not None,
+        "unreported": claim.unreported,
+        "secondary": claim.secondary and records[claim.secondary].host,
+        **guest_hardware.assignment_entry(claim.assignment),
+    }

@@ -22,6 +22,10 @@ _UUID_NAMESPACE = uuids.UUID("3f0b6c1e-52a7-4d0c-9a59-7c1de1f6a0b4")
 V = TypeVar("V")
 
 
+class NotFound(InvalidRequest):
+    """No host, instance or decision has the name that was given."""
+
+
 def set_enabled(
     state: State, names: Sequence[str], enabled: bool, reason: str | None = None
 ) -> Changes:
@@ -70,7 +74,7 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
 def require_host(state: State, name: str) -> list[Host]:
     nodes = state.nodes_of(name)
     if not nodes:
-        raise InvalidRequest(f"there is no host named {name}")
+        raise NotFound(f"there is no host named {name}")
     return nodes
 
 

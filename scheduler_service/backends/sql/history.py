@@ -8,11 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 from oslo_log import log
 
+from scheduler_service.backends.base import DecisionLog
 from scheduler_service.backends.sql import decision_records, tables
 from scheduler_service.backends.sql.database import CHUNK, Database, retried, write
 from scheduler_service.backends.sql.fleet_records import Unreadable
 from scheduler_service.model.decision import Decision
-from scheduler_service.model.history import Event, Query, Release
+from scheduler_service.model.history import Event, Position, Query, Release
 from scheduler_service.model.values import fold
 
 LOG = log.getLogger(__name__)
@@ -70,7 +71,7 @@ def rows_of(decision: Decision, stamp: dict[str, Any]) -> Iterator[dict[str, Any
         }
 
 
-class SqlHistory:
+class SqlHistory(DecisionLog):
     """Every statement here is short, so that none holds up placement."""
 
     def __init__(self, database: Database) -> None:
@@ -91,18 +92,27 @@ class SqlHistory:
         statement = _NEWEST_FIRST.where(_h.request_id == request_id, _h.member == 0)
         return list(self._decoded(self._read(statement.limit(_DECISIONS_PER_ID))))
 
-    def search(self, query: Query) -> Iterator[Decision]:
-        statement = _NEWEST_FIRST.where(
-            _h.member == 0 if query.instance is None else _h.instance == fold(query.instance)
-        )
+    def positioned(self, query: Query) -> Iterator[tuple[Position, Decision]]:
+        named = {
+            _h.instance: query.instance and fold(query.instance),
+            _h.project_id: query.project_id,
+            _h.request_id: query.request_id,
+        }
+        statement = _NEWEST_FIRST.where(*(key == value for key, value in named.items() if value))
+        if not (query.instance or query.project_id):
+            statement = statement.where(_h.member == 0)
         if query.since:
             first = self._first_decision(query.since)
             statement = statement.where(_h.version >= first, _h.created_at >= query.since)
-        if not query.only_unplaced:
-            return self._decoded(self._paged(statement))
         # An index has each outcome's decisions in order, but not those of several together.
-        searches = (self._paged(self._with_outcome(statement, each)) for each in _UNPLACED)
-        return self._decoded(heapq.merge(*searches, key=lambda row: row[:2], reverse=True))
+        outcomes = [query.outcome] if query.outcome else _UNPLACED * query.only_unplaced
+        statements = [self._with_outcome(statement, each) for each in outcomes] or [statement]
+        searches = (self._paged(each, query.before) for each in statements)
+        rows = heapq.merge(*searches, key=lambda row: row[:2], reverse=True)
+        # A decision has a row for each of a project's instances.
+        for (version, position), same in itertools.groupby(rows, lambda row: row[:2]):
+            for decision in self._decoded([next(same)]):
+                yield (version, position), decision
 
     def _with_outcome(self, statement: sa.Select[Any], outcome: str) -> sa.Select[Any]:
         if self._database.kind != "postgresql":
@@ -111,15 +121,17 @@ class SqlHistory:
         order = (_h.outcome.desc(), _h.version.desc(), _h.position.desc())
         return statement.where(_h.outcome.between(outcome, outcome)).order_by(None).order_by(*order)
 
-    def _paged(self, statement: sa.Select[Any]) -> Iterator[Any]:
-        page, size = statement, min(_FIRST_PAGE, CHUNK)
-        while rows := self._read(page.limit(size)):
-            yield from rows
+    def _paged(self, statement: sa.Select[Any], before: Position | None) -> Iterator[Any]:
+        size = min(_FIRST_PAGE, CHUNK)
+        while True:
+            page = statement
+            if before:
+                is_earlier = (_h.version < before[0]) | (_h.position < before[1])
+                page = statement.where(_h.version <= before[0], is_earlier)
+            yield from (rows := self._read(page.limit(size)))
             if len(rows) < size:
                 return
-            version, position, _ = rows[-1]
-            is_earlier = (_h.version < version) | (_h.position < position)
-            page, size = statement.where(_h.version <= version, is_earlier), min(2 * size, CHUNK)
+            before, size = rows[-1][:2], min(2 * size, CHUNK)
 
     def events(self, since: float) -> Iterator[Event]:
         def page(table: sa.Table, first: int, what: Any, *conditions: Any) -> Sequence[Any]:
