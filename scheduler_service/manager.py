@@ -19,7 +19,7 @@ from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.formats import audit as audit_views
-from scheduler_service.formats import decisions, fleet_file, lists, views
+from scheduler_service.formats import comparisons, decisions, fleet_file, lists, views
 from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
@@ -181,6 +181,12 @@ class Manager:
                 self._ask_sandbox(lambda s: judge(s, decision, uuid, host))
             )
         return report
+
+    def shadow_report(self, since: float, limit: int) -> dict[str, Any]:
+        """Count a shadow run's calls by verdict, and list the latest ``limit`` differences."""
+        if not (stored := self.backend.comparisons):
+            return comparisons.report([], [])
+        return comparisons.report(stored.counts(since), stored.differences(since, limit))
 
     def _of_instance(self, uuid: str) -> tuple[Decision | None, dict[str, Any]]:
         """Explain the decision that placed an instance or, if it has no claim, its last one."""

@@ -27,17 +27,22 @@ class Tokens:
         self._holders = [
             (digest, Holder(f"{role} {digest[:3].hex()}", role == "writer"))
             for role, tokens in (("reader", readers), ("writer", writers))
-            for digest in map(_digest, tokens)
+            for digest in map(digest_of, tokens)
         ]
+
+    @property
+    def digests(self) -> list[bytes]:
+        """These are as secret as the tokens, because the page signs its cookies with them."""
+        return [known for known, _ in self._holders]
 
     def holder(self, token: str) -> Holder | None:
         """Return who holds this token, or ``None`` if it is not valid. This takes constant time."""
-        given = _digest(token)
+        given = digest_of(token)
         matches = [holder for known, holder in self._holders if hmac.compare_digest(known, given)]
         return matches[-1] if matches else None
 
 
-def _digest(token: str) -> bytes:
+def digest_of(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
