@@ -19,7 +19,15 @@ from scheduler_service.drivers.repeats import PossibleRepeat
 from scheduler_service.drivers.selection import Call
 from scheduler_service.exceptions import InvalidRequest, Unavailable
 from scheduler_service.formats import audit as audit_views
-from scheduler_service.formats import comparisons, decisions, fleet_file, lists, views
+from scheduler_service.formats import (
+    comparisons,
+    decisions,
+    fleet_file,
+    lists,
+    named_flavors,
+    views,
+)
+from scheduler_service.formats import request as requests
 from scheduler_service.host_manager import HostManager, Job, Snapshot
 from scheduler_service.model import edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
@@ -38,7 +46,7 @@ from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
 from scheduler_service.planning import audit, capacity, claiming, group_health
-from scheduler_service.planning.capacity import Headroom
+from scheduler_service.planning.capacity import Division, Headroom
 from scheduler_service.planning.moves import Plan
 from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
@@ -134,8 +142,21 @@ class Manager:
             lambda state, now: pose(state, request, self.rulebook, now, findings)
         )
 
-    def capacity(self, request: Request, without: Sequence[str]) -> Headroom:
-        return self._ask_sandbox(lambda sandbox: capacity.count(sandbox, request, without))
+    def request(self, document: Any, uuids: Any = None, dry_run: bool = False) -> Request:
+        """Decode a plain request. In a Nova cloud, its ``flavor_name`` brings in that flavor."""
+        document = named_flavors.filled_in(document, self.backend.flavor)
+        return requests.decode(document, uuids, self.rulebook, dry_run)
+
+    def capacity(
+        self,
+        request: Request,
+        without: Sequence[str],
+        by: Division | None = None,
+        progress: Progress = quietly,
+    ) -> Headroom:
+        self._catch_up()
+        supply = self.backend.supply(request, self.settings)
+        return self._work_apart(lambda s: capacity.count(s, request, without, by, supply), progress)
 
     def fleet_audit(self) -> dict[str, Any]:
         """Return what is wrong with the fleet as ``findings``, and their ``counts`` by kind."""
@@ -347,9 +368,12 @@ class Manager:
 
     def _ask_sandbox(self, question: Callable[[Sandbox], R]) -> R:
         self._catch_up()
-        [rng] = self._rng.spawn(1)
+        return self._work_apart(question)
+
+    def _work_apart(self, question: Callable[[Sandbox], R], progress: Progress = quietly) -> R:
+        sandbox = partial(self._sandbox, rng=self._rng.spawn(1)[0], progress=progress)
         return work_apart(
-            self._hosts, self.settings, lambda state, now: question(self._sandbox(state, now, rng))
+            self._hosts, self.settings, lambda state, now: question(sandbox(state, now))
         )
 
     def _catch_up(self) -> None:

@@ -186,10 +186,20 @@ class SchedulerAPI:
         return self._call(self._fleet, context, "explain", request_id=request_id, **more)
 
     def capacity(
-        self, context: Context, request: Mapping[str, Any], without: Sequence[str] = ()
+        self,
+        context: Context,
+        request: Mapping[str, Any],
+        without: Sequence[str] = (),
+        by: str | None = None,
     ) -> dict[str, Any]:
-        """Count how many more such instances fit, leaving out the hosts in ``without``."""
-        return self._call(self._fleet, context, "capacity", request=request, without=without)
+        """Count how many more such instances fit, leaving out the hosts in ``without``.
+
+        With ``by``, which is ``zone``, ``rack`` or ``aggregate``, also count them in each of those.
+        """
+        more = {"by": by} if by else {}  # An older daemon does not know the argument.
+        return self._call(
+            self._fleet, context, "capacity", request=request, without=without, **more
+        )
 
     def status(self, context: Context = None) -> dict[str, Any]:
         """Return the fleet's totals and warnings."""

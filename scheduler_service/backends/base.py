@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from scheduler_service.exceptions import Unavailable
+from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
@@ -19,6 +20,7 @@ from scheduler_service.model.history import Event, Position, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
+from scheduler_service.planning.capacity import BY_TOTALS, Supply
 
 IDLE_SECONDS = 10  # This is how long a frozen process can keep the fleet's lock.
 
@@ -194,6 +196,14 @@ class Backend:
     def troubles(self) -> list[Trouble]:
         """Return all that is known to be wrong. This may ask a server, and wait a few seconds."""
         return [Trouble("unreadable", text) for text in self.fleet.warnings()]
+
+    def flavor(self, name: str) -> NamedFlavor | None:
+        """Return the flavor that has this name, if the backend keeps flavors."""
+        return None
+
+    def supply(self, request: Request, settings: Settings) -> Supply:
+        """Return what limits the room for a request of one part, beyond the hosts' totals."""
+        return BY_TOTALS
 
     def close(self) -> None:
         self.resources.close()

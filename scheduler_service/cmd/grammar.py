@@ -120,12 +120,17 @@ def _placing(top: Any) -> None:
     _switch(select, "--dry-run", "claim nothing")
     capacity = _add(top, "placing:capacity", "Count how many more instances fit.", _ALL_SOURCES)
     _names(capacity, "--without", "HOST", "leave these hosts out")
+    meaning = "also count how many would fit in each of these"
+    capacity.add_argument("--by", choices=["zone", "rack", "aggregate"], help=meaning)
     for parser in (select, capacity):
         add = parser.add_argument
         add("file", metavar="FILE", nargs="?", help="a request in JSON or YAML, or - for stdin")
         add("--vcpus", type=values.amount_of("VCPU"), metavar="N", help="for each instance")
         add("--ram", type=values.amount_of("MEMORY_MB"), metavar="MB", help="or as in 16G")
         add("--disk", type=values.amount_of("DISK_GB"), metavar="GB", help="or as in 2T")
+        add("--flavor", metavar="NAME", help="in a Nova cloud, take this flavor's sizes and specs")
+        add("--zone", help="only in this availability zone")
+        add("--project", metavar="ID", help="on behalf of this project")
     for parser, meaning in ((select, "how many to place"), (capacity, "exit 3 if fewer fit")):
         parser.add_argument("--count", type=values.at_least(1), metavar="N", help=meaning)
 

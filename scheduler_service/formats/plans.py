@@ -22,7 +22,8 @@ def plan(made: Plan) -> dict[str, Any]:
 def headroom(found: Headroom) -> dict[str, Any]:
     """Return how many more instances fit, and the causes that refuse the next one."""
     cut_short = {"cut_short": True} if found.is_cut_short else {}
-    return {"fits": found.fits, "causes": found.causes, **cut_short}
+    by = {} if found.by is None else {"by": dict(found.by)}
+    return {"fits": found.fits, "causes": found.causes, **cut_short, **by}
 
 
 def losses(failing: Mapping[str, Mapping[str, Causes]]) -> dict[str, Any]:

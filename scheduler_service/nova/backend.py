@@ -15,14 +15,17 @@ from scheduler_service.backends.base import (
     Trouble,
 )
 from scheduler_service.exceptions import Unavailable
+from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
-from scheduler_service.nova import attempts, networks
+from scheduler_service.nova import attempts, networks, samples
 from scheduler_service.nova.attempts import DryRun, uuids_among
+from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.claiming import Claiming
 from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.duties import Duties
 from scheduler_service.nova.groups import GroupLocks
+from scheduler_service.planning.capacity import Supply
 
 _REFRESHING_SHARE = 0.05  # Routine full refreshes may take this share of the time.
 
@@ -45,6 +48,14 @@ class NovaBackend(Backend):
 
     def troubles(self) -> list[Trouble]:
         return list(self.cloud.troubles())
+
+    def flavor(self, name: str) -> NamedFlavor | None:
+        return samples.named(self.cloud.api, name)
+
+    def supply(self, request: Request, settings: Settings) -> Supply:
+        return AllocationCandidates(
+            self.cloud.placement, self.cloud.view, settings, request
+        ).supply()
 
 
 class CloudFleet(FleetSource):

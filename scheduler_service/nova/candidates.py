@@ -26,8 +26,10 @@ from scheduler_service.nova.offers import Fitter, Offer, Offers, Taken
 from scheduler_service.nova.placement import PlacementClient, Query, Rejected
 from scheduler_service.nova.view import View
 from scheduler_service.nova.wire.replies import allocation_request
+from scheduler_service.planning.capacity import BY_TOTALS, Supply
 
 _FEW_INSTANCES = 10
+_UNBOUNDED = 2**31
 
 
 class AllocationCandidates:
@@ -62,8 +64,19 @@ class AllocationCandidates:
         if number not in self._offers:
             self._offers[number] = self._ask(part, [None])
             self._room[number] = self._offers[number].room(part.count, Taken())
-        pooled = frozenset(name for name, _ in part.resources if shared[name])
-        return Findings(offered=self._room[number], pooled_classes=pooled)
+        return Findings(offered=self._room[number], pooled_classes=self._pooled(part))
+
+    def _pooled(self, part: Part) -> frozenset[str]:
+        return frozenset(name for name, _ in part.resources if self._view.cache.shared[name])
+
+    def supply(self) -> Supply:
+        """Return how many instances like those of the first part Placement could fit."""
+        part = self._parts[0]
+        if not self._needs_offers(part):
+            return BY_TOTALS
+        found, pooled = self._ask(part, [None]), self._pooled(part)
+        findings = Findings(offered=found.room(_UNBOUNDED, Taken()), pooled_classes=pooled)
+        return Supply(findings, found.at_once if pooled else None)
 
     def ask_about_all(self) -> bool:
         """Switch to fleet-wide queries. Return whether they were off and some part needs offers."""

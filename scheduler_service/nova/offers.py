@@ -111,7 +111,7 @@ class Offers:
         Placement knows nothing of cells, so it may offer a device that is too far from the CPUs.
         """
         for offer in self._by_node.get(node, ()):
-            if not self._has_room(offer, taken):
+            if self._repeats(offer, taken) < 1:
                 continue
             if self._fitter:
                 left = self._fitter(taken.hardware.get(node, self._hardware[node]), offer)
@@ -124,16 +124,26 @@ class Offers:
 
     def room(self, most: int, taken: Taken) -> dict[str, int]:
         """Return how many more instances each node could take by itself, up to ``most``."""
-        room = {}
-        for node in self._by_node:
-            more, room[node] = taken.copy(), 0
-            while room[node] < most and self.take(node, more):
-                room[node] += 1
-        return room
+        return {node: self._fill(node, most, taken.copy()) for node in self._by_node}
 
-    def _has_room(self, offer: Offer, taken: Taken) -> bool:
-        return all(
-            stock["used"] + taken.amounts[uuid, name] + amount <= stock["capacity"]
+    def at_once(self, counts: Mapping[str, int]) -> int:
+        """Return how many of these instances, which are counted by node, fit all together."""
+        taken = Taken()
+        return sum(self._fill(node, most, taken) for node, most in counts.items())
+
+    def _fill(self, node: str, most: int, taken: Taken) -> int:
+        """Take a node's offers up to ``most`` times, and return how many times that was."""
+        count = 0
+        while count < most and (offer := self.take(node, taken)):
+            repeats = 0 if self._fitter else min(self._repeats(offer, taken), most - count - 1)
+            taken.amounts.update({key: repeats * n for key, n in amounts_of(offer).items()})
+            count += 1 + repeats
+        return count
+
+    def _repeats(self, offer: Offer, taken: Taken) -> int:
+        """Return how many more times the providers could meet an offer."""
+        return min(
+            (stock["capacity"] - stock["used"] - taken.amounts[uuid, name]) // amount
             for (uuid, name), amount in amounts_of(offer).items()
             for stock in [self.summaries[uuid]["resources"][name]]
         )

@@ -1,7 +1,7 @@
 """The requests that a cloud makes, as its flavors and its stored request specs show them."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,11 +10,13 @@ from msgspec import structs
 
 from scheduler_service.backends.sql.database import CHUNK
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model import pinning
 from scheduler_service.model.request import NovaSpec, Part, Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova.api_database import ApiDatabase
-from scheduler_service.nova.wire import spec
+from scheduler_service.nova.wire import objects, spec
+from scheduler_service.nova.wire.objects import read
 from scheduler_service.rules import guests
 
 _SIZES = ("vcpus", "memory_mb", "root_gb", "ephemeral_gb", "swap")
@@ -39,6 +41,13 @@ def flavors(api: ApiDatabase) -> Iterator[Flavor]:
     for number, flavor_id, name, *sizes in api.rows(_FLAVORS):
         fields = dict(zip(_SIZES, sizes, strict=True), name=name, extra_specs=specs[number])
         yield Flavor(name, flavor_id, fields)
+
+
+def named(api: ApiDatabase, name: str) -> NamedFlavor | None:
+    for flavor in (each for each in flavors(api) if each.name == name):
+        sizes = spec.amounts(read(flavor.fields, objects.Flavor, name), volume_backed=False)
+        return NamedFlavor(+Counter(sizes), flavor.fields["extra_specs"])
+    return None
 
 
 def stored_specs(api: ApiDatabase) -> Iterator[tuple[str, str]]:

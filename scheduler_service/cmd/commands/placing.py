@@ -13,14 +13,13 @@ from oslo_context.context import generate_request_id
 
 from scheduler_service import rpcapi
 from scheduler_service.cmd import exits, progress
+from scheduler_service.cmd.display.capacity import headroom
 from scheduler_service.cmd.display.decisions import selection
-from scheduler_service.cmd.display.plans import headroom
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest, NoValidHost, SolverTimeout
 from scheduler_service.formats import decisions, files, plans, request, schema
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
-from scheduler_service.planning.capacity import count
 
 _STATUSES = {"placed": exits.DONE, "refused": exits.UNPLACED, "timeout": exits.FAILED}
 
@@ -30,18 +29,27 @@ def _asked(arguments: Namespace, number: int | None) -> Iterator[Any]:
     """Yield the request that the file and flags describe. ``number`` sets ``num_instances``."""
     flags = {VCPU: arguments.vcpus, MEMORY_MB: arguments.ram, DISK_GB: arguments.disk}
     amounts = {name: amount for name, amount in flags.items() if amount is not None}
-    if not (path := arguments.file) and not amounts:
-        raise InvalidRequest("give a request's file, or --vcpus, --ram or --disk")
+    if not ((path := arguments.file) or amounts or arguments.flavor):
+        raise InvalidRequest("give a request's file, or --vcpus, --ram or --disk, or --flavor")
+    if amounts and arguments.flavor:
+        raise InvalidRequest("--flavor gives the sizes, so leave out --vcpus, --ram and --disk")
+    fields = {
+        "num_instances": number,
+        "availability_zone": arguments.zone,
+        "project_id": arguments.project,
+        "flavor_name": arguments.flavor,
+    }
+    fields = {key: value for key, value in fields.items() if value is not None}
     source: AbstractContextManager[Any]
     source = files.reading(path, request.MAX_FILE_BYTES) if path else nullcontext({})
     with source as document:
-        if amounts or number:
+        if amounts or fields:
             document = dict(schema.convert(document, dict[str, Any], "request"))
             if "parts" in document:
                 raise InvalidRequest("flags cannot amend a request that has parts")
             given = schema.convert(document.get("resources", {}), schema.ClassTable, "resources")
             document["resources"] = schema.classes(given, "resources") | amounts
-            document |= {"num_instances": number} if number else {}
+            document |= fields | ({"resources": {}} if arguments.flavor else {})
         yield document
 
 
@@ -57,7 +65,7 @@ def select(session: Session, arguments: Namespace) -> Result:
         manager = session.manager
         with _asked(arguments, arguments.count) as document:
             uuids = rpcapi.make_up_uuids(document)
-            asked = request.decode(document, uuids, manager.rulebook, arguments.dry_run)
+            asked = manager.request(document, uuids, arguments.dry_run)
         report = decisions.explanation(manager.select(request_id, asked))
     return Result(decisions.answer(report), lambda: selection(report), _STATUSES[report["outcome"]])
 
@@ -66,12 +74,12 @@ def capacity(session: Session, arguments: Namespace) -> Result:
     if arguments.rpc:
         api = session.api
         with _asked(arguments, None) as document:
-            report = api.capacity(None, document, arguments.without)
+            report = api.capacity(None, document, arguments.without, arguments.by)
     else:
         manager = session.manager
         with _asked(arguments, None) as document:
-            asked = request.decode(document, None, manager.rulebook)
+            asked = manager.request(document)
         with progress.bar("instances") as show:
-            report = plans.headroom(count(manager.sandbox(show), asked, arguments.without))
+            report = plans.headroom(manager.capacity(asked, arguments.without, arguments.by, show))
     status = exits.UNPLACED if report["fits"] < (arguments.count or 0) else exits.DONE
-    return Result(report, lambda: headroom(report), status)
+    return Result(report, lambda: headroom(report, arguments.by), status)

@@ -1,4 +1,4 @@
-"""Formats plans, capacity counts and checks of host losses as text."""
+"""Formats plans and checks of host losses as text."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,16 +7,6 @@ from scheduler_service.cmd.display.tables import View, counts, table, text
 
 def _lost(causes: Mapping[str, int]) -> str:
     return ", ".join(f"{number} to {cause}" for cause, number in causes.items())
-
-
-def headroom(report: View) -> Iterator[str]:
-    if report.get("cut_short"):
-        yield f"At least {report['fits']} more fit. The count ran out of time."
-        return
-    yield f"{report['fits']} more would fit."
-    if report["causes"]:
-        yield ""
-        yield from table(["THEN LOST TO", "HOSTS"], report["causes"].items())
 
 
 def plan(report: View, to_claim: bool) -> Iterator[str]:

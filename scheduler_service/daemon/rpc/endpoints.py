@@ -22,13 +22,13 @@ from scheduler_service.exceptions import (
     printable,
 )
 from scheduler_service.formats import decisions, fleet_file, plans
-from scheduler_service.formats import request as requests
 from scheduler_service.formats.schema import Name, Names, Uuids, check_size, convert
 from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.sizes import MAX_REPORT
 from scheduler_service.nova.notifier import Notifier
 from scheduler_service.nova.wire import casts, objects, replies, spec
+from scheduler_service.planning.capacity import Division
 
 LOG = log.getLogger(__name__)
 
@@ -161,7 +161,7 @@ class SchedulerEndpoint(_Endpoint):
                     caller, spec_obj, request_spec, filter_properties, instance_uuids, dry_run
                 )
             else:
-                asked = requests.decode(spec_obj, instance_uuids, manager.rulebook, dry_run)
+                asked = manager.request(spec_obj, instance_uuids, dry_run)
             decision = self._calls.select(caller.request_id, asked, caller.sender)
         except Exception as error:
             raise self._for_caller(error, caller, is_novas)  # noqa: B904
@@ -294,11 +294,13 @@ class FleetEndpoint(_Endpoint):
         )
 
     @_method
-    def capacity(self, _: Caller, request: Any, without: Any = ()) -> dict[str, Any]:
-        asked = requests.decode(request, None, self._manager.rulebook)
+    def capacity(
+        self, _: Caller, request: Any, without: Any = (), by: Any = None
+    ) -> dict[str, Any]:
+        asked, by = self._manager.request(request), convert(by, Division | None, "by")
         without = convert(without, Names, "without")
         with self._calls.admission.place():
-            return plans.headroom(self._manager.capacity(asked, without))
+            return plans.headroom(self._manager.capacity(asked, without, by))
 
     @_method
     def status(self, _: Caller) -> dict[str, Any]:
