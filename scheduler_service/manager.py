@@ -25,6 +25,7 @@ from scheduler_service.formats import (
     fleet_file,
     lists,
     named_flavors,
+    plans,
     views,
 )
 from scheduler_service.formats import request as requests
@@ -47,8 +48,10 @@ from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
 from scheduler_service.planning import audit, capacity, claiming, group_health
 from scheduler_service.planning.capacity import Division, Headroom
-from scheduler_service.planning.moves import Plan
+from scheduler_service.planning.commands import COMMANDS
 from scheduler_service.planning.occupancy import Occupancy
+from scheduler_service.planning.options import PlanOptions
+from scheduler_service.planning.plan import Plan
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
 from scheduler_service.planning.verdict import judge
 from scheduler_service.rules import assigning
@@ -321,8 +324,8 @@ class Manager:
     def set_forced_down(self, hosts: Sequence[str], down: bool) -> None:
         self._hosts.write(lambda state, _: edits.set_forced_down(state, hosts, down))
 
-    def hosts_in(self, racks: Sequence[str]) -> list[str]:
-        return self._hosts.read(lambda state, _: edits.hosts_in(state, racks))
+    def hosts_meant(self, *hosts_racks_zones_aggregates: Sequence[str]) -> list[str]:
+        return self._hosts.read(lambda s, _: edits.hosts_meant(s, *hosts_racks_zones_aggregates))
 
     def remove_hosts(self, hosts: Sequence[str], force: bool = False) -> None:
         self._hosts.write(lambda state, _: edits.remove_hosts(state, hosts, force))
@@ -388,13 +391,26 @@ class Manager:
     def _countdown(self) -> Callable[[], float]:
         return partial(seconds_until, time.monotonic() + self.settings.pulp_solver_timeout_seconds)
 
-    def claim_plan(self, planner: Callable[[Sandbox], Plan], progress: Progress = quietly) -> Plan:
+    def plan(
+        self, command: str, options: Mapping[str, Any] | PlanOptions, progress: Progress = quietly
+    ) -> dict[str, Any]:
+        """Make the plan of one of the ``COMMANDS``, and return its JSON."""
+        given = plans.decode_options(command, options)
+        self.require_detail()
+
+        def planner(sandbox: Sandbox) -> Plan:
+            sandbox.progress = progress
+            return COMMANDS[command].planner(sandbox, given)
+
+        made = self.claim_plan(planner) if given.claim else self._ask_sandbox(planner)
+        return plans.plan(command, made)
+
+    def claim_plan(self, planner: Callable[[Sandbox], Plan]) -> Plan:
         """Plan, and hold all the destinations. A plan that leaves anything out holds none."""
         self._hosts.require_own_fleet()
 
         def prepare(snapshot: Snapshot) -> Job[Plan | None]:
-            [rng] = self._rng.spawn(1)
-            plan = planner(self._sandbox(snapshot.state.copy(), snapshot.now, rng, progress))
+            [rng], plan = self._rng.spawn(1), self._ask_sandbox(planner)
 
             def job(state: State, now: float) -> tuple[Plan | None, Changes]:
                 snapshot.state.apply(snapshot.since)

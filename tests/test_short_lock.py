@@ -26,7 +26,7 @@ from scheduler_service.host_manager import HostManager
 from scheduler_service.model.importing import Import
 from scheduler_service.model.state import Changes
 from scheduler_service.planning import evacuation
-from scheduler_service.planning.moves import PlanOptions
+from scheduler_service.planning.options import HostsOptions
 from tests.support import servers
 from tests.support.cloud import GIB, Cloud, guest, host, ram
 
@@ -168,7 +168,9 @@ def test_a_plan_is_claimed_without_the_instances_released_meanwhile(connect):
     cloud, rival, plans = Cloud(hosts, backend=connect()), Cloud(backend=connect()), []
 
     def planner(sandbox):
-        plans.append(evacuation.evacuate(sandbox, ["a"], PlanOptions(1, to_claim=True)))
+        plans.append(
+            evacuation.evacuate(sandbox, HostsOptions(hosts=["a"], max_parallel=1, claim=True))
+        )
         rival.call("release", instance_uuids=["x"])
         return plans[-1]
 
@@ -183,7 +185,9 @@ def test_a_slow_plan_is_checked_against_the_heartbeats_heard_meanwhile(is_alive)
     cloud.manager.heartbeat("b")
 
     def planner(sandbox):
-        plans.append(evacuation.evacuate(sandbox, ["a"], PlanOptions(1, to_claim=True)))
+        plans.append(
+            evacuation.evacuate(sandbox, HostsOptions(hosts=["a"], max_parallel=1, claim=True))
+        )
         cloud.now += 2 * cloud.manager.settings.service_down_time
         if is_alive:
             cloud.manager.heartbeat("b")

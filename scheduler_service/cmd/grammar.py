@@ -3,6 +3,7 @@
 import argparse
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from scheduler_service.cmd import exits, iallocator, values
@@ -90,13 +91,16 @@ def _switch(parser: ArgumentParser, flag: str, meaning: str) -> None:
     parser.add_argument(flag, action="store_true", help=meaning)
 
 
-def _names(parser: ArgumentParser, flag: str, metavar: str, meaning: str) -> None:
-    parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning)
+def _names(parser: ArgumentParser, flag: str, metavar: str, meaning: str, **more: Any) -> None:
+    parser.add_argument(
+        flag, action="extend", nargs="+", default=[], metavar=metavar, help=meaning, **more
+    )
 
 
-def _hosts_or_racks(parser: ArgumentParser) -> None:
+def _hosts_meant(parser: ArgumentParser) -> None:
     parser.add_argument("hosts", metavar="HOST", nargs="*")
-    _names(parser, "--rack", "RACK", "every host in these racks")
+    for kind in ("rack", "zone", "aggregate"):
+        _names(parser, f"--{kind}", kind.upper(), f"every host in these {kind}s", dest=f"{kind}s")
 
 
 def _since(parser: ArgumentParser) -> None:
@@ -180,14 +184,14 @@ def _hosts(top: Any) -> None:
     _add(host, "hosts:host_list", "List the hosts, with their state and use.")
     show = _add(host, "hosts:host_show", "Show a host's nodes and the claims on them.")
     show.add_argument("host", metavar="HOST")
-    _hosts_or_racks(_add(host, "hosts:host_enable", "Let hosts take instances again."))
+    _hosts_meant(_add(host, "hosts:host_enable", "Let hosts take instances again."))
     disable = _add(host, "hosts:host_disable", "Place no more on hosts. What is there stays.")
-    _hosts_or_racks(disable)
+    _hosts_meant(disable)
     disable.add_argument("--reason", metavar="TEXT", help="shown until the hosts are enabled")
-    _hosts_or_racks(_add(host, "hosts:host_down", "Mark hosts as down, whatever they send."))
-    _hosts_or_racks(_add(host, "hosts:host_up", "Stop forcing hosts to be down."))
+    _hosts_meant(_add(host, "hosts:host_down", "Mark hosts as down, whatever they send."))
+    _hosts_meant(_add(host, "hosts:host_up", "Stop forcing hosts to be down."))
     remove = _add(host, "hosts:host_remove", "Remove hosts from the fleet and its aggregates.")
-    remove.add_argument("hosts", metavar="HOST", nargs="+")
+    _hosts_meant(remove)
     _switch(remove, "--force", "release the claims on them too")
     report = _add(host, "hosts:host_report", "Record what a host says of itself.", _ALL_SOURCES)
     meaning = "one entry of a fleet file, or - for stdin (default: this machine)"
@@ -218,21 +222,28 @@ def _claims(top: Any) -> None:
         _add(claim, command, meaning).add_argument("uuids", metavar="UUID", nargs="+")
 
 
+def _add_plan(top: Any, name: str, meaning: str) -> ArgumentParser:
+    """Add a command of ``planning/commands.py``. Its arguments are named after its options."""
+    parser = _add(top, f"plans:{name}", meaning)
+    parser.set_defaults(command="plans:plan", plan=name)
+    add = partial(parser.add_argument, type=values.at_least(1), metavar="N")
+    add("--max-parallel", help="the most moves in a wave")
+    add("--max-per-host", help="the most moves into or out of one host in a wave")
+    _switch(parser, "--cross-zones", "let instances leave their zones")
+    _switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
+    return parser
+
+
 def _plans(top: Any) -> None:
-    evacuate = _add(top, "plans:evacuate", "Plan the moves that empty hosts.")
-    _hosts_or_racks(evacuate)
-    relocate = _add(top, "plans:relocate", "Plan a move for one instance, or for its secondary.")
+    evacuate = _add_plan(top, "evacuate", "Plan the moves that empty hosts.")
+    _hosts_meant(evacuate)
+    relocate = _add_plan(top, "relocate", "Plan a move for one instance, or for its secondary.")
     relocate.add_argument("uuid", metavar="UUID")
     _names(relocate, "--exclude", "HOST", "hosts that it must not end up on")
-    rebalance = _add(top, "plans:rebalance", "Plan the moves that even out the fleet.")
+    rebalance = _add_plan(top, "rebalance", "Plan the moves that even out the fleet.")
     rebalance.add_argument(
         "--max-moves", type=values.at_least(0), metavar="N", help="default: no limit"
     )
-    for parser in (evacuate, relocate, rebalance):
-        parser.add_argument(
-            "--max-parallel", type=values.at_least(1), metavar="N", help="the most moves in a wave"
-        )
-        _switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
 
     allocator = _add(top, "ganeti:iallocator", "Answer Ganeti's allocator protocol, as hail.", ())
     allocator.set_defaults(stands_alone=True)

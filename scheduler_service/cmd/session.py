@@ -9,7 +9,6 @@ from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import fleet_sources, suspension
 from scheduler_service.conf import backends, loading
-from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
@@ -69,10 +68,9 @@ class Session:
         return self.unchecked_api
 
     def hosts_meant(self, arguments: argparse.Namespace) -> list[str]:
-        """Return the hosts that the arguments name, and those in the racks given by ``--rack``."""
-        if not (arguments.hosts or arguments.rack):
-            raise InvalidRequest("name a host, or give --rack")
-        return list(dict.fromkeys([*arguments.hosts, *self.manager.hosts_in(arguments.rack)]))
+        """Return the hosts that the arguments name, by themselves or by rack, zone or aggregate."""
+        places = (arguments.racks, arguments.zones, arguments.aggregates)
+        return self.manager.hosts_meant(arguments.hosts, *places)
 
     def close(self) -> None:
         self._cleanups.close()

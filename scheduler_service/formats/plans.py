@@ -1,22 +1,74 @@
 """Converts plans, capacity counts and checks of host losses to plain JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats.schema import convert
+from scheduler_service.model.values import DISK_GB, MEMORY_MB
+from scheduler_service.planning import words
 from scheduler_service.planning.capacity import Headroom
-from scheduler_service.planning.moves import Plan
+from scheduler_service.planning.commands import COMMANDS
+from scheduler_service.planning.options import PlanOptions
+from scheduler_service.planning.plan import Move, Plan
 from scheduler_service.planning.sandbox import Causes
 
-_MOVE_KEYS = ("instance_uuid", "role", "from", "to", "wave")
+
+def decode_options(command: str, options: Mapping[str, Any] | PlanOptions) -> PlanOptions:
+    if command not in COMMANDS:
+        raise InvalidRequest(f"there is no plan named {command}: try {', '.join(COMMANDS)}")
+    return convert(options, COMMANDS[command].options, command)
 
 
-def plan(made: Plan) -> dict[str, Any]:
-    return {
-        "moves": [dict(zip(_MOVE_KEYS, move, strict=True)) for move in made.moves],
+def plan(command: str, made: Plan) -> dict[str, Any]:
+    copied = {
+        MEMORY_MB: _total(made.moves, MEMORY_MB, ("live", "failover")),
+        DISK_GB: _total(made.moves, DISK_GB, ("mirror",)),
+    }
+    document = {
+        "command": command,
+        "options": made.options,
+        "summary": " ".join([*made.gains, *_effort(made, copied)]),
+        "claimed": made.is_claimed,
+        "copied": copied,
+        "moves": made.moves,
         "unplaced": _unplaced(made.unplaced),
+        "hosts": made.hosts,
+        "closed": made.closed,
         "score_before": made.score_before,
         "score_after": made.score_after,
+        **made.extras,
     }
+    return msgspec.json.decode(msgspec.json.encode(document))
+
+
+def _total(moves: Sequence[Move], resource_class: str, ways: Sequence[str]) -> int:
+    return sum(move.resources.get(resource_class, 0) for move in moves if move.how in ways)
+
+
+def _effort(made: Plan, copied: Mapping[str, int]) -> Iterator[str]:
+    """Yield sentences on what the moves cost, and on what an operator might not expect of them."""
+    moves = made.moves
+    if moves:
+        amounts = {"memory": copied[MEMORY_MB], "disk": copied[DISK_GB] * 1024}
+        copies = [f"{words.size(amount)} of {kind}" for kind, amount in amounts.items() if amount]
+        size = f"{words.counted(len(moves), 'move')} in {words.counted(moves[-1].wave, 'wave')}"
+        yield f"It takes {size}{', and copies ' * bool(copies)}{words.listed(copies)}."
+    else:
+        yield "There are no moves."
+    primaries = [move for move in moves if move.role == "primary"]
+    for number, sentence in (
+        (sum(move.pending for move in moves), "An earlier claim holds {0} of these moves."),
+        (sum(m.from_zone != m.to_zone for m in primaries), "It takes {1} to another zone."),
+        (sum(m.how in ("cold", "evacuate") for m in moves), "It cannot move {1} live."),
+        (len(made.unplaced), "It finds no way to move {1}."),
+    ):
+        if number:
+            yield sentence.format(number, words.counted(number, "instance"))
+    if not all(move.pending for move in moves):
+        yield ("The destinations are claimed." if made.is_claimed else "Nothing is claimed.")
 
 
 def headroom(found: Headroom) -> dict[str, Any]:

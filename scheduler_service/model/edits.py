@@ -78,14 +78,32 @@ def require_host(state: State, name: str) -> list[Host]:
     return nodes
 
 
-def hosts_in(state: State, racks: Sequence[str]) -> list[str]:
-    column, names = state.fleet["racks"], []
-    for rack in racks:
-        rows = np.flatnonzero(column.where(tuple.__contains__, rack))
-        if not len(rows):
-            raise InvalidRequest(f"there is no rack named {rack}")
-        names += [state.fleet["name"][row] for row in rows.tolist()]
-    return list(dict.fromkeys(names))
+def hosts_meant(
+    state: State,
+    hosts: Sequence[str],
+    racks: Sequence[str],
+    zones: Sequence[str],
+    aggregates: Sequence[str],
+) -> list[str]:
+    """Return the hosts that are named, and then all in these racks, zones and aggregates."""
+    if not (hosts or racks or zones or aggregates):
+        raise InvalidRequest("name a host, or give a rack, a zone or an aggregate")
+    fleet, names = state.fleet, list(hosts)
+    for kind, wanted, column, is_in in (
+        ("rack", racks, "racks", tuple.__contains__),
+        ("zone", zones, "zone", str.__eq__),
+        ("aggregate", aggregates, "aggregates", _has_aggregate),
+    ):
+        for name in wanted:
+            rows = np.flatnonzero(fleet[column].where(is_in, name))
+            if not len(rows):
+                raise InvalidRequest(f"there is no {kind} named {name} that has a host")
+            names += [fleet["name"][row] for row in rows.tolist()]
+    return list({fold(name): name for name in names}.values())
+
+
+def _has_aggregate(aggregates: tuple[Aggregate, ...], name: str) -> bool:
+    return any(name in (each.name, each.uuid) for each in aggregates)
 
 
 def new_aggregate(name: str) -> Aggregate:

@@ -9,7 +9,8 @@ from scheduler_service.model.claim import Claim
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
-from scheduler_service.planning.moves import Plan, PlanBuilder, PlanOptions
+from scheduler_service.planning.moves import PlanBuilder
+from scheduler_service.planning.plan import Plan
 from scheduler_service.planning.sandbox import Sandbox
 
 
@@ -35,19 +36,19 @@ def _without_released(plan: Plan, state: State) -> Plan:
     """No move of a plan that is to be claimed depends on another, so any can be left out."""
     found = {key: instance for key, instance in plan.found.items() if key in state.instances}
     steps = ({key: ends for key, ends in step.items() if key in found} for step in plan.steps)
-    moves = [move for move in plan.moves if fold(move.instance_uuid) in found]
+    moves = [move for move in plan.moves if fold(move.instance_uuid) in state.instances]
     waves = {wave: number for number, wave in enumerate(sorted({m.wave for m in moves}), 1)}
-    moves = [move._replace(wave=waves[move.wave]) for move in moves]
+    moves = [structs.replace(move, wave=waves[move.wave]) for move in moves]
     return replace(plan, moves=moves, found=found, steps=list(filter(None, steps)))
 
 
 def _checked_claims(sandbox: Sandbox, plan: Plan) -> dict[str, Claim] | None:
     """Put each step to the rules again, and return the pending claims by uuid."""
     sandbox.put(plan.found)  # An earlier check may have left its moves in the sandbox.
-    builder = PlanBuilder(sandbox, PlanOptions(to_claim=True), disable=plan.disabled, scored=False)
+    builder = PlanBuilder(sandbox, plan.options, close=plan.closed, scored=False)
     for step in plan.steps:
         if not builder.allows(step):
             return None
-        builder.take(step)
+        builder.take(step, why="")
     moved = (sandbox.state.instances[key] for key in plan.found)
     return {instance.uuid: instance.pending for instance in moved if instance.pending}

@@ -5,57 +5,44 @@ such moves, which are therefore valid in any order. A stage ends, and frees its 
 another move needs that room. Its moves are then split into *waves* that can run in parallel.
 """
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec import structs
 
 from scheduler_service.model import transitions
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.host import node_key
+from scheduler_service.planning import waves
 from scheduler_service.planning.by_ganeti.balance import Balance
-from scheduler_service.planning.sandbox import Causes, Sandbox, policy_of, settled, units
+from scheduler_service.planning.options import PlanOptions
+from scheduler_service.planning.plan import Ends, Move, Plan, Step, host_changes, how_to_move
+from scheduler_service.planning.sandbox import (
+    Causes,
+    Sandbox,
+    Unit,
+    policy_of,
+    settled,
+    units,
+    within_zones,
+)
+from scheduler_service.planning.waves import Leg, count_legs, legs_by_phase
 from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import SECONDARY
 
-Role = Literal["primary", "secondary"]
-Ends = tuple[str, ...]  # These are the node keys of a primary and of its secondary, if any.
-Step = Mapping[str, Ends]  # A step says where some instances go together, by instance key.
+_CLAIMED_EARLIER = "This move is claimed already, and has yet to be confirmed."
 
 
-class Move(NamedTuple):
-    """Moves an instance's primary or secondary from one host to another.
+class _Staged(NamedTuple):
+    """An instance's part in the current stage."""
 
-    Moving a primary to its own secondary is a failover: the two hosts swap roles.
-    """
-
-    instance_uuid: str
-    role: Role
-    source: str
-    target: str
-    wave: int
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The moves to make, the instances that found no host, and the score before and after."""
-
-    moves: Sequence[Move]
-    unplaced: Mapping[str, Causes]
-    score_before: float
-    score_after: float
-    # ``claiming`` uses the fields below to check the plan again and to claim it.
-    disabled: Sequence[str]
-    found: Mapping[str, Instance]  # The instances that move, as they were.
-    steps: Sequence[Step]
-
-
-@dataclass(frozen=True)
-class PlanOptions:
-    max_parallel: int | None = None
-    to_claim: bool = False  # A plan that is to be claimed frees no source, so it is one stage.
+    moves: int
+    why: str
+    step: int | None  # The number of its first step, or None for a move claimed before the plan.
 
 
 class PlanBuilder:
@@ -66,27 +53,28 @@ class PlanBuilder:
         sandbox: Sandbox,
         options: PlanOptions,
         avoid: Sequence[str] = (),
-        disable: Sequence[str] = (),
+        close: Sequence[str] = (),
         scored: bool = True,
     ) -> None:
-        sandbox.disable(disable)
-        self._disabled = disable
+        """No instance is sent to the hosts to ``avoid``. Those to ``close`` are disabled."""
+        sandbox.disable(close)
+        self._closed = close
         self.sandbox, self.options, self._avoid = sandbox, options, tuple(avoid)
-        self._state = sandbox.state
+        self._state, self._fleet_before = sandbox.state, sandbox.state.fleet
         self._score_before = Balance(sandbox).score.value if scored else math.nan
         self._found: dict[str, Instance] = {}
         self._steps: list[Step] = []
-        self._stage: dict[str, int] = {}  # This counts each instance's moves in the current stage.
+        self._stage: dict[str, _Staged] = {}
         self._moves: list[Move] = []
-
-    @property
-    def move_count(self) -> int:
-        return len(self._moves) + sum(self._stage.values())
+        self.move_count = 0
 
     def cost(self, key: str, ends: Ends) -> int:
         """Return the most moves that sending an instance to ``ends`` would add to the plan."""
-        within = _count_moves(self._state.instances[key].claims[0].nodes, ends)
-        return max(within - self._stage.get(key, 0), _count_moves(self.ends(key), ends))
+        within = count_legs(self._state.instances[key].claims[0].nodes, ends)
+        return max(within - self._staged_moves(key), count_legs(self.ends(key), ends))
+
+    def _staged_moves(self, key: str) -> int:
+        return self._stage[key].moves if key in self._stage else 0
 
     def ends(self, key: str) -> Ends:
         """Return the nodes that an instance is on after the moves so far."""
@@ -101,9 +89,12 @@ class PlanBuilder:
         self.sandbox.put(
             {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
         )
-        return self.sandbox.pose(
+        problem = self.sandbox.pose(
             self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=self._avoid) for i in instances
         )
+        if self.options.cross_zones:
+            return problem
+        return within_zones(problem, [self.sandbox.zone_of(i.claims[0].node) for i in instances])
 
     def allows(self, step: Step) -> bool:
         """Return whether the rules allow a step. An instance may always stay where it is."""
@@ -120,8 +111,16 @@ class PlanBuilder:
         moving = Problem(problem.fleet, list(primaries), (), False)
         return moving.allows(list(primaries.values())) and (ledger is None or ledger.is_sound)
 
-    def take(self, step: Step) -> None:
-        """Add a step to the current stage, without checking it."""
+    def too_wide(self, step: Step) -> str | None:
+        """Return the option, if any, that keeps a step's tied instances from sharing a wave."""
+        for unit in units(map(self._state.instances.__getitem__, step)) if len(step) > 1 else ():
+            legs = [Leg(i.key, "primary", i.claims[0].node, step[i.key][0]) for i in unit]
+            if option := waves.exceeded(legs, self.options):
+                return option
+        return None
+
+    def take(self, step: Step, why: str) -> None:
+        """Add a step to the current stage, without checking it. ``why`` is a whole sentence."""
         expiry = self.sandbox.now + self.sandbox.rulebook.settings.claim_ttl
         self._steps.append(step)
         inside = self._inside(step)
@@ -130,7 +129,17 @@ class PlanBuilder:
             home = instance.claims[0]
             new = None if ends == home.nodes else _claim(home, ends, expiry, inside.get(key, {}))
             self.sandbox.put({key: Instance(instance.uuid, home, new)})
-            self._stage[key] = _count_moves(home.nodes, ends)
+            first = self._stage.get(key) or _Staged(0, why, len(self._steps))
+            self._add(key, first._replace(moves=count_legs(home.nodes, ends)))
+
+    def adopt(self, instance: Instance) -> None:
+        """List a move that was claimed before this plan among the moves of the current stage."""
+        old, new = instance.claims
+        self._add(instance.key, _Staged(count_legs(old.nodes, new.nodes), _CLAIMED_EARLIER, None))
+
+    def _add(self, key: str, staged: _Staged) -> None:
+        self.move_count += staged.moves - self._staged_moves(key)
+        self._stage[key] = staged
 
     def _inside(self, step: Step) -> dict[str, dict[str, Any]]:
         """Return what each instance that needs hardware holds on its new primary."""
@@ -157,59 +166,96 @@ class PlanBuilder:
         # drain.
         groups = {i.claims[0].group_key for i in instances if policy_of(i) == "spread"}
         if any(key in self._stage for g in groups if g for key in self._state.member_keys(g)):
-            self._end_stage()
+            self.end_stage()
         causes = move()
-        return move() if causes is not None and self._end_stage() else causes
+        return move() if causes is not None and self.end_stage() else causes
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
         """Return a function that restores the plan and these instances to their present state."""
         records = {
             key: self._state.instances[key] for key in [*self._stage, *(i.key for i in instances)]
         }
-        saved = (list(self._steps), dict(self._stage), list(self._moves))
+        saved = (list(self._steps), dict(self._stage), list(self._moves), self.move_count)
         records |= {key: self._state.instances[key] for key in self._found}
 
         def restore() -> None:
             self.sandbox.put(records)
-            self._steps, self._stage, self._moves = saved
+            self._steps, self._stage, self._moves, self.move_count = saved
 
         return restore
 
-    def finish(self, unplaced: Mapping[str, Causes]) -> Plan:
-        self._end_stage(is_last=True)
-        moved = {key: self._found[key] for step in self._steps for key in step}
-        after = Balance(self.sandbox).score.value
+    def finish(self, unplaced: Mapping[str, Causes], gains: Sequence[str], **extras: Any) -> Plan:
+        """Return the plan. ``extras`` are the command's own keys in the plan's JSON."""
+        self._settle()
+        ends = [(m.source, m.from_node) for m in self._moves]
+        ends += [(m.target, m.to_node) for m in self._moves]
+        nodes = itertools.starmap(node_key, set(ends))
         return Plan(
-            self._moves, unplaced, self._score_before, after, self._disabled, moved, self._steps
+            options=self.options,
+            moves=self._moves,
+            unplaced=unplaced,
+            gains=gains,
+            hosts=host_changes(self._fleet_before, self._state.fleet, nodes),
+            closed=self._closed,
+            score_before=self._score_before,
+            score_after=Balance(self.sandbox).score.value,
+            found={key: self._found[key] for step in self._steps for key in step},
+            steps=self._steps,
+            extras=extras,
         )
 
-    def _end_stage(self, is_last: bool = False) -> bool:
-        if not self._stage or (self.options.to_claim and not is_last):
+    def end_stage(self) -> bool:
+        """Let the moves so far finish and free their sources. Return whether that did anything."""
+        if not self._stage or self.options.claim:
             return False
+        self._settle()
+        return True
+
+    def _settle(self) -> None:
         moving = [i for key in self._stage if (i := self._state.instances[key]).pending]
-        wave = self._moves[-1].wave if self._moves else 0
-        stays = {i.key: i.claims[0].node == i.claims[1].node for i in moving}
-        tied = [
-            *units(i for i in moving if not stays[i.key]),
-            *([i] for i in moving if stays[i.key]),
-        ]
+        legs = {i.key: legs_by_phase(i.key, *(claim.nodes for claim in i.claims)) for i in moving}
+        number = self._moves[-1].wave if self._moves else 0
         for phase in range(3):
-            room = 0.0
-            for unit in tied if phase == 1 else ([instance] for instance in moving):
-                moves = [
-                    (i.uuid, *move)
-                    for i in unit
-                    if (move := _moves_by_phase(*(c.nodes for c in i.claims))[phase])
-                ]
-                if len(moves) > room:
-                    wave, room = wave + 1, self.options.max_parallel or np.inf
-                room -= len(moves)
-                for uuid, role, *nodes in moves:
-                    source, target = (self._state.hosts[node].host for node in nodes)
-                    self._moves.append(Move(uuid, role, source, target, wave))
+            tied = self._tied(moving) if phase == 1 else ([instance] for instance in moving)
+            bundles = ([leg for i in unit if (leg := legs[i.key][phase])] for unit in tied)
+            for wave in waves.split(bundles, self.options):
+                number += 1
+                self._moves += [self._move(leg, number) for leg in wave]
         self.sandbox.put({instance.key: transitions.arrived(instance) for instance in moving})
         self._stage = {}
-        return True
+
+    def _tied(self, moving: Sequence[Instance]) -> Iterator[Unit]:
+        """Yield the sets of instances that must move in one wave."""
+        by_step: dict[int | None, list[Instance]] = defaultdict(list)
+        for instance in moving:
+            if instance.claims[0].node == instance.claims[1].node:
+                yield [instance]
+            else:
+                by_step[self._stage[instance.key].step].append(instance)
+        for together in by_step.values():
+            yield from units(together)
+
+    def _move(self, leg: Leg, wave: int) -> Move:
+        sandbox, staged = self.sandbox, self._stage[leg.key]
+        instance, hosts = self._state.instances[leg.key], self._state.hosts
+        home, source, target = instance.claims[0], hosts[leg.source], hosts[leg.target]
+        return Move(
+            instance_uuid=instance.uuid,
+            role=leg.role,
+            source=source.host,
+            target=target.host,
+            wave=wave,
+            from_node=source.node,
+            to_node=target.node,
+            from_zone=sandbox.zone_of(leg.source),
+            to_zone=sandbox.zone_of(leg.target),
+            project_id=home.project_id,
+            name=home.name,
+            resources=dict(home.resources),
+            how="failover" if leg.is_failover else how_to_move(sandbox, home, leg.role, leg.source),
+            why=staged.why,
+            pending=staged.step is None,
+        )
 
 
 def _claim(home: Claim, ends: Ends, expiry: float, inside: Mapping[str, Any]) -> Claim:
@@ -227,26 +273,3 @@ def _claim(home: Claim, ends: Ends, expiry: float, inside: Mapping[str, Any]) ->
         assignment=home.assignment if ends[0] == home.node else None,
     )
     return structs.replace(moved, **inside)
-
-
-def _moves_by_phase(old: Ends, new: Ends) -> list[tuple[Role, str, str] | None]:
-    """Return the move, or None, for each of the three phases that take ``old`` to ``new``.
-
-    The primary moves in the middle phase, and the secondary may move before and after it. The room
-    held at the old and new ends is enough for all three.
-    """
-    primary: tuple[Role, str, str] = ("primary", old[0], new[0])
-    if old[1:] == new[1:]:
-        return [None, primary if old != new else None, None]
-    if old[0] == new[0]:
-        return [None, ("secondary", old[1], new[1]), None]
-    # Mirror to the new primary, fail over, and then replace the old primary as secondary.
-    return [
-        ("secondary", old[1], new[0]) if old[1] != new[0] else None,
-        primary,
-        ("secondary", old[0], new[1]) if old[0] != new[1] else None,
-    ]
-
-
-def _count_moves(old: Ends, new: Ends) -> int:
-    return len(list(filter(None, _moves_by_phase(old, new))))

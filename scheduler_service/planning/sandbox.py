@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -15,10 +15,12 @@ from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits, pinning
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
-from scheduler_service.rules.problem import MAX_DEMANDS, Problem, pose
+from scheduler_service.rules.problem import MAX_DEMANDS, Demand, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
+from scheduler_service.rules.shapes import Mask
 
 Causes = dict[str, int]
 Unit = Sequence[Instance]  # Instances that go together or not at all.
@@ -97,8 +99,31 @@ class Sandbox:
         """Add, replace or (with None) remove instances. Return the changes that undo this."""
         return self.state.apply(Changes(instances=dict(instances)))
 
+    def zone_of(self, node: str) -> str:
+        return self.state.fleet["zone"][self.state.fleet.row_of[node]]
+
     def disable(self, hosts: Sequence[str]) -> Changes:
         return self.state.apply(edits.set_enabled(self.state, hosts, False))
+
+
+def within_zones(problem: Problem, zones: Sequence[str | None]) -> Problem:
+    """Keep each instance of a problem in the zone given for it, if any.
+
+    This is asked after the rules, so it counts the hosts that only their zone rules out.
+    """
+    column = problem.fleet["zone"]
+
+    def confined(demand: Demand) -> Demand:
+        if (zone := zones[demand.positions[0]]) is None:
+            return demand
+        inside = Mask(
+            "availability_zone",
+            column.where(str.__eq__, zone),
+            lambda row: Reason("other_zone", {"zone": column[row], "wanted": zone}),
+        )
+        return demand.under([*demand.constraints, inside])
+
+    return replace(problem, demands=list(map(confined, problem.demands)))
 
 
 def causes_of(stuck: Stuck) -> Causes:

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from scheduler_service.planning import evacuation
-from scheduler_service.planning.moves import PlanOptions
 from tests.support.cloud import Cloud, host
 
 FILTERS = [
@@ -25,8 +23,8 @@ AGGREGATES = [
 
 
 def targets(cloud):
-    plan = evacuation.evacuate(cloud.manager.sandbox(), ["licensed-1"], PlanOptions())
-    return [move.target for move in plan.moves]
+    plan = cloud.manager.plan("evacuate", {"hosts": ["licensed-1"]})
+    return [move["to"] for move in plan["moves"]]
 
 
 @pytest.mark.parametrize(

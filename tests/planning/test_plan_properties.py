@@ -8,10 +8,7 @@ import pytest
 from hypothesis import given
 
 from scheduler_service.exceptions import NoValidHost
-from scheduler_service.formats import plans
-from scheduler_service.planning import evacuation, losses
-from scheduler_service.planning.by_ganeti import rebalancing
-from scheduler_service.planning.moves import PlanOptions
+from scheduler_service.planning import losses
 from tests.support.cloud import Cloud
 from tests.support.plans import Yard, fleets, random_request
 from tests.support.properties import RANDOMS, chance, examples, sample
@@ -26,8 +23,8 @@ def filled(hosts, requests):
     return cloud.export()
 
 
-def planned(fleet, planner, max_parallel=None):
-    return plans.plan(planner(Cloud(**fleet).manager.sandbox(), options=PlanOptions(max_parallel)))
+def planned(fleet, command, **options):
+    return Cloud(**fleet).manager.plan(command, options)
 
 
 def check(cloud):
@@ -69,7 +66,7 @@ def test_an_evacuation_breaks_no_rule_on_the_way_and_accounts_for_everyone():
         yard, most = Yard(fleet), rng.choice([None, 1, 3])
         hosts = sample(rng, list(yard.hosts), rng.randint(1, 2))
         residents = yard.touching(hosts)
-        plan = planned(fleet, partial(evacuation.evacuate, hosts=hosts), most)
+        plan = planned(fleet, "evacuate", hosts=hosts, max_parallel=most)
         yard.replay(plan["moves"], rng, most)
         assert yard.touching(hosts) == {entry["instance_uuid"] for entry in plan["unplaced"]}
         assert all(entry["causes"] for entry in plan["unplaced"])
@@ -83,15 +80,15 @@ def test_an_evacuation_breaks_no_rule_on_the_way_and_accounts_for_everyone():
 @examples(50)
 @given(fleet=fleets(filled), rng=RANDOMS)
 def test_a_rebalancing_breaks_no_rule_and_is_not_needed_twice(fleet, rng):
-    rebalance = partial(rebalancing.rebalance, max_moves=None)
-    yard, plan = Yard(fleet), planned(fleet, rebalance, 4)
+    rebalance = partial(planned, command="rebalance", by="ganeti")
+    yard, plan = Yard(fleet), rebalance(fleet, max_parallel=4)
     yard.replay(plan["moves"], rng, 4)
     assert plan["score_after"] < plan["score_before"] or not plan["moves"]
-    again = planned(yard.fleet(), rebalance)
+    again = rebalance(yard.fleet())
     assert again["moves"] == []
     assert again["score_before"] == pytest.approx(plan["score_after"])
     most = rng.randint(0, 5)
-    assert len(planned(fleet, partial(rebalance, max_moves=most))["moves"]) <= most
+    assert len(rebalance(fleet, max_moves=most)["moves"]) <= most
 
 
 @pytest.mark.parametrize("kind", ["evacuate", "rebalance"])
@@ -102,13 +99,8 @@ def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
     @given(fleet=fleets(filled), rng=RANDOMS)
     def holds(fleet, rng):
         cloud, yard = Cloud(**fleet), Yard(fleet)
-        planner = {
-            "evacuate": partial(evacuation.evacuate, hosts=["h1"]),
-            "rebalance": partial(rebalancing.rebalance, max_moves=8),
-        }[kind]
-        plan = plans.plan(
-            cloud.manager.claim_plan(partial(planner, options=PlanOptions(to_claim=True)))
-        )
+        options = {"hosts": ["h1"]} if kind == "evacuate" else {"max_moves": 8}
+        plan = cloud.manager.plan(kind, options | {"claim": True})
         check(cloud)
         claimed.append(bool(plan["moves"]) and not plan["unplaced"])
         if plan["unplaced"]:
@@ -135,7 +127,7 @@ def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation(flee
     assert (sandbox.state.instances, sandbox.state.hosts) == before
     for rack in ("r0", "r1"):
         hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]
-        left = planned(fleet, partial(evacuation.evacuate, hosts=hosts))["unplaced"]
+        left = planned(fleet, "evacuate", hosts=hosts, cross_zones=True)["unplaced"]
         if not any("immovable" in entry["causes"] for entry in left):
             assert bool(left) == (rack in failing)
 

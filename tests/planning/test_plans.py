@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from scheduler_service.planning import evacuation
-from scheduler_service.planning.moves import PlanOptions
+from scheduler_service.planning.options import HostsOptions
 from tests.conftest import needing
 from tests.support import ganeti
 from tests.support.cloud import Cloud, guest, host, ram
@@ -100,7 +100,9 @@ def test_claiming_holds_the_destinations_once(manage, as_json, file_of):
     assert "are claimed" in manage("evacuate", "a", "--claim").out
     held = [(claim["host"], claim["state"]) for claim in as_json("claim", "list")["claims"]]
     assert held == [("a", "confirmed"), ("b", "pending")]
-    assert as_json("evacuate", "a", "--claim")["moves"] == []
+    again = as_json("evacuate", "a", "--claim")
+    assert [(move["to"], move["pending"]) for move in again["moves"]] == [("b", True)]
+    assert len(as_json("claim", "list")["claims"]) == 2
     assert causes(as_json("evacuate", "b")) == {"x": {"moving": 2}}
 
 
@@ -111,7 +113,7 @@ def test_a_plan_that_a_rival_spoils_is_made_again(connect):
     rival, plans = Cloud(backend=connect()), []
 
     def planner(sandbox):
-        plans.append(evacuation.evacuate(sandbox, ["a"], PlanOptions(to_claim=True)))
+        plans.append(evacuation.evacuate(sandbox, HostsOptions(hosts=["a"], claim=True)))
         if len(plans) == 1:
             rival.place(["r"], resources=ram(8), force_hosts=["b"])
         return plans[-1]

@@ -8,8 +8,6 @@ from scheduler_service.conf import loading
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.model.census import Census, Size
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.planning import evacuation
-from scheduler_service.planning.moves import PlanOptions
 from scheduler_service.rules.weighers import fragmentation
 from scheduler_service.rules.weighers.usable import Usable
 from tests.support import density
@@ -265,7 +263,5 @@ def test_a_plan_keeps_room_for_the_common_size_too():
     full = host("full", 64, instances=[guest(f"g{n}", 8) for n in range(8)])
     hosts = [full, host("a", 8), host("b", 11), host("c", 16)]
     cloud = Cloud([*hosts, host("old", instances=[guest("moving", 3)])], **ON)
-    cloud.manager.claim_plan(
-        lambda box: evacuation.evacuate(box, ["old"], PlanOptions(to_claim=True))
-    )
+    cloud.manager.plan("evacuate", {"hosts": ["old"], "claim": True})
     assert ("moving", "b", "pending") in cloud.claims()

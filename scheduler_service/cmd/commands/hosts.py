@@ -49,8 +49,9 @@ def host_up(session: Session, arguments: Namespace) -> Result:
 
 
 def host_remove(session: Session, arguments: Namespace) -> Result:
-    session.manager.remove_hosts(arguments.hosts, arguments.force)
-    return done(f"Removed {', '.join(arguments.hosts)}.", removed=arguments.hosts)
+    hosts = session.hosts_meant(arguments)
+    session.manager.remove_hosts(hosts, arguments.force)
+    return done(f"Removed {', '.join(hosts)}.", removed=hosts)
 
 
 def host_report(session: Session, arguments: Namespace) -> Result:

@@ -1,31 +1,53 @@
 """Formats plans and checks of host losses as text."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from scheduler_service.cmd.display.tables import View, counts, table, text
+from scheduler_service.planning import words
+
+_BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def _lost(causes: Mapping[str, int]) -> str:
     return ", ".join(f"{number} to {cause}" for cause, number in causes.items())
 
 
-def plan(report: View, to_claim: bool) -> Iterator[str]:
-    moves, unplaced = report["moves"], report["unplaced"]
-    size = counts({"moves": len(moves), "waves": moves[-1]["wave"]}) if moves else "No moves"
-    before, after = (text(report[key]) for key in ("score_before", "score_after"))
-    yield f"{size}. The score goes from {before} to {after}; lower is better."
-    if moves:
-        yield (
-            "The destinations are claimed." if to_claim and not unplaced else "Nothing is claimed."
-        )
+def plan(report: View) -> Iterator[str]:
+    yield from _BETWEEN_SENTENCES.split(text(report["summary"]))
+    if report["moves"]:
         yield ""
-        keys = ("wave", "instance_uuid", "role", "from", "to")
-        rows = ([move[key] for key in keys] for move in moves)
-        yield from table(["WAVE", "INSTANCE", "ROLE", "FROM", "TO"], rows)
-    if unplaced:
+        yield from moves(report["moves"])
+    if report["unplaced"]:
         yield ""
-        rows = ([entry["instance_uuid"], _lost(entry["causes"])] for entry in unplaced)
+        rows = ([entry["instance_uuid"], _lost(entry["causes"])] for entry in report["unplaced"])
         yield from table(["CANNOT MOVE", "HOSTS LOST"], rows)
+
+
+def moves(listed: Sequence[View]) -> Iterator[str]:
+    """Yield a table of moves, without the columns that none of them has a value in."""
+    rows = list(map(_move, listed))
+    heading = [title for title in rows[0] if any(row[title] for row in rows)]
+    return table(heading, ([row[title] for title in heading] for row in rows))
+
+
+def _move(move: View) -> dict[str, Any]:
+    leaves_zone = move["from_zone"] != move["to_zone"]
+    source, target = (
+        move[end] + f" ({move[f'{end}_zone']})" * leaves_zone for end in ("from", "to")
+    )
+    return {
+        "WAVE": move["wave"],
+        "INSTANCE": move["instance_uuid"],
+        "NAME": move["name"],
+        "PROJECT": move["project_id"],
+        "SIZE": words.resources(move["resources"]) or None,
+        "FROM": source,
+        "TO": target,
+        "HOW": move["how"],
+        "WHY": move["why"],
+    }
 
 
 def losses(report: View, scope: str) -> Iterator[str]:

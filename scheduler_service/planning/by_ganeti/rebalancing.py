@@ -1,6 +1,7 @@
 """Plans moves that lower the cluster score, by repeatedly making the best ones."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ from scheduler_service.model.claim import Instance
 from scheduler_service.model.values import Floats, Ints
 from scheduler_service.planning.by_ganeti.balance import Balance, NodeUsage, load_of
 from scheduler_service.planning.by_ganeti.move_scores import Kind, MoveScores
-from scheduler_service.planning.moves import Ends, Plan, PlanBuilder, PlanOptions
+from scheduler_service.planning.moves import PlanBuilder
+from scheduler_service.planning.options import RebalanceOptions
+from scheduler_service.planning.plan import Ends, Plan
 from scheduler_service.planning.sandbox import Causes, Sandbox, settled
 from scheduler_service.rules.shapes import sift
 
@@ -29,11 +32,14 @@ class _ScoredMoves(NamedTuple):
     scores: Floats  # There is a row for each mover, and a column for each other host.
 
 
-def rebalance(sandbox: Sandbox, options: PlanOptions, max_moves: int | None) -> Plan:
+def rebalance(sandbox: Sandbox, options: RebalanceOptions) -> Plan:
     """Plan up to ``max_moves`` moves that lower the cluster score."""
     builder = PlanBuilder(sandbox, options)
-    _Rebalancing(sandbox, builder, max_moves).run()
-    return builder.finish({})
+    _Rebalancing(sandbox, builder, options.max_moves).run()
+    plan = builder.finish({}, ["No move lowers Ganeti's score of the fleet's unevenness."])
+    scores = f"from {plan.score_before:.2f} to {plan.score_after:.2f}"
+    gain = f"Ganeti's score, which is 0 for a perfectly even fleet, falls {scores}."
+    return replace(plan, gains=[gain]) if plan.moves else plan
 
 
 class _Rebalancing:
@@ -215,5 +221,5 @@ class _Rebalancing:
     def _try(self, key: str, ends: Ends) -> Causes | None:
         if not self._builder.allows({key: ends}):
             return {}
-        self._builder.take({key: ends})
+        self._builder.take({key: ends}, "The move lowers Ganeti's score.")
         return None

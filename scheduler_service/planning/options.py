@@ -1,0 +1,50 @@
+"""The options of plans. A command's flags and the API's request body are both read into these."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from scheduler_service.model import edits
+from scheduler_service.model.state import State
+
+Names = Annotated[tuple[str, ...], Meta(max_length=100_000)]
+Count = Annotated[int, Meta(ge=0)]
+Bound = Annotated[int, Meta(ge=1)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+
+
+class PlanOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The options that every plan takes."""
+
+    max_parallel: Bound | None = None  # The most moves in a wave.
+    max_per_host: Bound | None = None  # The most moves into or out of one host in a wave.
+    cross_zones: bool = False  # Otherwise each instance stays in its zone.
+    claim: bool = False  # A plan that is to be claimed frees no source, so it is one stage.
+
+
+class HostsOptions(PlanOptions, frozen=True, kw_only=True):
+    """The options of a plan for some hosts: those named, and all in these racks, zones or
+    aggregates."""
+
+    hosts: Names = ()
+    racks: Names = ()
+    zones: Names = ()
+    aggregates: Names = ()
+
+    def hosts_meant(self, state: State) -> list[str]:
+        return edits.hosts_meant(state, self.hosts, self.racks, self.zones, self.aggregates)
+
+
+class RelocateOptions(PlanOptions, frozen=True, kw_only=True):
+    """The instance to move, and the hosts that it must not end up on."""
+
+    uuid: str
+    exclude: Names = ()
+
+
+class RebalanceOptions(PlanOptions, frozen=True, kw_only=True):
+    """What to even out, and how hard to try."""
+
+    by: Literal["share", "load", "ganeti"] = "share"
+    max_moves: Count | None = None
+    min_gain: Percent | None = None
