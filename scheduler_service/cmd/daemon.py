@@ -15,7 +15,9 @@ LOG = log.getLogger(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = exits.Parser(prog="scheduler-service", description="Serve scheduling calls over RPC.")
+    parser = exits.Parser(
+        prog="scheduler-service", description="Serve scheduling calls over RPC and HTTP."
+    )
     parser.add_version()
     add = functools.partial(parser.add_argument, action="append", default=[], dest="sources")
     add("--config-file", metavar="FILE", help="may be repeated")
@@ -23,15 +25,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     meaning = "decide a copy of each call to nova-scheduler, and neither answer nor claim"
     parser.add_argument("--shadow", action="store_true", help=meaning)
     arguments = parser.parse_args(argv)
-    role = roles.SHADOW if arguments.shadow else roles.SCHEDULER
-    return exits.guarded(parser.prog, lambda: _serve(arguments.sources, role))
+    return exits.guarded(parser.prog, lambda: _serve(arguments.sources, arguments.shadow))
 
 
-def _serve(sources: Sequence[str], role: roles.Role) -> int:
+def _serve(sources: Sequence[str], is_shadow: bool) -> int:
     conf = loading.load(sources)
     settings = loading.settings_from(conf)
     Rulebook(settings, plugins.installed())
-    supervisor = Supervisor(conf, settings, role)
+    supervisor = Supervisor(conf, settings, roles.chosen(settings, is_shadow))
     logs.set_up(conf)
     queue_names.set_up(conf)
     for name, why in conf.not_honoured.items():

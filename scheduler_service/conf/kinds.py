@@ -1,6 +1,7 @@
 """The kinds of option that oslo.config lacks."""
 
 import math
+import re
 from typing import Any
 
 from oslo_config import cfg, types
@@ -42,6 +43,20 @@ class Ratios(types.List):
         return tuple(
             (name, float(ratio)) for name, ratio in (item.rsplit("=", 1) for item in items)
         )
+
+
+class Tokens(types.List):
+    """A list of secrets that can be sent in an HTTP header. No error repeats one."""
+
+    def __call__(self, value: Any) -> Any:
+        tokens = list(filter(None, super().__call__(value)))
+        for number, token in enumerate(tokens, 1):
+            if re.search(r"""[^!-~]|["'\[\]]""", token):
+                raise ValueError(
+                    f"token {number} has a space, a quotation mark, a bracket or a character that "
+                    "is not ASCII: write only the tokens, with commas between them"
+                )
+        return tokens
 
 
 def flag(name: str, meaning: str, default: bool = False) -> cfg.Opt:

@@ -18,7 +18,7 @@ from scheduler_service.model.settings import DatabaseTuning, Settings
 from scheduler_service.nova import options as nova_options
 
 # In ``Settings``, these groups' options have the group as a prefix, as in api_database_connection.
-_PREFIXED_GROUPS = ("metrics", "pci", "api_database", "placement_database")
+_PREFIXED_GROUPS = ("api", "metrics", "pci", "api_database", "placement_database")
 
 
 def defaults() -> Configuration:

@@ -8,7 +8,7 @@ from oslo_log import log
 
 from scheduler_service import rpcapi
 from scheduler_service.conf import rule_options
-from scheduler_service.conf.kinds import flag
+from scheduler_service.conf.kinds import Tokens, flag
 from scheduler_service.nova import options as nova_options
 
 DRIVER_ALIASES = {
@@ -17,6 +17,7 @@ DRIVER_ALIASES = {
     "chance_scheduler": "chance",
 }
 
+_ADDRESS = r"^(\S*:\d{1,5})?$"
 
 _DEFAULT = [
     cfg.StrOpt(
@@ -67,9 +68,10 @@ _SCHEDULER = [
     cfg.IntOpt("workers", default=1, min=1, max=256, help="The number of worker processes."),
     cfg.StrOpt(
         "metrics_bind",
-        regex=r"^(\S*:\d{1,5})?$",
+        regex=_ADDRESS,
         help="The address:port on which to serve /metrics and /healthz. Unset, neither is served.",
     ),
+    flag("rpc", "Take calls from the broker. Without it, they come only over HTTP.", default=True),
     cfg.IntOpt(
         "max_attempts",
         default=3,
@@ -123,6 +125,39 @@ _SCHEDULER = [
     ),
 ]
 
+_API = [
+    cfg.StrOpt(
+        "bind",
+        regex=_ADDRESS,
+        help="The address:port on which to serve the HTTP API and the page. Unset, neither is "
+        "served. It needs at least one token.",
+    ),
+    cfg.Opt(
+        "reader_tokens",
+        type=Tokens(),
+        default=[],
+        secret=True,
+        help="Secrets that allow whatever changes no claim and no host. "
+        "A caller sends one in the header Authorization: Bearer TOKEN.",
+    ),
+    cfg.Opt(
+        "writer_tokens",
+        type=Tokens(),
+        default=[],
+        secret=True,
+        help="Secrets that allow every call.",
+    ),
+    cfg.StrOpt(
+        "tls_cert_file",
+        help="A PEM file with the API's certificate, and then any intermediate ones. "
+        "Unset, the API is plain HTTP, and tokens cross the network unencrypted.",
+    ),
+    cfg.StrOpt(
+        "tls_key_file",
+        help="A PEM file with the certificate's unencrypted key, if it is not in tls_cert_file.",
+    ),
+]
+
 _COMPUTE = [
     flag(
         "packing_host_numa_cells_allocation_strategy",
@@ -153,6 +188,7 @@ GROUPS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": _DEFAULT + nova_options.DEFAULT,
     "database": _DATABASE + nova_options.TUNING,
     "scheduler": _SCHEDULER + nova_options.SCHEDULER,
+    "api": _API,
     "filter_scheduler": rule_options.FILTER_SCHEDULER,
     "compute": _COMPUTE,
     "pci": _PCI,
@@ -198,9 +234,10 @@ HONOURED_IN_REQUESTS = {("filter_scheduler", "pci_in_placement")}
 
 _OUR_OWN = {
     "scheduler": (
-        *("backend", "state_connection", "driver", "topic", "metrics_bind"),
+        *("backend", "state_connection", "driver", "topic", "metrics_bind", "rpc"),
         *("claim_ttl", "decision_ttl", "max_instances_per_request"),
     ),
+    "api": tuple(option.dest for option in _API),
     "filter_scheduler": ("build_failure_ttl", "weigh_by"),
     "solver_scheduler": tuple(option.dest for option in rule_options.SOLVER_SCHEDULER),
     "placement_database": ("connection",),

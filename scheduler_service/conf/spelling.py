@@ -11,6 +11,7 @@ from scheduler_service.conf.files import Entries
 # Other programs keep options in these groups too, when a file is shared with them.
 _SHARED_GROUPS = (
     "DEFAULT",
+    "api",
     "compute",
     "pci",
     "workarounds",
@@ -20,7 +21,7 @@ _SHARED_GROUPS = (
     "notifications",
 )
 # Many programs have options with these names, so one in another group is not taken for ours.
-_COMMON_NAMES = ("backend", "connection", "driver", "objective", "topic")
+_COMMON_NAMES = ("backend", "bind", "connection", "driver", "objective", "rpc", "topic")
 
 Option = tuple[str, str]  # This is a group and a name.
 

@@ -24,11 +24,11 @@ OVERLOAD_SECONDS = 15.0  # This is longer than a frozen process can hold the fle
 class Calls:
     """A manager, with the admission and the metrics that all its callers share.
 
-    RPC and HTTP each serve calls on up to ``threads`` threads.
+    RPC and HTTP each serve calls on up to ``threads`` threads. A shadow run ``is_read_only``.
     """
 
-    def __init__(self, manager: Manager, threads: int = 64) -> None:
-        self.manager, self.threads = manager, threads
+    def __init__(self, manager: Manager, threads: int = 64, is_read_only: bool = False) -> None:
+        self.manager, self.threads, self.is_read_only = manager, threads, is_read_only
         self.metrics = CallMetrics()
         self.freezes = FreezeWatch(manager.now)
         # Selections may use three quarters of the threads. The rest stay free to refuse calls

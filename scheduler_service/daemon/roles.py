@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.model.settings import Settings
+
 
 class Role(NamedTuple):
     service: str  # This names a ``Service`` class, which only the workers import.
@@ -12,3 +15,11 @@ SCHEDULER = Role("scheduler_service.daemon.rpc.service:RpcService")
 WITHOUT_BROKER = Role("scheduler_service.daemon.service:Service")
 # Each worker would get its own copy of every call.
 SHADOW = Role("scheduler_service.daemon.shadow:ShadowService", workers=1)
+
+
+def chosen(settings: Settings, is_shadow: bool) -> Role:
+    if not is_shadow:
+        return SCHEDULER if settings.rpc else WITHOUT_BROKER
+    if not settings.rpc:
+        raise InvalidConfiguration("--shadow needs a broker, but [scheduler] rpc is false")
+    return SHADOW

@@ -32,7 +32,7 @@ class Service:
 
     def __init__(self, conf: cfg.ConfigOpts, manager: Manager) -> None:
         self._manager = manager
-        self.calls = Calls(manager, conf.executor_thread_pool_size)
+        self.calls = Calls(manager, conf.executor_thread_pool_size, self.is_read_only)
         manager.on_lapse(self._note_lapses)
 
     def start(self) -> None:

@@ -21,7 +21,7 @@ from scheduler_service.conf.files import Configuration
 from scheduler_service.daemon import metrics
 from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.child import Child, Closable
-from scheduler_service.daemon.http import sockets
+from scheduler_service.daemon.http import sockets, startup
 from scheduler_service.daemon.reports import Overview
 from scheduler_service.daemon.roles import SCHEDULER, Role
 from scheduler_service.exceptions import InvalidConfiguration
@@ -42,12 +42,15 @@ _NEED_A_RESTART = (
     "topic",
     "workers",
     "metrics_bind",
+    "rpc",
+    "api_bind",
     "default_availability_zone",
     *(o.dest for o in nova_options.DEFAULT + nova_options.SCHEDULER + nova_options.NOTIFICATIONS),
     "api_database_connection",
     "placement_database_connection",
     "tuning",
 )
+_TLS_FILES = ("api_tls_cert_file", "api_tls_key_file")  # Only a restart turns TLS on or off.
 
 
 class Supervisor:
@@ -62,8 +65,11 @@ class Supervisor:
         self._monitor: Child | None = None
         self._retired: metrics.Samples = {}
         self._signals: set[int] = set()
-        bind = settings.metrics_bind
-        self._socket = sockets.listen(bind, "[scheduler] metrics_bind") if bind else None
+        startup.check(settings)
+        self._socket, self._api_socket = (
+            sockets.listen(bind, option) if bind else None
+            for option, bind in sockets.addresses(settings).items()
+        )
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT."""
@@ -91,9 +97,7 @@ class Supervisor:
                 self._reload()
             if not is_ready and all(worker.report.ready for worker in self._workers):
                 is_ready = True
-                LOG.info(
-                    "Ready: the %s driver, on topic %s", self._settings.driver, self._settings.topic
-                )
+                LOG.info("Ready: the %s driver, %s", self._settings.driver, _doors(self._settings))
                 tell_systemd("READY=1")
             if is_ready and "WATCHDOG_USEC" in os.environ and time.monotonic() >= next_pulse:
                 next_pulse = time.monotonic() + int(os.environ["WATCHDOG_USEC"]) / 4e6
@@ -115,13 +119,15 @@ class Supervisor:
     def _work(self, index: int, channel: Channel) -> None:
         from scheduler_service.daemon import worker
 
-        worker.run(self._conf, self._settings, self._role, channel, logs_hosts=index == 0)
+        worker.run(self._conf, self._settings, self._role, channel, index == 0, self._api_socket)
 
     def _fork_monitor(self) -> Child | None:
         if not self._socket:
             return None
         serve = functools.partial(self._serve_monitoring, self._socket)
-        return Child("Monitoring server", serve, self._children())
+        return Child(
+            "Monitoring server", serve, [*self._children(), *filter(None, [self._api_socket])]
+        )
 
     def _serve_monitoring(self, listener: socket.socket, channel: Channel) -> None:
         with suppress(OSError), open("/proc/self/comm", "w") as name:
@@ -158,6 +164,8 @@ class Supervisor:
             LOG.error("Keeping the old configuration: %s", error)
             return
         kept = {name: getattr(self._settings, name) for name in _NEED_A_RESTART}
+        if bool(settings.api_tls_cert_file) != bool(self._settings.api_tls_cert_file):
+            kept |= {name: getattr(self._settings, name) for name in _TLS_FILES}
         if changed := [name for name in kept if kept[name] != getattr(settings, name)]:
             LOG.warning("These options take effect only at a restart: %s", ", ".join(changed))
         self._settings = dataclasses.replace(settings, **kept)
@@ -167,6 +175,8 @@ class Supervisor:
 
     def _stop(self) -> None:
         tell_systemd("STOPPING=1")
+        if self._api_socket:
+            self._api_socket.close()  # New callers are then refused at once, and can go elsewhere.
         if self._monitor:
             self._monitor.process.kill()  # It has nothing to finish, so no client delays the stop.
         for worker in self._workers:
@@ -175,6 +185,15 @@ class Supervisor:
         for worker in self._workers:
             worker.process.join(max(deadline - time.monotonic(), 0))
             worker.process.kill()
+
+
+def _doors(settings: Settings) -> str:
+    scheme = "https" if settings.api_tls_cert_file else "http"
+    doors = {
+        f"on topic {settings.topic}": settings.rpc,
+        f"at {scheme}://{settings.api_bind}": settings.api_bind,
+    }
+    return " and ".join(door for door, is_open in doors.items() if is_open)
 
 
 def _log_end(child: Child) -> None:

@@ -4,11 +4,12 @@ import gc
 import importlib
 import pkgutil
 import signal
+import socket
 import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oslo_config import cfg
 from oslo_log import log
@@ -19,9 +20,12 @@ from scheduler_service.daemon.liveness import LivenessLog
 from scheduler_service.daemon.reports import Report
 from scheduler_service.daemon.roles import Role
 from scheduler_service.daemon.service import Service
-from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
+from scheduler_service.exceptions import InvalidConfiguration, SchedulerError, Unavailable
 from scheduler_service.manager import Manager
 from scheduler_service.model.settings import Settings
+
+if TYPE_CHECKING:
+    from scheduler_service.daemon.http.serving import ApiServer
 
 LOG = log.getLogger(__name__)
 
@@ -32,14 +36,19 @@ _PURGE_SECONDS = 60.0
 
 
 def run(
-    conf: cfg.ConfigOpts, settings: Settings, role: Role, supervisor: Channel, logs_hosts: bool
+    conf: cfg.ConfigOpts,
+    settings: Settings,
+    role: Role,
+    supervisor: Channel,
+    logs_hosts: bool,
+    api_socket: socket.socket | None,
 ) -> None:
     """Serve until SIGTERM, or until the supervisor is gone.
 
     One worker of each daemon ``logs_hosts`` that go down or come back.
     """
     try:
-        _Worker(conf, settings, role, logs_hosts).serve(supervisor)
+        _Worker(conf, settings, role, logs_hosts, api_socket).serve(supervisor)
     except InvalidConfiguration as error:
         supervisor.send(Report(fatal=str(error)))
 
@@ -52,7 +61,12 @@ class _Worker:
     """
 
     def __init__(
-        self, conf: cfg.ConfigOpts, settings: Settings, role: Role, logs_hosts: bool
+        self,
+        conf: cfg.ConfigOpts,
+        settings: Settings,
+        role: Role,
+        logs_hosts: bool,
+        api_socket: socket.socket | None,
     ) -> None:
         service = pkgutil.resolve_name(role.service)
         self._liveness = LivenessLog() if logs_hosts else None
@@ -61,6 +75,12 @@ class _Worker:
         if settings.driver == "solver":  # Otherwise each child that searches would import PuLP.
             importlib.import_module("scheduler_service.drivers.solver.mip")
         self._service: Service = service(conf, self._manager)
+        self._api: ApiServer | None = None
+        if api_socket:
+            from scheduler_service.daemon.http import serving
+
+            self._api = serving.ApiServer(self._service.calls, api_socket)
+            self._manager.require_detail()  # Loading it for the first reader would stall placement.
         self._stopping = threading.Event()
         self._ready = False
         self._failure: Exception | None = None
@@ -81,11 +101,21 @@ class _Worker:
             supervisor.wait(_REPORT_SECONDS if self._ready else 0.05)
             if settings := supervisor.receive():
                 self._manager.reconfigure(settings)
-        self._stopping.set()
-        if self._ready:
-            self._service.stop()
+                if self._api:
+                    self._api.reconfigure(settings)
+        self._stop()
         if self._failure:
             raise self._failure
+
+    def _stop(self) -> None:
+        """Take no more calls over HTTP or RPC, and finish the ones in hand."""
+        self._stopping.set()
+        if self._api:
+            self._api.stop()
+        if self._ready:
+            self._service.stop()
+        if self._api:
+            self._api.wait()
 
     def _report(self) -> Report:
         samples = self._service.calls.metrics.samples()
@@ -100,6 +130,12 @@ class _Worker:
 
     def _start_and_tend(self) -> None:
         try:
+            if self._api:
+                # The other workers take the requests while this one loads the fleet. The API does
+                # not wait for the broker, and it answers 503 while the database is down.
+                with suppress(Unavailable):
+                    self._manager.status()
+                self._api.start()
             self._service.start()
             gc.freeze()  # Otherwise calls would pause while the collector walks the fleet.
             self._ready = True

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Meta, structs
 
 from scheduler_service.formats import decisions, views
-from scheduler_service.formats.schema import Document, Flag, Name, Text
+from scheduler_service.formats.schema import Document, Name, Text
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import Fleet
@@ -53,8 +53,8 @@ class _PlaceQuery(PageQuery):
 
 class HostQuery(_PlaceQuery):
     trait: Name | None = None
-    enabled: Flag | None = None
-    up: Flag | None = None
+    enabled: bool | None = None
+    up: bool | None = None
 
 
 class ClaimQuery(_PlaceQuery):
@@ -103,9 +103,9 @@ def hosts(state: State, query: HostQuery, settings: Settings, now: float) -> Cal
     if query.trait:
         chosen &= fleet["traits"].where(tuple.__contains__, query.trait.upper())
     if query.enabled is not None:
-        chosen &= fleet.enabled() == bool(query.enabled)
+        chosen &= fleet.enabled() == query.enabled
     if query.up is not None:
-        chosen &= fleet.up(now, settings.service_down_time) == bool(query.up)
+        chosen &= fleet.up(now, settings.service_down_time) == query.up
     chosen[: bisect.bisect_right(fleet.keys, query.after or "")] = False
     rows = np.flatnonzero(chosen)[: query.limit + 1].tolist()
     records, cursor = _cut([(fleet.keys[row], state.hosts[fleet.keys[row]]) for row in rows], query)

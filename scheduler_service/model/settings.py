@@ -32,6 +32,7 @@ class Settings:
     topic: str
     workers: int
     metrics_bind: str | None
+    rpc: bool
     max_attempts: int
     claim_ttl: int
     decision_ttl: int
@@ -42,6 +43,12 @@ class Settings:
     query_placement_for_image_type_support: bool
     image_metadata_prefilter: bool
     query_placement_for_routed_network_aggregates: bool
+
+    api_bind: str | None
+    api_reader_tokens: Sequence[str] = field(repr=False)
+    api_writer_tokens: Sequence[str] = field(repr=False)
+    api_tls_cert_file: str | None
+    api_tls_key_file: str | None
 
     enabled_filters: Sequence[str]
     available_filters: Sequence[str]

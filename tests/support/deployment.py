@@ -27,13 +27,14 @@ class Deployment(ExitStack):
             closing(SchedulerAPI(self.broker, topic=self.topic, timeout=timeout))
         )
 
-    def configure(self, connection=None, rules=None, **scheduler):
+    def configure(self, connection=None, rules=None, api=None, **scheduler):
         return write_config(
             self.directory / "scheduler.conf",
             DEFAULT={"transport_url": self.broker},
             database={"connection": connection or self.database},
             scheduler={"topic": self.topic, **scheduler},
             filter_scheduler=rules or {},
+            api=api or {},
         )
 
     def start(self, wait=True, command=None, environment=None, **options):

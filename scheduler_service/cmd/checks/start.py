@@ -14,7 +14,7 @@ from oslo_utils import netutils
 from scheduler_service import forking, rpcapi
 from scheduler_service.conf.files import PROJECT, Configuration
 from scheduler_service.daemon import logs, queue_names
-from scheduler_service.daemon.http import sockets
+from scheduler_service.daemon.http import sockets, startup
 from scheduler_service.exceptions import InvalidConfiguration, Unavailable
 from scheduler_service.model.settings import Settings
 from scheduler_service.nova.notifier import Notifier
@@ -46,12 +46,17 @@ def _open_nothing(handler: logging.FileHandler) -> IO[Any]:
     return open(os.devnull, "a")
 
 
-def check_port(settings: Settings) -> None:
-    """Raise an error unless ``metrics_bind`` is free, or may be held by our own running daemon."""
-    if not (bind := settings.metrics_bind):
-        return
+def check_listening(settings: Settings) -> None:
+    """Check the API's options, and that each port is free or may be held by our running daemon."""
+    startup.check(settings)
+    for option, bind in sockets.addresses(settings).items():
+        if bind:
+            _check_port(bind, option)
+
+
+def _check_port(bind: str, option: str) -> None:
     try:
-        sockets.listen(bind, "[scheduler] metrics_bind").close()
+        sockets.listen(bind, option).close()
     except InvalidConfiguration:
         port = netutils.parse_host_port(bind)[1]
         listening = (c for c in psutil.net_connections("tcp") if c.status == psutil.CONN_LISTEN)

@@ -41,7 +41,7 @@ def config_check(arguments: Namespace) -> Result:
 def _summary(conf: Configuration, settings: Settings) -> dict[str, Any]:
     rulebook = Rulebook(settings, plugins.installed())
     start.check_log(conf)
-    start.check_port(settings)
+    start.check_listening(settings)
     rpcapi.open_transport(conf).cleanup()
     with closing(backends.own_database(settings)) as database:
         return {
@@ -64,7 +64,8 @@ def _of_a_cloud(conf: Configuration, settings: Settings) -> Result:
     }
     settings = dataclasses.replace(settings, **rest)
     summary = _summary(conf, settings)
-    start.check_brokers(conf, settings)
+    if settings.rpc:
+        start.check_brokers(conf, settings)
     tried = _try_the_cloud(conf, settings)
     listed = fatal | {name: why for name, why in conf.not_honoured.items() if name not in fatal}
     entries = [{"name": n, "why": why, "stops_the_daemon": n in fatal} for n, why in listed.items()]

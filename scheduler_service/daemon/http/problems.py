@@ -7,6 +7,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 from oslo_log import log
 
+from scheduler_service.daemon.calls import public_class
 from scheduler_service.exceptions import (
     InvalidRequest,
     NoValidHost,
@@ -14,12 +15,19 @@ from scheduler_service.exceptions import (
     SolverTimeout,
     Unavailable,
 )
+from scheduler_service.model.edits import NotFound
 
 LOG = log.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 _RETRY_SECONDS = 2
-_STATUSES = {InvalidRequest: 422, NoValidHost: 409, Unavailable: 503, SolverTimeout: 503}
+_STATUSES = {
+    NotFound: 404,
+    InvalidRequest: 422,
+    NoValidHost: 409,
+    Unavailable: 503,
+    SolverTimeout: 503,
+}
 
 
 def status_of(error: Exception) -> int:
@@ -28,10 +36,12 @@ def status_of(error: Exception) -> int:
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
-def reply(_: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+def reply(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     status, headers, more = status_of(error), {}, {}
+    if isinstance(error, NotFound) and not request.path_params:
+        status = 422  # The path is right, and it is the body or the query that names nothing.
     if isinstance(error, SchedulerError):
-        detail, more = str(error), error.kwargs
+        detail, more = str(error), {"error": public_class(error).__name__, **error.kwargs}
     elif isinstance(error, HTTPException):
         detail, headers = error.detail, dict(error.headers or {})
     else:
@@ -39,5 +49,6 @@ def reply(_: Request[Any, Any, Any], error: Exception) -> Response[Any]:
         detail = "the request failed unexpectedly, and the daemon's log says why"
     if status == 503:
         headers["Retry-After"] = str(_RETRY_SECONDS)
-    problem = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail, **more}
+    title = HTTPStatus(status).phrase
+    problem = {"type": "about:blank", "status": status, "title": title, "detail": detail, **more}
     return Response(problem, status_code=status, headers=headers, media_type=MEDIA_TYPE)

@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import socket
+import ssl
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import uvicorn
 from litestar import Litestar
@@ -15,18 +18,21 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from scheduler_service.daemon.http.sockets import BACKLOG
 
 _CLIENT_SECONDS = 10.0
-_MOST_CONNECTIONS = 256
+_MOST_CONNECTIONS = 512
 _MOST_HEADER_BYTES = 64 * 1024
 
+# This gives the context for each new connection, or ``None`` for plain HTTP.
+Tls = Callable[[], ssl.SSLContext | None]
 
-def create(app: Litestar) -> uvicorn.Server:
+
+def create(app: Litestar, tls: Tls = lambda: None) -> uvicorn.Server:
     """Return a server. ``run([socket])`` starts it, and setting ``should_exit`` stops it.
 
     The app limits the size of bodies, with ``request_max_body_size``.
     """
     config = uvicorn.Config(
         app,
-        http=_BoundedConnection,
+        http=partial(_connection, tls),  # type: ignore[arg-type]
         ws="none",
         loop="asyncio",
         backlog=BACKLOG,
@@ -40,17 +46,41 @@ def create(app: Litestar) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
+class Background:
+    """A server in a thread of its own. Once it has stopped, its socket is closed."""
+
+    def __init__(self, app: Litestar, listener: socket.socket, tls: Tls = lambda: None) -> None:
+        self._server = create(app, tls)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Take no more requests. This does not wait for those in hand."""
+        self._server.should_exit = True
+
+    def wait(self) -> None:
+        """After ``stop``, return when the requests in hand have been answered."""
+        if self._thread.is_alive():
+            self._thread.join()
+
+
 @contextmanager
 def running(app: Litestar, listener: socket.socket) -> Iterator[None]:
-    """Serve in another thread. On leaving, finish the requests in hand and close the socket."""
-    server = create(app)
-    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-    thread.start()
+    """Serve in the background while the block runs."""
+    server = Background(app, listener)
+    server.start()
     try:
         yield
     finally:
-        server.should_exit = True
-        thread.join()
+        server.stop()
+        server.wait()
+
+
+def _connection(tls: Tls, **arguments: Any) -> "_BoundedConnection":
+    context = tls()
+    return _SecureConnection(context, **arguments) if context else _BoundedConnection(**arguments)
 
 
 class _BoundedConnection(H11Protocol):
@@ -62,6 +92,7 @@ class _BoundedConnection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._socket = transport
         self._start_timer()
         if len(self.connections) > _MOST_CONNECTIONS:
             ours = (each for each in self.connections if isinstance(each, _BoundedConnection))
@@ -95,4 +126,49 @@ class _BoundedConnection(H11Protocol):
 
     def _drop(self) -> None:
         self.connections.discard(self)
-        self.transport.abort()  # ``close`` would wait for the client to read what is buffered.
+        self._socket.abort()  # ``close`` would wait for the client to read what is buffered.
+
+
+class _SecureConnection(_BoundedConnection):
+    """Starts TLS itself, so that the limits also hold for a client that never ends the handshake.
+
+    If uvicorn started it, we would not hear of a connection until the handshake was over.
+    """
+
+    def __init__(self, context: ssl.SSLContext, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._context = context
+        self._early: bytes | None = b""  # What arrives before ``start_tls`` has returned.
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        transport.pause_reading()
+        super().connection_made(transport)
+        self._handshake = self.loop.create_task(self._shake_hands())
+
+    async def _shake_hands(self) -> None:
+        secure = None
+        with suppress(OSError):
+            if not self._socket.is_closing():
+                secure = await self.loop.start_tls(
+                    self._socket, self, self._context, server_side=True
+                )
+        if not secure or self._socket.is_closing():
+            self._timer.cancel()
+            self._drop()
+            return
+        H11Protocol.connection_made(self, secure)
+        early, self._early = self._early, None
+        if early:
+            self.data_received(early)
+
+    def data_received(self, data: bytes) -> None:
+        if self._early is None:
+            super().data_received(data)
+        else:
+            self._early += data
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        # An idle client would not answer TLS's farewell, and so would delay the stop.
+        if self.transport.is_closing() and not self._socket.get_write_buffer_size():
+            self._drop()

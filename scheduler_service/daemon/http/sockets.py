@@ -5,8 +5,14 @@ import socket
 from oslo_utils import netutils
 
 from scheduler_service.exceptions import InvalidConfiguration
+from scheduler_service.model.settings import Settings
 
 BACKLOG = 128
+
+
+def addresses(settings: Settings) -> dict[str, str | None]:
+    """Return where the monitoring server and the API are to listen, by their options' names."""
+    return {"[scheduler] metrics_bind": settings.metrics_bind, "[api] bind": settings.api_bind}
 
 
 def listen(bind: str, option: str) -> socket.socket:

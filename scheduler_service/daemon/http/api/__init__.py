@@ -1,17 +1,30 @@
-"""The routes under ``/v1``. Each decodes its input, calls the manager, and encodes the reply."""
+"""The routes under ``/v1``. Each decodes its input, calls the manager, and returns a JSON view."""
 
-from typing import Any
+from functools import cache
 
-from litestar import Router, get
-from litestar.datastructures import State
+import msgspec
+from litestar import Response, Router, get
 
+from scheduler_service.daemon.calls import Calls
+from scheduler_service.daemon.http.api import description, hosts, lists, placements, questions
+from scheduler_service.daemon.http.api.route import PREFIX, Dispatcher
 from scheduler_service.daemon.http.tokens import require_token
 
-
-@get("/status", sync_to_thread=True)
-def _status(state: State) -> dict[str, Any]:
-    return state.manager.status()
+ROUTES = [*placements.ROUTES, *lists.ROUTES, *hosts.ROUTES, *questions.ROUTES]
 
 
-def router() -> Router:
-    return Router("/v1", route_handlers=[_status], guards=[require_token])
+def router(calls: Calls) -> Router:
+    dispatcher = Dispatcher(calls)
+    handlers = list(map(dispatcher.handler, ROUTES))
+    guarded = Router("/", route_handlers=handlers, guards=[require_token])
+    return Router(PREFIX, route_handlers=[guarded, _describe])
+
+
+@cache
+def _description() -> bytes:
+    return msgspec.json.encode(description.describe(ROUTES))
+
+
+@get("/openapi.json")
+async def _describe() -> Response[bytes]:
+    return Response(_description(), media_type="application/json")
