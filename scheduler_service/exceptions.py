@@ -33,6 +33,11 @@ class NoValidHost(SchedulerError):
         return self.kwargs.get("causes", {})
 
     @property
+    def deciding_cause(self) -> str | None:
+        """The one cause that decided the refusal, such as ``MEMORY_MB``."""
+        return self.kwargs.get("deciding_cause")
+
+    @property
     def request_id(self) -> str | None:
         """The id to give to ``explain``."""
         return self.kwargs.get("request_id")

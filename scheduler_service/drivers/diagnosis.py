@@ -1,9 +1,8 @@
 """Turns a driver's result into reasons."""
 
-import numpy as np
-
 from scheduler_service.drivers.base import Placed, Stuck
-from scheduler_service.model.decision import Diagnosis, Finalist, NearestMiss
+from scheduler_service.drivers.obstacles import Obstacles
+from scheduler_service.model.decision import Diagnosis, Finalist, NearestMiss, Obstacle
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
 from scheduler_service.rules.problem import Demand, Problem, Tally
@@ -24,30 +23,18 @@ def finalist(state: State, row: int, scores: dict[str, float]) -> Finalist:
 
 
 def of_refusal(state: State, problem: Problem, stuck: Stuck) -> Diagnosis:
-    hopeless = not len(problem.fleet) or stuck.demand.part.unsupported
+    demand, tally, hosts = stuck.demand, stuck.tally, len(problem.fleet)
+    obstacles = Obstacles(problem.fleet, demand, tally)
+    hopeless = not hosts or demand.part.unsupported
     return Diagnosis(
-        hosts=len(problem.fleet),
-        causes=stuck.demand.sift(stuck.tally)[1],
+        hosts=hosts,
+        causes=demand.sift(tally)[1],
         placed=stuck.placed,
         proof=None if hopeless else stuck.proof,
-        nearest_miss=None if hopeless else _nearest_miss(state, stuck),
+        nearest_miss=None if hopeless else miss(state, demand, tally, obstacles.nearest_row()),
         ignored_hints=problem.ignored_hints,
+        obstacle=obstacles.deciding() if hosts else Obstacle("no_hosts"),
     )
-
-
-def _nearest_miss(state: State, stuck: Stuck) -> NearestMiss:
-    """Return the host that passed the most rules in order. Among equals, it lacks the least."""
-    tally, resources = stuck.tally, dict(stuck.demand.part.resources)
-    unbeaten = np.ones(len(state.fleet), np.bool_)
-    progress, distance = np.zeros((2, len(state.fleet)))
-    for constraint in stuck.demand.constraints:
-        rejected = ~constraint.fits(load := tally.get(constraint.key))
-        distance += rejected * constraint.distance(load)
-        if constraint.cause not in resources:
-            unbeaten &= ~rejected
-            progress += unbeaten
-    row = int(np.where(progress == progress.max(), distance, np.inf).argmin())
-    return miss(state, stuck.demand, tally, row)
 
 
 def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:

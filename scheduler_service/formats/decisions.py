@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTimeout
-from scheduler_service.formats import guest_hardware, request
+from scheduler_service.formats import causes, guest_hardware, refusals, request
 from scheduler_service.formats.reasons import words
 from scheduler_service.formats.views import timestamp
 from scheduler_service.model.decision import Decision, Destination, NearestMiss
@@ -48,8 +48,12 @@ def error(decision: Decision) -> SchedulerError:
     """Return the error to raise for a decision that placed nothing."""
     if decision.outcome == "timeout":
         return SolverTimeout(summary(decision), request_id=decision.request_id)
-    causes = decision.diagnosis.causes
-    return NoValidHost(summary(decision), request_id=decision.request_id, causes=causes)
+    return NoValidHost(
+        summary(decision),
+        request_id=decision.request_id,
+        causes=decision.diagnosis.causes,
+        deciding_cause=decision.deciding_cause,
+    )
 
 
 def summary(decision: Decision) -> str:
@@ -67,24 +71,7 @@ def summary(decision: Decision) -> str:
         )
     if decision.outcome == "failed":
         return f"The request failed, and no host was ruled out: {diagnosis.error}."
-    sentences = ["No valid host was found."]
-    if diagnosis.proof:
-        sentences.append(words(diagnosis.proof))
-    if diagnosis.placed:
-        sentences.append(
-            f"One at a time, room ran out after {diagnosis.placed} of {count} instances."
-        )
-    if unsupported := [name for part in decision.request.parts for name in part.unsupported]:
-        names = ", ".join(f"unsupported:{name}" for name in dict.fromkeys(unsupported))
-        sentences.append(f"The request cannot be honoured: {names}.")
-    elif diagnosis.hosts:
-        lost = ", ".join(f"{number} to {cause}" for cause, number in diagnosis.causes.items())
-        sentences.append(f"Hosts lost, of {diagnosis.hosts}: {lost}.")
-    else:
-        sentences.append("The fleet has no hosts.")
-    if miss := diagnosis.nearest_miss:
-        sentences.append(f"Nearest miss: {miss.host} {_all_lacks(miss)}.")
-    return " ".join(sentences)
+    return " ".join([refusals.OPENING, *refusals.sentences(decision).values()])
 
 
 def outcome(decision: Decision) -> dict[str, Any]:
@@ -107,6 +94,7 @@ def outcome(decision: Decision) -> dict[str, Any]:
         ],
         "solver": msgspec.to_builtins(decision.solver),
         "causes": decision.diagnosis.causes,
+        "deciding_cause": decision.deciding_cause,
     }
 
 
@@ -119,6 +107,7 @@ def answer(report: Mapping[str, Any]) -> dict[str, Any]:
         "error": "NoValidHost" if report["outcome"] == "refused" else "SolverTimeout",
         "message": report["message"],
         "causes": report["causes"],
+        "deciding_cause": report.get("deciding_cause"),  # An older daemon does not say.
     }
 
 
@@ -131,6 +120,8 @@ def entry(decision: Decision) -> dict[str, Any]:
         "claimed": decision.outcome == "placed" and decision.request.claims,
         "message": summary(decision),
         "causes": decision.diagnosis.causes,
+        "deciding_cause": decision.deciding_cause,
+        "asked": refusals.asked(decision.request),
     }
 
 
@@ -146,6 +137,9 @@ def explanation(decision: Decision) -> dict[str, Any]:
         "nearest_miss": diagnosis.nearest_miss and _miss(diagnosis.nearest_miss),
         "finalists": [msgspec.to_builtins(finalist) for finalist in diagnosis.finalists],
         "ignored_hints": list(diagnosis.ignored_hints),
+        "refusal": refusals.sentences(decision) if decision.outcome == "refused" else None,
+        "meanings": {cause: causes.meaning(cause) for cause in diagnosis.causes}
+        | {name: causes.weighs(name) for each in diagnosis.finalists[:1] for name in each.scores},
     }
 
 
@@ -171,13 +165,9 @@ def _miss(miss: NearestMiss) -> dict[str, Any]:
     return {**msgspec.to_builtins(miss), "lacks": lacks}
 
 
-def _all_lacks(miss: NearestMiss) -> str:
-    return " and ".join(map(words, miss.lacks.values()))
-
-
 def _verdict(judged: HostVerdict) -> str:
     if judged.miss.lacks:
-        return _all_lacks(judged.miss)
+        return refusals.all_lacks(judged.miss)
     able = "has it" if judged.home == judged.miss.host else "could take it"
     if judged.rank is None:
         return f"{able}, as one of {judged.candidates} hosts that chance draws among"

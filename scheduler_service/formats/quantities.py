@@ -1,13 +1,16 @@
 """Amounts with units, as people write them. As in Nova, a GB is 1,024 MB, and so is a GiB."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
-from scheduler_service.model.values import DISK_GB, MEMORY_MB
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Resources
 
 UNIT = r"[kmgt](?:i?b)?"
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _OWN_UNITS = {MEMORY_MB: "m", DISK_GB: "g"}
+_COUNTED = {VCPU: "vCPU", PCPU: "dedicated CPU", "PGPU": "GPU", "VGPU": "virtual GPU"}
+_MEASURED = {MEMORY_MB: ("memory", "MiB", "GiB"), DISK_GB: ("disk", "GiB", "TiB")}
 _AMOUNT = re.compile(rf"(.{{1,40}}?)\s?({UNIT})?", re.IGNORECASE)
 
 
@@ -30,3 +33,36 @@ def scaled(number: Decimal, unit: str | None, resource_class: str) -> int | None
     amount = number * Decimal(1024) ** powers
     is_fit = amount == int(amount) or (powers and amount >= 1)
     return int(amount) if is_fit else None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def joined(items: Sequence[str]) -> str:
+    """Join the items as English does, as in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def noun(resource_class: str) -> str:
+    """Return what people call a resource class, such as "memory" or "vCPUs"."""
+    if resource_class in _MEASURED:
+        return _MEASURED[resource_class][0]
+    return f"{_COUNTED[resource_class]}s" if resource_class in _COUNTED else resource_class
+
+
+def amount(resource_class: str, number: int) -> str:
+    """Write an amount with its unit, and never round it: 1536 MEMORY_MB is "1.5 GiB of memory"."""
+    if resource_class in _COUNTED:
+        return counted(number, _COUNTED[resource_class])
+    if resource_class not in _MEASURED:
+        return f"{number:,} {resource_class}"
+    name, unit, larger = _MEASURED[resource_class]
+    if number >= 1024 and number % 256 == 0:
+        return f"{Decimal(number) / 1024:,} {larger} of {name}"
+    return f"{number:,} {unit} of {name}"
+
+
+def sizes(resources: Resources) -> str:
+    """Write an instance's size, as in "2 vCPUs and 4 GiB of memory"."""
+    return joined([amount(*each) for each in resources])

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from scheduler_service.formats import quantities
+from scheduler_service.formats.quantities import counted
 from scheduler_service.model.hardware import ANY_PAGES, LARGE_PAGES, SMALL_PAGES
 from scheduler_service.model.reason import Reason
 
@@ -33,17 +35,28 @@ def _guest_type(wanted: list[str], **_: object) -> str:
 _CANNOT_FIT = "cannot fit the guest: "
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+def _short(resource: str, amount: int, **_: object) -> str:
+    return f"is short of {quantities.amount(resource, amount)}"
+
+
+def _allotment(resource: str, min_unit: int, max_unit: int, step_size: int, **_: object) -> str:
+    least, most, step = (quantities.amount(resource, n) for n in (min_unit, max_unit, step_size))
+    limits = [f"at least {least}"] * (min_unit > 1) + [f"at most {most}"]
+    return f"gives one instance {' and '.join(limits)}" + f", in steps of {step}" * (step_size > 1)
+
+
+def _over_capacity(cause: str, needed: int, room: int, **_: object) -> str:
+    asked, free = quantities.amount(cause, needed), quantities.amount(cause, room)
+    return f"The batch needs {asked}, and the allowed hosts have {free} free."
 
 
 def _cell_count(has: int, needed: int, **_: object) -> str:
-    return f"has {_counted(has, 'NUMA cell')}, and needs {needed}"
+    return f"has {counted(has, 'NUMA cell')}, and needs {needed}"
 
 
 def _cell_lacks(noun: str, detail: str = "") -> Callable[..., str]:
     def wording(cell: int, free: int, needed: int, **_: object) -> str:
-        return f"{_CANNOT_FIT}cell {cell} has {_counted(free, noun)}{detail}, and needs {needed}"
+        return f"{_CANNOT_FIT}cell {cell} has {counted(free, noun)}{detail}, and needs {needed}"
 
     return wording
 
@@ -58,8 +71,8 @@ def _cell_page_size(cell: int, size_kb: int, **_: object) -> str:
 
 
 def _devices_short(free: int, needed: int, like: str, slots: int | None, **_: object) -> str:
-    devices = _counted(free, "device" if slots else "free device") + (f" ({like})" if like else "")
-    share = f" with {_counted(slots, 'free slot')}" if slots else ""
+    devices = counted(free, "device" if slots else "free device") + (f" ({like})" if like else "")
+    share = f" with {counted(slots, 'free slot')}" if slots else ""
     return f"has {devices}{share}, and needs {needed}"
 
 
@@ -107,8 +120,8 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "away_from_group": "is outside the {scope} of group {group}",
     "group_skewed": "is in a {scope} that has too many members of group {group}",
     "other_partition": "shares a {scope} with another partition of group {group}",
-    "short": "is short of {amount} {resource}",
-    "allotment": "gives {resource} only from {min_unit} to {max_unit}, in steps of {step_size}",
+    "short": _short,
+    "allotment": _allotment,
     "no_providers": "has no providers that Placement can fit this on",
     "no_secondary": "has no host that could be its secondary",
     "kept_for_secondaries": "keeps its {resource} for secondaries",
@@ -148,6 +161,6 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
         "Under {cause}, the roomiest place can hold {room} of the {count} instances "
         "like instance {instance}."
     ),
-    "over_capacity": "The batch needs {needed} {cause}, and the allowed hosts have {room} free.",
+    "over_capacity": _over_capacity,
     "over_limit": "Under {cause}, there is room for {room} of {needed} instances.",
 }

@@ -61,6 +61,23 @@ class NearestMiss(Struct, frozen=True):
     shortfall: dict[str, int]  # By resource class.
 
 
+class Obstacle(Struct, frozen=True, omit_defaults=True):
+    """The cause that decided a refusal, and the figures that show it."""
+
+    cause: str
+    hosts: int = 0  # How many hosts were still suitable when the cause was applied.
+    rejected: int = 0  # How many of those it rejects. Other resources may account for the rest.
+    # These are set if the cause is a resource class. They describe the suitable hosts.
+    needed: int = 0
+    most_free: int = 0
+    largest: int = 0  # The most that one of them could give an instance if it were empty.
+    sole_causes: dict[str, int] = {}  # For each cause, the hosts that nothing else rejects.
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.largest < self.needed
+
+
 class Diagnosis(Struct, frozen=True, omit_defaults=True):
     """Explains a decision. ``causes`` counts the hosts that each cause rejected.
 
@@ -76,6 +93,7 @@ class Diagnosis(Struct, frozen=True, omit_defaults=True):
     ignored_hints: tuple[str, ...] = ()
     proof: Reason | None = None  # Why no other choice of hosts would have fitted a batch either.
     error: str | None = None  # What kept a request that failed from being decided.
+    obstacle: Obstacle | None = None
 
 
 class SolverStatus(Struct, frozen=True):
@@ -100,10 +118,11 @@ class Decision(Struct, frozen=True, omit_defaults=True):
 
     @property
     def deciding_cause(self) -> str | None:
-        """The cause that rejected a refused request's last hosts, which is the last one listed."""
-        return (
-            next(reversed(self.diagnosis.causes), "no_hosts") if self.outcome == "refused" else None
-        )
+        """The cause that decided a refusal. If none was stored, it is the last one listed."""
+        if self.outcome != "refused":
+            return None
+        obstacle = self.diagnosis.obstacle
+        return obstacle.cause if obstacle else next(reversed(self.diagnosis.causes), "no_hosts")
 
     def host_of(self, uuid: str) -> str | None:
         named = (p for p in self.placements if fold(p.instance_uuid or "") == fold(uuid))

@@ -98,13 +98,13 @@ def test_a_refusal_exits_3_and_can_be_explained(manage, file_of):
     manage("fleet", "import", file_of({"hosts": [host("a", 8)]}))
     result = manage("select", file_of({"resources": ram(9)}), "--format", "json")
     answer = json.loads(result.out)
-    assert list(answer) == ["request_id", "error", "message", "causes"]
+    assert list(answer) == ["request_id", "error", "message", "causes", "deciding_cause"]
     assert (result.status, answer["error"], answer["causes"]) == (
         3,
         "NoValidHost",
         {"MEMORY_MB": 1},
     )
-    assert "is short of 1024 MEMORY_MB" in manage("explain", answer["request_id"]).out
+    assert "is short of 1 GiB of memory" in manage("explain", answer["request_id"]).out
 
 
 @pytest.mark.parametrize(

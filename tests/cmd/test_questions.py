@@ -45,7 +45,7 @@ def test_why_not_there_names_every_rule_in_the_way(driver):
     cloud.place(["y"], group=group, ignore_hosts=["d"], resources=ram(3))
     assert why_not(cloud, "y", "B")["lacks"] == {
         "disabled": "is disabled",
-        "MEMORY_MB": "is short of 1024 MEMORY_MB",
+        "MEMORY_MB": "is short of 1 GiB of memory",
     }
     assert list(why_not(cloud, "y", "c")["lacks"]) == ["anti-affinity"]
     assert list(why_not(cloud, "y", "d")["lacks"]) == ["ignore_hosts"]
@@ -93,7 +93,7 @@ def test_requests_come_from_flags_and_their_decisions_are_listed(manage, as_json
     assert as_json("host", "list")["hosts"][0]["resources"]["VCPU"]["used"] == 9
     assert "8193/16384 50%" in manage("host", "list").out
     assert "[#####.....] MEMORY_MB" in manage("host", "list").out
-    assert "short of 1024 DISK_GB" in refused["message"]
+    assert "short of 1 TiB of disk" in refused["message"]
     uuid = placed["placements"][1]["instance_uuid"]
     assert f"{uuid} is on a." in manage("explain", "--instance", uuid, "--host", "a").out
 

@@ -61,7 +61,13 @@ def test_the_summary_adds_up(replay, tmp_path):
     ]
     report = replay(hosts, lines)
     assert hosts_of(report) == [["a"], ["b"], [], [], ["a"]]
-    assert list(report["results"][2]) == ["request_id", "error", "message", "causes"]
+    assert list(report["results"][2]) == [
+        "request_id",
+        "error",
+        "message",
+        "causes",
+        "deciding_cause",
+    ]
     summary = report["summary"]
     assert (summary["requests"], summary["placed"], summary["refused"]) == (5, 3, 2)
     assert summary["refused_by_cause"] == {"MEMORY_MB": 1, "traits": 1}

@@ -73,7 +73,7 @@ def test_errors_arrive_as_our_exceptions(running):
     with pytest.raises(NoValidHost) as refusal:
         running.api.select_destinations({"request_id": "req-big"}, {"resources": ram(9)})
     assert (refusal.value.causes, refusal.value.request_id) == ({"MEMORY_MB": 3}, "req-big")
-    assert str(refusal.value).endswith("a is short of 1024 MEMORY_MB.")
+    assert "a is short of 1 GiB of memory." in str(refusal.value)
     with pytest.raises(InvalidRequest, match=r"^request: unknown key `size`$"):
         running.api.select_destinations(None, {"size": 1})
     with pytest.raises(InvalidRequest, match="max_instances_per_request"):
@@ -133,7 +133,7 @@ def test_a_machine_reports_itself_and_its_name_stays_text(broker, tmp_path):
         assert choice["host"] == name
         assert it.api.status()["warnings"][0]["hosts"] == ["a", "b", "c"]
         why = subprocess.check_output([*command, "explain", "--instance=x", "--host=a"], text=True)
-        assert "a is short of 1 DISK_GB" in why
+        assert "a is short of 1 GiB of disk" in why
         with pytest.raises(InvalidRequest):
             it.api.heartbeat(None, "forged\n2030-01-01 ERROR \x1b[2J")
         with pytest.raises(NoValidHost):

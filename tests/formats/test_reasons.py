@@ -10,7 +10,7 @@ from scheduler_service.model.reason import Reason
     ("kind", "facts", "expected"),
     [
         ("text", {"text": "is {very} full"}, "is {very} full"),
-        ("short", {"resource": "VCPU", "amount": 2, "new": 1}, "is short of 2 VCPU"),
+        ("short", {"resource": "VCPU", "amount": 2, "new": 1}, "is short of 2 vCPUs"),
         ("traits", {"missing": ["A"], "forbidden": ["B"]}, "lacks trait A, has trait B"),
         ("too_hot", {"degrees": 90}, "too hot (degrees: 90)"),
         ("short", {"resource": "VCPU"}, "short (resource: VCPU)"),

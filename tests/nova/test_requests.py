@@ -208,7 +208,8 @@ def test_a_refusal_names_the_request_and_the_causes_but_no_hosts_or_counts(cloud
         cloud.select(flavor=flavor(vcpus=65), ignore_hosts=["a"])
     assert (
         str(raised.value)
-        == "No valid host was found. Causes: ignore_hosts, VCPU. Request id: req-nova."
+        == "No valid host was found. The hosts that might have served lack the vCPUs. "
+        "Causes: ignore_hosts, VCPU. Request id: req-nova."
     )
     assert cloud.explain()["nearest_miss"]["host"] == "b"
 

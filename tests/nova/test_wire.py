@@ -220,7 +220,8 @@ def test_novas_own_client_understands_us(scheduler):
     assert held == {"resources": {"VCPU": 2, "MEMORY_MB": 4096, "DISK_GB": 40}}
     assert list(seen["legacy"][0]) == ["host", "nodename", "limits"]
     assert seen["refusal"].startswith(
-        "No valid host was found. Causes: disabled, down, image_properties."
+        "No valid host was found. The hosts that might have served cannot run the image. "
+        "Causes: disabled, down, image_properties."
     )
 
     cloud = scheduler.cloud

@@ -22,8 +22,8 @@ def test_a_refusal_counts_its_causes_and_gives_the_shortfall(driver, dry_run):
     )
     refusal = cloud.refusal(availability_zone="east", dry_run=dry_run)
     assert refusal.causes == {"disabled": 1, "availability_zone": 1, "MEMORY_MB": 1}
-    assert "1 to disabled, 1 to availability_zone, 1 to MEMORY_MB" in str(refusal)
-    assert "b is short of 2048 MEMORY_MB" in str(refusal)
+    assert "1 is disabled, 1 is in another zone and 1 lacks the memory" in str(refusal)
+    assert "b is short of 2 GiB of memory" in str(refusal)
     assert cloud.explain()["nearest_miss"]["shortfall"] == {"MEMORY_MB": 2048}
     assert cloud.claims() == [("old", "b", "confirmed")]
 
@@ -88,4 +88,4 @@ def test_a_domain_with_no_usable_host_does_not_hold_a_spread_back(driver):
 
 def test_a_shortage_is_reported_for_the_host_that_lacks_least(driver):
     cloud = Cloud([host("a", 2), host("b", 7), host("c", 5)], driver=driver)
-    assert "b is short of 1024 MEMORY_MB" in str(cloud.refusal(resources=ram(8)))
+    assert "b is short of 1 GiB of memory" in str(cloud.refusal(resources=ram(8)))

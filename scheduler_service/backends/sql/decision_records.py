@@ -104,6 +104,16 @@ class StoredFinalist(Stored, frozen=True):
     scores: dict[str, float]
 
 
+class StoredObstacle(Stored, frozen=True):
+    cause: str
+    hosts: int = 0
+    rejected: int = 0
+    needed: int = 0
+    most_free: int = 0
+    largest: int = 0
+    sole_causes: dict[str, int] = msgspec.field(default_factory=dict)
+
+
 class StoredDiagnosis(Stored, frozen=True):
     hosts: int
     causes: dict[str, int]
@@ -113,6 +123,7 @@ class StoredDiagnosis(Stored, frozen=True):
     ignored_hints: Names = ()
     proof: StoredReason | None = None
     error: str | None = None
+    obstacle: StoredObstacle | None = None
 
 
 class StoredSolverStatus(Stored, frozen=True):

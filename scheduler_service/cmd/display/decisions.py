@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from scheduler_service.cmd.display import hardware
 from scheduler_service.cmd.display.tables import View, fields, table
 from scheduler_service.exceptions import printable
+from scheduler_service.formats import causes
+from scheduler_service.formats.refusals import OPENING
 from scheduler_service.model.values import fold
 
 
 def selection(report: View) -> Iterator[str]:
-    yield printable(report["message"])
+    refusal = report.get("refusal")  # An older daemon sends neither this nor ``asked``.
+    yield from map(printable, [OPENING, *refusal.values()] if refusal else [report["message"]])
     if report["placements"]:
         yield ""
         columns = {"INSTANCE": "instance_uuid", "HOST": "host", "NODE": "nodename"}
@@ -21,9 +24,8 @@ def selection(report: View) -> Iterator[str]:
         more, assigned = hardware.assignments(report["placements"])
         yield from table([*columns, *more], map(operator.add, rows, assigned))
     yield ""
-    yield from fields(
-        {key: report[key] for key in ("request_id", "solver", "ignored_hints") if report[key]}
-    )
+    keys = ("request_id", "deciding_cause" if refusal else "asked", "solver", "ignored_hints")
+    yield from fields({key: report[key] for key in keys if report.get(key)})
 
 
 def explanation(report: View) -> Iterator[str]:
@@ -57,7 +59,8 @@ def reasons(report: View) -> Iterator[str]:
     """Yield the tables of a decision's causes, its nearest miss and its best-scoring hosts."""
     if report["causes"]:
         yield ""
-        yield from table(["CAUSE", "HOSTS LOST"], report["causes"].items())
+        rows = ((cause, causes.counted(cause, lost)) for cause, lost in report["causes"].items())
+        yield from table(["CAUSE", "HOSTS RULED OUT"], rows)
     if miss := report["nearest_miss"]:
         yield from _lacks("NEAREST MISS", miss)
     yield from _scores("FINALIST", report["finalists"])
@@ -75,6 +78,9 @@ def _scores(title: str, finalists: Sequence[View]) -> Iterator[str]:
         weighers = [name.removesuffix("Weigher") for name in finalists[0]["scores"]]
         scores = [(f["host"], f["score"], *f["scores"].values()) for f in finalists]
         yield from table([title, "SCORE", *weighers], scores)
+        yield ""
+        meanings = map(causes.weighs, finalists[0]["scores"])
+        yield from table(["WEIGHER", "MEANING"], zip(weighers, meanings, strict=True))
 
 
 def listing(report: View) -> Iterator[str]:

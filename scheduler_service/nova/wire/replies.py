@@ -11,6 +11,7 @@ from scheduler_service.exceptions import (
     SolverTimeout,
     Unavailable,
 )
+from scheduler_service.formats import causes
 from scheduler_service.model.decision import Decision, Destination
 from scheduler_service.model.request import Part, Request
 from scheduler_service.nova.wire.objects import primitive
@@ -39,8 +40,10 @@ def refusal(decision: Decision) -> NoValidHost:
     Nova shows it to tenants, so it omits host names and counts.
     """
     unsupported = [f"unsupported:{n}" for part in decision.request.parts for n in part.unsupported]
-    causes = ", ".join(unsupported or decision.diagnosis.causes) or "no hosts"
-    return _no_valid_host(f"Causes: {causes}.", decision.request_id)
+    why = f"Causes: {', '.join(unsupported or decision.diagnosis.causes) or 'no hosts'}."
+    if decision.diagnosis.nearest_miss and (cause := decision.deciding_cause):
+        why = f"The hosts that might have served {causes.lack(cause, plural=True)}. {why}"
+    return _no_valid_host(why, decision.request_id)
 
 
 def failure(error: Exception, request_id: str) -> NoValidHost:
