@@ -56,6 +56,13 @@ def default_rulebook():
     return Manager(loading.settings_from(conf), MemoryBackend(), time.time, 0).rulebook
 
 
+def field_for(group):
+    """Return a group as this version's claims and parts hold it. The release had only one."""
+    if "groups" in Claim.__struct_fields__:
+        return (group,) if group else ()
+    return group
+
+
 def made_up_host(number, rng):
     cpus, gib, disk = rng.choice(HOST_KINDS)
     memory, name = gib * 1024 - rng.randrange(2048), f"compute-{number:06}"
@@ -83,7 +90,9 @@ class Cloud:
         for number in range(instances):
             group = LARGE_GROUP if number < instances // 20 else None
             project = "project-0" if group else f"project-{self.rng.randrange(200)}"
-            claim = Claim(self.rng.choice(self.hosts).key, self.rng.choice(SIZES), project, group)
+            claim = Claim(
+                self.rng.choice(self.hosts).key, self.rng.choice(SIZES), project, field_for(group)
+            )
             guests[f"old-{number}"] = Instance(f"old-{number}", claim)
         self.state.apply(Changes(hosts={host.key: host for host in self.hosts}, instances=guests))
         self.state.hear({host.host: self.now for host in self.hosts})
@@ -106,7 +115,7 @@ class Cloud:
             needs = Requirements(flavor_name=f"new-{number}", extra_specs=(("a:b", str(number)),))
         elif case == "large group":
             group = LARGE_GROUP
-        return Part(size, 1, (f"new-{number}",), project, needs, group)
+        return Part(size, 1, (f"new-{number}",), project, needs, field_for(group))
 
     def decide(self, case):
         """Return the processor time of one decision, and what it chose and why."""

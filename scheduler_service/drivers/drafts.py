@@ -37,7 +37,7 @@ def effort(state: State, request: Request, rulebook: Rulebook) -> float:
     homes = [instance.confirmed for instance in known if instance.confirmed]
     is_paired = any(p.mirrored for p in request.parts) or any(home.secondary for home in homes)
     per_piece = _PER_PIECE + rulebook.asks_every_host * _PER_PLUGIN_CALL * len(state.fleet)
-    per_instance = _per_instance(is_paired, any(part.group for part in request.parts))
+    per_instance = _per_instance(is_paired, any(part.groups for part in request.parts))
     per_instance += _PER_FIT * any(part.requirements.hardware for part in request.parts)
     return (len(request.parts) + len(homes)) * per_piece + request.count * per_instance
 
@@ -71,7 +71,7 @@ def accept(
     problem = pose(state, call.request, rulebook.for_chosen_hosts(), now, narrowed)
     if (rejected := layout.rejected(problem)).any():
         each = _per_instance(
-            bool(problem.demands[0].pairing), any(d.part.group for d in problem.demands)
+            bool(problem.demands[0].pairing), any(d.part.groups for d in problem.demands)
         )
         if np.count_nonzero(rejected) * each > repair_effort:
             return None, Changes()

@@ -162,7 +162,8 @@ class Ranking:
         return {each.score.name: each.weights for each in self._columns if each.weights is not None}
 
     def breakdown(self, row: int) -> dict[str, float]:
-        return {
-            column.score.name: 0.0 if column.weights is None else column.weights.item(row) + 0.0
-            for column in self._columns
-        }
+        scores: dict[str, float] = {}
+        for column in self._columns:  # A weigher of groups has a column for each group.
+            weight = 0.0 if column.weights is None else column.weights.item(row)
+            scores[column.score.name] = scores.get(column.score.name, 0.0) + weight
+        return scores

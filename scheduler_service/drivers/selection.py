@@ -1,6 +1,7 @@
 """Takes one request from the state to a decision, and to the claims that it makes."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from numpy.random import Generator
 
 from scheduler_service.drivers import chance, diagnosis, filter, fitted, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
-from scheduler_service.model import lifecycle, sharing
+from scheduler_service.model import hints, lifecycle, sharing
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Destination, Diagnosis, Placement
@@ -26,6 +27,8 @@ _DRIVERS: dict[str, Driver] = {
     "filter": filter.place,
     "solver": solver.place,
 }
+# Claims store their call's fingerprint, so a lone group must still be written as it always was.
+_LONE_GROUP = re.compile(rb'"groups":\[(\{(?:"(?:[^"\\]|\\.)*"|[^"}])*\})\]')
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Call:
         short = sharing.abridged(self.request)
         request = [short.request, short.repeats] if short.saves_much else self.request
         text = msgspec.json.encode([self.request_id, request], order="deterministic")
+        if any(part.groups for part in self.request.parts):
+            text = _LONE_GROUP.sub(rb'"group":\1', text)
         return hashlib.blake2b(text, digest_size=12).hexdigest()
 
     def claim_id(self, position: int) -> str:
@@ -166,9 +171,10 @@ def _claims(
 ) -> Iterator[tuple[str, Claim]]:
     for demand in problem.demands:
         part = demand.part.storable()
+        kept_hints = hints.lasting(part.hints)
         for uuid, position in zip(part.instance_uuids, demand.positions, strict=True):
             known = edits.instance(uuid)
-            owner = known.claims[0].project_id if known and not part.group else None
+            owner = known.claims[0].project_id if known and not part.groups else None
             mirror = secondaries[position] if secondaries else ()
             destination = placements[position].destination
             yield (
@@ -177,7 +183,7 @@ def _claims(
                     node=destination.key,
                     resources=destination.resources or part.resources,
                     project_id=part.project_id or owner,
-                    group=part.group,
+                    groups=part.groups,
                     requirements=part.requirements,
                     movable=known.claims[0].movable if known else True,
                     name=known.claims[0].name if known else None,
@@ -188,5 +194,6 @@ def _claims(
                     id=call.claim_id(position),
                     made_at=edits.now,
                     assignment=destination.assignment,
+                    hints=kept_hints,
                 ),
             )

@@ -15,8 +15,8 @@ from scheduler_service.drivers.base import (
     Stuck,
     with_alternates,
 )
+from scheduler_service.model.hints import STAY_HINT
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.request import STAY_HINT
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold

@@ -14,7 +14,7 @@ from msgspec import UNSET, Meta, UnsetType, field
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import guest_hardware, host_hardware, request, schema
 from scheduler_service.formats.files import MIB
-from scheduler_service.formats.request import GroupDocument, RequirementsDocument
+from scheduler_service.formats.request import GroupDocument, GroupDocuments, RequirementsDocument
 from scheduler_service.formats.schema import Amount, Document, Flag, Name, Positive, Table, convert
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.hardware import Assignment
@@ -36,7 +36,7 @@ _Ratio = Annotated[float, Meta(gt=0, le=1e6)]
 _Metric = Annotated[float, Meta(ge=-1e300, le=1e300)]
 _Load = Annotated[float, Meta(ge=0, le=1e6)]
 _State = Literal["confirmed", "pending"]
-_KEPT_IF_LEFT_OUT = ("project_id", "group", "secondary", "movable", "name", "load")
+_KEPT_IF_LEFT_OUT = ("project_id", "groups", "secondary", "movable", "name", "load")
 _COUNTERS = ("io_workload", "failed_builds")
 
 
@@ -49,6 +49,10 @@ class _InventoryDocument(Document):
     step_size: Positive = 1
 
 
+class _PlacedUnderDocument(RequirementsDocument):
+    scheduler_hints: Table | None = None
+
+
 class _InstanceDocument(Document):
     uuid: Name
     name: schema.Text | int | UnsetType | None = UNSET
@@ -56,10 +60,11 @@ class _InstanceDocument(Document):
     resources: schema.ClassTable = field(default_factory=dict)
     project_id: Name | UnsetType | None = UNSET
     group: GroupDocument | UnsetType | None = UNSET
+    groups: GroupDocuments | UnsetType | None = UNSET
     secondary: Name | UnsetType | None = UNSET
     state: Name = "confirmed"
     movable: Flag | UnsetType = UNSET
-    request: RequirementsDocument | None = None
+    request: _PlacedUnderDocument | None = None
     assignment: guest_hardware.AssignmentDocument | None = None
 
 
@@ -175,11 +180,14 @@ def _instances(documents: Iterable[_InstanceDocument], place: str) -> list[Liste
 
 
 def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
+    hints = given.request.scheduler_hints if given.request else None
+    if given.groups is UNSET and given.group is not UNSET:
+        given.groups = None  # Either key replaces all of the stored groups.
     claim = Claim(
         node="",
         resources=schema.resources(given.resources, f"{place}.resources"),
         project_id=given.project_id or None,
-        group=request.decode_group(given.group or None, f"{place}.group"),
+        groups=request.decode_groups(given.group or None, given.groups or None, place),
         requirements=(
             request.decode_requirements(given.request, f"{place}.request").storable()
             if given.request
@@ -189,9 +197,11 @@ def _instance(given: _InstanceDocument, place: str) -> ListedInstance:
         load=None if given.load is UNSET else given.load,
         movable=given.movable is UNSET or bool(given.movable),
         assignment=guest_hardware.decode_assignment(given.assignment, f"{place}.assignment"),
+        hints=request.decode_kept_hints(hints, f"{place}.request.scheduler_hints") if hints else (),
     )
     state = schema.choice(given.state, _State, f"{place}.state")
-    left_out = shared(tuple(key for key in _KEPT_IF_LEFT_OUT if getattr(given, key) is UNSET))
+    unset = tuple(key for key in _KEPT_IF_LEFT_OUT if getattr(given, key) is UNSET)
+    left_out = shared((*unset, "hints") if hints is None else unset)
     return ListedInstance(given.uuid, claim, state == "pending", given.secondary or None, left_out)
 
 
@@ -268,9 +278,10 @@ def encode_claim(uuid: str, claim: Claim, names: Mapping[str, str]) -> dict[str,
     optional = {
         "name": claim.name,
         "project_id": claim.project_id,
-        "group": msgspec.to_builtins(claim.group),
+        **request.encode_groups(claim.groups),
         "secondary": claim.secondary and names[host_of(claim.secondary)],
-        "request": request.encode_requirements(claim.requirements),
+        "request": request.encode_requirements(claim.requirements)
+        | request.encode_hints(claim.hints),
     }
     return {
         "uuid": uuid,

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -15,16 +15,19 @@ from scheduler_service.formats.files import MIB
 from scheduler_service.formats.schema import Document, Name, Names, Positive, Table, Uuids, convert
 from scheduler_service.model import pinning, sharing, sizes
 from scheduler_service.model.group import Group, Policy, Scope
-from scheduler_service.model.request import HINTS, STAY_HINT, Objective, Part, Request, Requirements
+from scheduler_service.model.hints import HINTS, STAY_HINT, KeptHints, lasting
+from scheduler_service.model.request import Objective, Part, Request, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import guests
 from scheduler_service.rules.filters import query
+from scheduler_service.rules.filters.hints import hinted_network
 from scheduler_service.rules.problem import MAX_DEMANDS
 from scheduler_service.rules.rulebook import Rulebook
 
 R = TypeVar("R")
 
 MAX_FILE_BYTES = 16 * MIB
+MAX_GROUPS = 16
 
 _OF_THE_WHOLE_BATCH = ("parts", "objective", "instance_uuids")
 
@@ -38,6 +41,9 @@ class GroupDocument(Document):
     max_per_domain: Positive | None = None
     max_skew: Positive | None = None
     partition: Name | schema.Amount | None = None
+
+
+GroupDocuments = Annotated[list[GroupDocument], Meta(max_length=MAX_GROUPS)]
 
 
 class RequirementsDocument(Document):
@@ -62,6 +68,7 @@ class _PartDocument(RequirementsDocument):
     force_nodes: Names | None = None
     scheduler_hints: Table | None = None
     group: GroupDocument | None = None
+    groups: GroupDocuments | None = None
     mirrored: schema.Flag | None = None
 
 
@@ -148,17 +155,18 @@ def _part(given: _PartDocument, rulebook: Rulebook, place: str, fields: _Fields)
         requirements = guests.described(sizing.resources, requirements, rulebook.settings)
     except InvalidRequest as error:
         raise InvalidRequest(f"{place}: {error}") from None
+    read_hints = partial(_hints, None if rulebook.has_plugins else HINTS)
     return Part(
         resources=pinning.preferred(sizing.resources, requirements),
         count=len(uuids) or given.num_instances or 1,
         instance_uuids=tuple(uuids),
         project_id=given.project_id,
         requirements=requirements,
-        group=decode_group(given.group, f"{place}.group"),
+        groups=decode_groups(given.group, given.groups, place),
         ignore_hosts=fields.read(given, "ignore_hosts", _names, place) or (),
         force_hosts=fields.read(given, "force_hosts", _names, place) or (),
         force_nodes=fields.read(given, "force_nodes", _names, place) or (),
-        hints=fields.read(given, "scheduler_hints", partial(_hints, rulebook), place) or {},
+        hints=fields.read(given, "scheduler_hints", read_hints, place) or {},
         unsupported=flavors.unsupported_under(rulebook.settings, sizing.unsupported),
         request_groups=sizing.groups,
         mirrored=None if given.mirrored is None else bool(given.mirrored),
@@ -195,10 +203,24 @@ def check_count(count: int, settings: Settings, place: str) -> int:
     return count
 
 
-def _hints(rulebook: Rulebook, table: Mapping[str, Any], place: str) -> dict[str, tuple[str, ...]]:
+def decode_kept_hints(table: Mapping[str, Any], place: str) -> KeptHints:
+    """Check an instance's hints in a fleet file, so that a bad one cannot stop a later plan."""
+    hints = _hints(HINTS, table, place)
+    try:
+        query.parse("".join(hints.get("query", ())) or "[]")
+        hinted_network(hints)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{place}: {error}") from None
+    return lasting(hints)
+
+
+def _hints(
+    known: Container[str] | None, table: Mapping[str, Any], place: str
+) -> dict[str, tuple[str, ...]]:
+    """Check a table of hints. If ``known`` is None, a hint may have any name."""
     hints = {}
     for name, value in table.items():
-        if name not in HINTS and not rulebook.has_plugins:
+        if known is not None and name not in known:
             raise InvalidRequest(f"{place}: unknown hint `{name}`")
         if name == "query" and isinstance(value, list) and len(value) == 1:
             [value] = value  # Nova and ``explain`` both wrap the query in a list of one.
@@ -219,9 +241,38 @@ def _hints(rulebook: Rulebook, table: Mapping[str, Any], place: str) -> dict[str
     return hints
 
 
-def decode_group(given: GroupDocument | None, place: str) -> Group | None:
-    if given is None:
-        return None
+def decode_groups(
+    lone: GroupDocument | None, listed: Sequence[GroupDocument] | None, place: str
+) -> tuple[Group, ...]:
+    """Return the groups that the keys ``group`` and ``groups`` name between them, each once."""
+    if not (lone or listed):
+        return ()
+    documents = {f"{place}.group": lone} if lone else {}
+    documents |= {f"{place}.groups[{index}]": each for index, each in enumerate(listed or ())}
+    groups: dict[str, Group] = {}
+    for where, document in documents.items():
+        group = _group(document, where)
+        if groups.setdefault(group.id, group) != group:
+            raise InvalidRequest(f"{where}: group {group.id} is given twice, and the two differ")
+    if len(groups) > MAX_GROUPS:
+        raise InvalidRequest(f"{place}: an instance may be in at most {MAX_GROUPS} groups")
+    return tuple(groups.values())
+
+
+def encode_groups(groups: Sequence[Group]) -> dict[str, Any]:
+    """Return the key ``group`` for one group, ``groups`` for several, and no key for none."""
+    documents = [msgspec.to_builtins(group) for group in groups]
+    if len(documents) == 1:
+        return {"group": documents[0]}
+    return {"groups": documents} if documents else {}
+
+
+def encode_hints(hints: Iterable[tuple[str, Sequence[str]]]) -> dict[str, Any]:
+    table = {name: list(values) for name, values in hints}
+    return {"scheduler_hints": table} if table else {}
+
+
+def _group(given: GroupDocument, place: str) -> Group:
     policy = schema.choice(given.policy, Policy, f"{place}.policy")
     if policy == "partition" and given.partition is None:
         raise InvalidRequest(f"{place}: missing key `partition`")
@@ -292,13 +343,13 @@ def _encode_part(part: Part) -> dict[str, Any]:
     optional = {
         "instance_uuids": list(part.instance_uuids),
         "project_id": part.project_id,
-        "group": msgspec.to_builtins(part.group),
+        **encode_groups(part.groups),
         "ignore_hosts": list(part.ignore_hosts),
         "force_hosts": list(part.force_hosts),
         "force_nodes": list(part.force_nodes),
         "destination": msgspec.to_builtins(part.target),
         "mirrored": part.mirrored,
-        "scheduler_hints": {name: list(values) for name, values in part.hints.items()},
+        **encode_hints(part.hints.items()),
     }
     return {
         "resources": dict(part.resources),

@@ -11,9 +11,10 @@ from scheduler_service import rpcapi
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files, request
 from scheduler_service.formats.schema import MAX_INSTANCES, Uuids, convert
+from scheduler_service.model.hints import HINTS
 from scheduler_service.model.history import Event, Release
 from scheduler_service.model.host import host_of
-from scheduler_service.model.request import HINTS, Part, Request, Target
+from scheduler_service.model.request import Part, Request, Target
 from scheduler_service.rules.rulebook import Rulebook
 
 MAX_FILE_BYTES = 1024 * files.MIB

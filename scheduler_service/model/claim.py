@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from scheduler_service.model.group import Group, GroupKey
 from scheduler_service.model.hardware import Assignment
+from scheduler_service.model.hints import KeptHints
 from scheduler_service.model.request import Requirements
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, Resources, by_class, fold, shared
 
@@ -26,7 +27,7 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     node: str  # This is the node's key.
     resources: Resources = ()
     project_id: str | None = None
-    group: Group | None = None
+    groups: tuple[Group, ...] = ()
     requirements: Requirements = Requirements()
     movable: bool = True
     expires_at: float | None = None  # Only a pending claim has this.
@@ -42,9 +43,10 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     assignment: Assignment | None = None  # The cells, CPUs and devices that it holds on its node.
     name: str | None = None  # What people call the instance.
     load: float | None = None  # How many CPUs it really keeps busy, as last reported.
+    hints: KeptHints = ()
 
     def __post_init__(self) -> None:
-        for name in ("node", "resources", "project_id", "group", "requirements"):
+        for name in ("node", "resources", "project_id", "groups", "requirements", "hints"):
             if value := getattr(self, name):
                 structs.force_setattr(self, name, shared(value))
 
@@ -53,8 +55,9 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
         return (self.node, self.secondary) if self.secondary else (self.node,)
 
     @property
-    def group_key(self) -> GroupKey | None:
-        return (self.project_id, self.group.id) if self.group else None
+    def memberships(self) -> dict[GroupKey, Group]:
+        """The claim's groups, each under the key that all of its members share."""
+        return {(self.project_id, group.id): group for group in self.groups}
 
 
 class Mirror(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 class Findings(NamedTuple):
     """A backend or a planner passes these to the rules. They are never stored."""
 
-    # The present members of the part's group. They replace any that the caller listed.
-    members: tuple[str, ...] | None = None
+    # The present members of the part's groups, by id. They replace any that the caller listed.
+    members: Mapping[str, tuple[str, ...]] | None = None
     # The keys of the nodes that seem to have room, but keep rejecting the claim.
     rejecting_nodes: tuple[str, ...] = ()
     # If Placement has been asked, how many of the instances it can fit, by node key.

@@ -13,7 +13,7 @@ GroupKey = tuple[str | None, str]  # A group belongs to a project, so it is know
 
 
 class Group(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One instance's membership of a group.
+    """One instance's membership of a group. An instance may be in several, and all of them bind.
 
     The ``scope`` is the kind of failure domain that the policy applies to. For example,
     anti-affinity with the scope ``rack`` puts each member in a different rack.

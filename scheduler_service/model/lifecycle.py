@@ -12,6 +12,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import late_calls, sizes
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
+from scheduler_service.model.hints import KeptHints, lasting
 from scheduler_service.model.host import host_of
 from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.request import Request, Requirements
@@ -21,13 +22,15 @@ from scheduler_service.model.transitions import arrived, gone_from, left_behind,
 
 def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender: Sender) -> None:
     """Refuse a request that would change an instance's owner, or is out of date or too large."""
-    written: list[Requirements] = []
+    written: list[tuple[Requirements, KeptHints]] = []
     for part in request.parts:
         moving = edits.find(part.instance_uuids, missing_ok=True)
-        written += [part.requirements] * (part.count - len(moving))
+        hints = lasting(part.hints)
+        written += [(part.requirements, hints)] * (part.count - len(moving))
         for instance in moving:
-            written.append(part.requirements.over(instance.claims[0].requirements))
-            owner = instance.claims[0].project_id
+            home = instance.claims[0]
+            written.append((part.requirements.over(home.requirements), hints + home.hints))
+            owner = home.project_id
             if part.project_id and owner and part.project_id != owner and not request.is_rebuild:
                 raise InvalidRequest(
                     f"instance {instance.uuid} belongs to another project than {part.project_id}: "
@@ -44,7 +47,8 @@ def check_request(edits: ClaimEdits, request: Request, fingerprint: str, sender:
 def _check_size(edits: ClaimEdits, uuids: Sequence[str], kept: int) -> None:
     """Refuse to rewrite too many pending instances. Each keeps its claim at position ``kept``."""
     found = edits.find(uuids, missing_ok=True)
-    sizes.check_claims([each.claims[kept].requirements for each in found if each.pending])
+    claims = (each.claims[kept] for each in found if each.pending)
+    sizes.check_claims([(claim.requirements, claim.hints) for claim in claims])
 
 
 def claim(edits: ClaimEdits, uuid: str, pending: Claim, request_id: str | None = None) -> None:

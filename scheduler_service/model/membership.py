@@ -28,8 +28,8 @@ class PolicyCheck:
     def _stored(self, group: GroupKey) -> str | None:
         for key in self._state.member_keys(group):
             for claim in self._state.instances[key].claims:
-                if claim.group and claim.group_key == group and key not in self._replaced:
-                    return claim.group.description
+                if key not in self._replaced and (stored := claim.memberships.get(group)):
+                    return stored.description
         return None
 
 
@@ -38,5 +38,5 @@ def check_policies(state: State, changes: Changes) -> None:
     check = PolicyCheck(state, changes.instances)
     for instance in filter(None, changes.instances.values()):
         for claim in instance.claims:
-            if claim.group:
-                check.admit(claim.project_id, claim.group, f"instance {instance.uuid}: ")
+            for group in claim.groups:
+                check.admit(claim.project_id, group, f"instance {instance.uuid}: ")

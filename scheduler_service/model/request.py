@@ -8,17 +8,10 @@ from msgspec import Struct, structs
 from scheduler_service.model import secrets
 from scheduler_service.model.group import Group
 from scheduler_service.model.hardware import DeviceRequest, HardwareRequest
+from scheduler_service.model.hints import HINTS, STAY_HINT
 from scheduler_service.model.values import YES, Metadata, Resources, by_class
 
 Objective = Literal["weights", "fewest_hosts"]
-
-STAY_HINT = "prefer_current_host"
-HINTS = (
-    STAY_HINT,
-    *("same_host", "different_host", "same_rack", "different_rack"),
-    *("soft_same_host", "soft_different_host"),
-    *("build_near_host_ip", "cidr", "query"),
-)
 
 
 class Requirements(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -88,7 +81,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     instance_uuids: tuple[str, ...] = ()  # There is one for each instance, or none at all.
     project_id: str | None = None
     requirements: Requirements = Requirements()
-    group: Group | None = None
+    groups: tuple[Group, ...] = ()
     ignore_hosts: tuple[str, ...] = ()
     force_hosts: tuple[str, ...] = ()
     force_nodes: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler_service.model.claim import Instance
+from scheduler_service.model.group import GroupKey
 from scheduler_service.model.values import Ints, read_only
 
 _NO_ROWS: Ints = read_only(np.empty(0, np.int64))
@@ -15,6 +16,7 @@ _NO_ROWS: Ints = read_only(np.empty(0, np.int64))
 class Roster(NamedTuple):
     """A group's members. One is *plain* if it has a single claim, and that is not in doubt."""
 
+    group: GroupKey
     plain: Mapping[str | None, Ints]  # A row for each plain member, sorted, by partition.
     others: Mapping[str, None]  # The keys of the members that must be looked at one by one.
 
@@ -29,13 +31,13 @@ class Roster(NamedTuple):
                     others.pop(instance.key, None)
                 else:
                     others[instance.key] = None
-            elif claim.group:
-                moves[claim.group.partition][row_of[claim.node]] += number
+            elif membership := claim.memberships.get(self.group):
+                moves[membership.partition][row_of[claim.node]] += number
         plain = dict(self.plain)
         for partition, counts in moves.items():
             if len(rows := _moved(plain.pop(partition, _NO_ROWS), counts)):
                 plain[partition] = rows
-        return Roster(plain, others)
+        return Roster(self.group, plain, others)
 
 
 def _moved(rows: Ints, counts: Counter[int]) -> Ints:

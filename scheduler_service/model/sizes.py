@@ -9,6 +9,7 @@ import msgspec
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.caches import MIB
+from scheduler_service.model.hints import KeptHints
 from scheduler_service.model.request import Requirements
 
 MAX_REQUEST = 8 * MIB
@@ -37,15 +38,16 @@ def check(size: int, most: int, subject: str) -> None:
         raise InvalidRequest(f"{subject} {size:,} bytes, and the limit is {most:,}")
 
 
-def check_claims(requirements: Sequence[Requirements]) -> None:
-    """Refuse to write too much in one call. Each claim stores its own copy of its requirements."""
-    if len(requirements) > _FEW_INSTANCES:
-        distinct = dict(zip(map(id, requirements), requirements, strict=True))
-        most, size = MAX_REPEATED + _ORDINARY_REQUIREMENTS * len(requirements), 0
-        for key, uses in Counter(map(id, requirements)).items():
+def check_claims(claims: Sequence[tuple[Requirements, KeptHints]]) -> None:
+    """Refuse to write too much in one call. Each claim stores its own requirements and hints."""
+    if len(claims) > _FEW_INSTANCES:
+        values = [value for claim in claims for value in claim]
+        distinct = dict(zip(map(id, values), values, strict=True))
+        most, size = MAX_REPEATED + _ORDINARY_REQUIREMENTS * len(claims), 0
+        for key, uses in Counter(map(id, values)).items():
             if (size := size + uses * json_size(distinct[key])) > most:
                 raise InvalidRequest(
-                    f"the claims of these {len(requirements):,} instances would store more than "
-                    f"{most:,} bytes of extra specs, image properties and traits: "
+                    f"the claims of these {len(claims):,} instances would store more than "
+                    f"{most:,} bytes of extra specs, image properties, traits and hints: "
                     "name fewer instances in each call"
                 )

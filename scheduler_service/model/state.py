@@ -17,6 +17,7 @@ from scheduler_service.model.claim import NEVER, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet, Node
 from scheduler_service.model.group import GroupKey
+from scheduler_service.model.hints import named_by
 from scheduler_service.model.host import (
     RACK_KEY,
     ZONE_KEY,
@@ -79,6 +80,7 @@ class State:
         # Dicts serve as sets here: they are smaller, and they keep their order.
         self._on_node: dict[str, dict[str, None]] = defaultdict(dict)
         self._in_group: dict[GroupKey, dict[str, None]] = defaultdict(dict)
+        self._naming: dict[str, dict[str, None]] = defaultdict(dict)
         self._rosters: dict[GroupKey, Roster] = {}
         self._census: Census | None = None
         self._aggregates_of: dict[str, dict[str, Aggregate]] = defaultdict(dict)
@@ -116,14 +118,18 @@ class State:
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
         return self._in_group.get(group, {})
 
+    def keys_that_name(self, key: str) -> Mapping[str, None]:
+        """Return the keys of the other instances whose hard hints name this one."""
+        return self._naming.get(key, {})
+
     def roster(self, group: GroupKey) -> Roster:
         """Return where a group's members are. A large group's roster is then kept up to date."""
         if group not in self._rosters:
             keys = self.member_keys(group)
             if len(keys) < LARGE_GROUP:
-                return Roster({}, keys)
+                return Roster(group, {}, keys)
             members = ((self.instances[key], 1) for key in keys)
-            self._rosters[group] = Roster({}, {}).after(self.fleet.row_of, members)
+            self._rosters[group] = Roster(group, {}, {}).after(self.fleet.row_of, members)
         return self._rosters[group]
 
     def census(self) -> Census:
@@ -276,8 +282,10 @@ class State:
                 for claim in old.holdings:
                     for node in claim.nodes:
                         _discard(self._on_node, node, key)
-                    if group := claim.group_key:
-                        _discard(self._in_group, group, key)
+                    for group in claim.groups:
+                        _discard(self._in_group, (claim.project_id, group.id), key)
+                    for named in named_by(claim.hints) if claim.hints else ():
+                        _discard(self._naming, named, key)
             if new:
                 self._count(new, 1, usage)
                 if new.is_in_doubt:
@@ -285,8 +293,10 @@ class State:
                 for claim in new.holdings:
                     for node in claim.nodes:
                         self._on_node[node][key] = None
-                    if group := claim.group_key:
-                        self._in_group[group][key] = None
+                    for group in claim.groups:
+                        self._in_group[claim.project_id, group.id][key] = None
+                    for named in named_by(claim.hints) - {key} if claim.hints else ():
+                        self._naming[named][key] = None
                     if claim.expires_at is not None and claim.expires_at < NEVER:
                         heapq.heappush(self._expiries, (claim.expires_at, key))
         self.fleet = self.fleet.with_usage(usage)
@@ -297,7 +307,7 @@ class State:
         by_group: dict[GroupKey, list[tuple[Instance, int]]] = defaultdict(list)
         for instances, number in ((undo.instances, -1), (changes.instances, 1)):
             for instance in filter(None, instances.values()):
-                for group in {claim.group_key for claim in instance.holdings}:
+                for group in {key for claim in instance.holdings for key in claim.memberships}:
                     if group in self._rosters:
                         by_group[group].append((instance, number))
         for group, members in by_group.items():

@@ -11,6 +11,7 @@ from scheduler_service.backends.base import DecisionLog
 from scheduler_service.exceptions import InvalidRequest, SchedulerError, Unavailable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.group import Group
 from scheduler_service.model.request import Part, Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import fold
@@ -33,7 +34,7 @@ def check(request: Request) -> None:
     for part in request.parts:
         if part.mirrored:
             raise InvalidRequest("with backend = nova, an instance cannot be mirrored")
-        if request.claims and part.group and not request.nova:
+        if request.claims and part.groups and not request.nova:
             raise InvalidRequest(
                 "with backend = nova, only Nova keeps groups: a plain request with one "
                 "must be a dry run"
@@ -77,19 +78,19 @@ class DryRun:
         if self._give_up_at and time.monotonic() >= self._give_up_at:
             raise Unavailable("rivals kept taking the hosts that were chosen: try again")
         parts = self._request.parts
-        members = [self._members(part) for part in parts]
+        members = {group.id: self._members(group) for part in parts for group in part.groups}
         hinted = (name for part in parts for names in part.hints.values() for name in names)
-        others = uuids_among(itertools.chain(hinted, *members))
+        others = uuids_among(itertools.chain(hinted, *members.values()))
         self._located = self._view.quick_refresh(self._own, others)
         if self._needs_hardware:
             self._may_count_twice = self._view.hardware_refresh(self._own)
-        if any(map(self._has_lost_members, parts, members)):
+        if any(self._has_lost_members(g, members[g.id]) for part in parts for g in part.groups):
             if not self._catch_up():
                 return self.refresh()
             self._require_cells()
         return [
             self._reach.added_to(self._candidates.findings(number), self._view.hosts)._replace(
-                members=self._live_members(part, members[number])
+                members={g.id: self._live_members(part, members[g.id]) for g in part.groups}
             )
             for number, part in enumerate(parts)
         ]
@@ -119,11 +120,10 @@ class DryRun:
         """Return the decision with its providers chosen, or None if they cannot hold it."""
         return self._candidates.allocated(decision)
 
-    def _members(self, part: Part) -> list[str]:
+    def _members(self, group: Group) -> list[str]:
         """Return the members that the caller listed, and those that Nova's database lists now."""
         listed = self._request.nova.members if self._request.nova else ()
-        is_novas = part.group and uuids_among([part.group.id])
-        stored = self._cloud.api.members(part.group.id) if part.group and is_novas else ()
+        stored = self._cloud.api.members(group.id) if uuids_among([group.id]) else ()
         return uuids_among([*listed, *stored])
 
     def _live_members(self, part: Part, members: Iterable[str]) -> tuple[str, ...]:
@@ -139,10 +139,10 @@ class DryRun:
             for name in (uuid, *records.further_names(uuid, 0 if uuid in own else len(nodes) - 2))
         )
 
-    def _has_lost_members(self, part: Part, members: Iterable[str]) -> bool:
+    def _has_lost_members(self, group: Group, members: Iterable[str]) -> bool:
         """Return whether the instance must join a member that is on a host we cannot see."""
-        must_join = bool(part.group and part.group.stays_together)
-        return must_join and any(ELSEWHERE in self._located[uuid].nodes for uuid in members)
+        is_lost = any(ELSEWHERE in self._located[uuid].nodes for uuid in members)
+        return group.stays_together and is_lost
 
     def _catch_up(self) -> bool:
         """Bring the view fully up to date. Return whether it already was."""

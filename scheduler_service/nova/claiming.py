@@ -60,7 +60,7 @@ class Claiming(DryRun):
         return super()._is_final(refusal)
 
     def _accepted(self, decision: Decision) -> Decision | None:
-        if any(part.group and part.group.is_hard for part in self._request.parts):
+        if any(group.is_hard for part in self._request.parts for group in part.groups):
             # The conductor would claim an alternate later, without checking the group again.
             alone = (structs.replace(each, alternates=()) for each in decision.placements)
             decision = structs.replace(decision, placements=tuple(alone))
@@ -159,10 +159,10 @@ class Claiming(DryRun):
     def _breaks_a_group(self, decision: Decision) -> bool:
         chosen = {fold(p.instance_uuid or ""): p.destination.key for p in decision.placements}
         before = {uuid: each.nodes for uuid, each in self._located.items()}
-        for part in self._request.parts:
-            if part.group and part.group.is_hard:
-                others = {*self._members(part)} - chosen.keys()
+        for group in (group for part in self._request.parts for group in part.groups):
+            if group.is_hard:
+                others = {*self._members(group)} - chosen.keys()
                 now = {uuid: each.nodes for uuid, each in self._view.locate((), others).items()}
-                if groups.is_breach(part.group, chosen, before, now):
+                if groups.is_breach(group, chosen, before, now):
                     return True
         return False

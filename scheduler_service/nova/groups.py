@@ -29,7 +29,7 @@ class GroupLocks:
     @contextmanager
     def of(self, parts: Iterable[Part]) -> Iterator[None]:
         with ExitStack() as stack:
-            for group in sorted({p.group.id for p in parts if p.group and p.group.is_hard}):
+            for group in sorted({g.id for part in parts for g in part.groups if g.is_hard}):
                 with self._guard:
                     lock = self._locks.setdefault(group, threading.Semaphore())
                 stack.enter_context(lock)

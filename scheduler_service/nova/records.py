@@ -73,12 +73,13 @@ def instances(
             node,
             held.get(node, ()),
             like.project_id,
-            like.group,
+            like.groups,
             like.requirements,
             like.movable,
             expiry,
             UNKNOWN_CALL if node in held else None,
             assignment=_IN_HOSTS_FIGURES if like.requirements.hardware else None,
+            hints=like.hints,
         )
 
     if not on:

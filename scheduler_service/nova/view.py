@@ -333,7 +333,7 @@ class View:
             templates[uuid] = rows.template(text, self._settings, uuid in running)
         for uuid, group in self._api.groups_of(templates).items():
             if not (uuid in found and found[uuid].is_deleted):
-                templates[uuid] = structs.replace(templates[uuid], group=group)
+                templates[uuid] = structs.replace(templates[uuid], groups=(group,))
         return templates
 
 

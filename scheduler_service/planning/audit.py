@@ -16,10 +16,11 @@ from msgspec import structs
 
 from scheduler_service.model import lifecycle
 from scheduler_service.model.claim import Claim
+from scheduler_service.model.hints import HINTS, KeptHints
 from scheduler_service.model.reason import Reason
-from scheduler_service.model.request import HINTS, Part
+from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
-from scheduler_service.model.values import MEMORY_MB
+from scheduler_service.model.values import MEMORY_MB, fold
 from scheduler_service.planning import group_health
 from scheduler_service.planning.sandbox import Sandbox
 from scheduler_service.rules.shapes import Constraint
@@ -107,17 +108,18 @@ def _misplaced(sandbox: Sandbox) -> Iterator[Finding]:
     """Find the instances whose requirements, project or hints forbid the host that they are on."""
     state = sandbox.state
     named = _named_by_aggregates(state)
-    alike: dict[Hashable, list[tuple[str, Claim]]] = defaultdict(list)
+    alike: dict[tuple[Hashable, str | None, KeptHints], list[tuple[str, Claim]]] = defaultdict(list)
     for key, instance in state.instances.items():
         if key not in state.in_doubt:
             claim = instance.claims[-1]
             project = claim.project_id if claim.project_id in named else None
-            alike[claim.requirements, project, _hints(claim)].append((key, claim))
+            alike[claim.requirements, project, _hints(key, claim)].append((key, claim))
     found: dict[tuple[str, str], tuple[dict[str, Reason], list[str]]] = {}
-    for residents in alike.values():
+    for (*_, hints), residents in alike.items():
         rows = np.array([state.fleet.row_of[claim.node] for _, claim in residents])
         lacks: dict[int, dict[str, Reason]] = defaultdict(dict)
-        for rule in _lasting_rules(sandbox, sandbox.part_for(*residents[0])):
+        part = structs.replace(sandbox.part_for(*residents[0]), hints=dict(hints))
+        for rule in _lasting_rules(sandbox, part):
             for index in np.flatnonzero(~rule.fits(None)[rows]).tolist():
                 reason = rule.lack(None, int(rows[index]))
                 if reason.kind != "hinted_unknown":  # The instance that it was to join is gone.
@@ -129,8 +131,11 @@ def _misplaced(sandbox: Sandbox) -> Iterator[Finding]:
         yield _on_node(state, "misplaced", node, keys, reasons=reasons)
 
 
-def _hints(claim: Claim) -> Hashable:
-    return None
+def _hints(key: str, claim: Claim) -> KeptHints:
+    """Return a claim's hints without its own name, which a hint for a whole batch includes."""
+    if not claim.hints:
+        return ()
+    return tuple((hint, tuple(v for v in values if fold(v) != key)) for hint, values in claim.hints)
 
 
 def _named_by_aggregates(state: State) -> set[str]:
@@ -141,7 +146,7 @@ def _named_by_aggregates(state: State) -> set[str]:
 
 def _lasting_rules(sandbox: Sandbox, part: Part) -> list[Constraint]:
     """Return the rules that bind an instance for as long as it runs, however full its host is."""
-    part = structs.replace(part, resources=(), group=None, instance_uuids=())
+    part = structs.replace(part, resources=(), groups=(), instance_uuids=())
     [demand] = sandbox.pose_for_checking([part]).demands
     return [
         rule

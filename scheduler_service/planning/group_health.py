@@ -44,7 +44,7 @@ def groups(sandbox: Sandbox, soft: bool = True) -> Iterator[GroupHealth]:
     found: dict[GroupKey, list[_Member]] = defaultdict(list)
     for key, instance in state.instances.items():
         claim = instance.claims[-1]
-        for group in filter(None, [claim.group]):
+        for group in claim.groups:
             if soft or group.is_hard:
                 found[claim.project_id, group.id].append(_Member(key, claim, group))
     answers: dict[Hashable, list[int]] = {}
@@ -114,7 +114,7 @@ def _rejected(sandbox: Sandbox, members: Sequence[_Member]) -> list[int]:
 def _newcomers(sandbox: Sandbox, like: _Member, count: int) -> Part:
     part = sandbox.part_for(like.key, like.claim)
     return structs.replace(
-        part, count=count, instance_uuids=(), group=_hardened(like.group), hints={}, target=None
+        part, count=count, instance_uuids=(), groups=(_hardened(like.group),), hints={}, target=None
     )
 
 

@@ -25,7 +25,7 @@ from scheduler_service.planning.sandbox import (
     Causes,
     Sandbox,
     Unit,
-    policy_of,
+    groups_with,
     settled,
     units,
     within_zones,
@@ -164,8 +164,8 @@ class PlanBuilder:
         instances = [self._state.instances[key] for key in keys]
         # A spread depends on its emptiest domain, which a member's pending move may be about to
         # drain.
-        groups = {i.claims[0].group_key for i in instances if policy_of(i) == "spread"}
-        if any(key in self._stage for g in groups if g for key in self._state.member_keys(g)):
+        groups = {key for instance in instances for key in groups_with("spread", instance)}
+        if any(key in self._stage for g in groups for key in self._state.member_keys(g)):
             self.end_stage()
         causes = move()
         return move() if causes is not None and self.end_stage() else causes

@@ -15,9 +15,12 @@ from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits, pinning
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.group import GroupKey, Policy
+from scheduler_service.model.hints import TOGETHER_HINTS, named_by
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
+from scheduler_service.rules import kept_hints
 from scheduler_service.rules.problem import MAX_DEMANDS, Demand, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.shapes import Mask
@@ -45,6 +48,7 @@ class Sandbox:
     progress: Progress
 
     def __post_init__(self) -> None:
+        self._lifted: set[str] = set()  # The instances that were removed, to be placed again.
         self.configured_driver = self.rulebook.settings.driver
         # Plans use the solver: it agrees with the filter driver on a single instance, and may fit
         # more of a batch.
@@ -66,11 +70,23 @@ class Sandbox:
         return self.rulebook.but(driver="chance")  # That driver has no use for weighers.
 
     def part_for(self, uuid: str, claim: Claim, **more: Any) -> Part:
-        """Return a part that places an instance again, in its cell and with its requirements."""
-        inherited = (claim.project_id, claim.requirements, claim.group)
+        """Return a part that places an instance again, in its cell and as it was placed before.
+
+        The part also keeps the instance from breaking a hint in which another instance names it.
+        """
+        inherited = (claim.project_id, claim.requirements, claim.groups)
+        hints = kept_hints.mutual(self.state, uuid, claim, self.knows)
         cell = self.state.hosts[claim.node].cell_uuid
         target = Target(cell=cell) if cell else None
-        return Part(claim.resources, 1, (uuid,), *inherited, target=target, **more)
+        return Part(claim.resources, 1, (uuid,), *inherited, hints=hints, target=target, **more)
+
+    def knows(self, key: str) -> bool:
+        """Return whether a hint that names this instance still binds.
+
+        In a Nova cloud it always does, because Nova sends the hint again with each move.
+        """
+        is_nova = self.rulebook.settings.backend == "nova"
+        return is_nova or key in self.state.instances or key in self._lifted
 
     def decide(
         self, problem: Problem, seconds_left: Callable[[], float] | None = None
@@ -97,6 +113,7 @@ class Sandbox:
 
     def put(self, instances: Mapping[str, Instance | None]) -> Changes:
         """Add, replace or (with None) remove instances. Return the changes that undo this."""
+        self._lifted.update(key for key, instance in instances.items() if instance is None)
         return self.state.apply(Changes(instances=dict(instances)))
 
     def zone_of(self, node: str) -> str:
@@ -137,17 +154,33 @@ def settled(uuid: str, claim: Claim, **changes: Any) -> Instance:
     return Instance(uuid, structs.replace(claim, expires_at=None, **changes))
 
 
-def policy_of(instance: Instance) -> str | None:
-    group = instance.claims[0].group
-    return group.policy if group else None
+def groups_with(policy: Policy, instance: Instance) -> list[GroupKey]:
+    """Return the keys of an instance's groups that have this policy."""
+    return [key for key, group in instance.claims[0].memberships.items() if group.policy == policy]
 
 
 def units(instances: Iterable[Instance]) -> list[Unit]:
-    """Group instances into units, in order. An affinity group is one unit; others are alone."""
+    """Group instances into units, in order. An instance that is tied to no other is alone.
+
+    An affinity group ties its members, and a ``same_…`` hint ties an instance to those that it
+    names. Ties chain, so two groups that share a member are one unit.
+    """
+    by_key = {instance.key: instance for instance in instances}
+    leaders: dict[Hashable, Hashable] = {}
+
+    def leader(name: Hashable) -> Hashable:
+        while name in leaders:
+            leaders[name] = name = leaders.get(leaders[name], leaders[name])
+        return name
+
+    for key, instance in by_key.items():
+        named = named_by(instance.claims[0].hints, TOGETHER_HINTS) & by_key.keys()
+        for tie in (*groups_with("affinity", instance), *named):
+            if (ours := leader(key)) != (theirs := leader(tie)):
+                leaders[ours] = theirs
     found: dict[Hashable, list[Instance]] = defaultdict(list)
-    for instance in instances:
-        is_tied = (group := instance.claims[0].group) and group.stays_together
-        found[instance.claims[0].group_key if is_tied else instance.key].append(instance)
+    for key, instance in by_key.items():
+        found[leader(key)].append(instance)
     return list(found.values())
 
 
@@ -180,8 +213,8 @@ def rehouse(housing: Rehousing, instances: Iterable[Instance]) -> dict[str, Caus
         return {i.uuid: causes for unit, causes in outcomes if causes is not None for i in unit}
 
     def is_plain(instance: Instance) -> bool:
-        claim = instance.claims[0]
-        return bool(claim.resources) and not claim.secondary and policy_of(instance) != "spread"
+        claim, is_spread = instance.claims[0], groups_with("spread", instance)
+        return bool(claim.resources) and not claim.secondary and not is_spread
 
     queue = units(largest_first(instances))
     unplaced = in_turn(unit for unit in queue if not all(map(is_plain, unit)))

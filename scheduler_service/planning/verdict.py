@@ -13,6 +13,7 @@ from scheduler_service.model.decision import Decision, Finalist, NearestMiss
 from scheduler_service.model.request import Part
 from scheduler_service.model.values import fold
 from scheduler_service.planning.sandbox import Sandbox
+from scheduler_service.rules import kept_hints
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
             part = structs.replace(
                 part,
                 project_id=claim.project_id,
-                group=claim.group,
+                groups=claim.groups,
+                hints=kept_hints.own(instance.uuid, claim, sandbox.knows) | part.hints,
                 requirements=claim.requirements,
                 mirrored=bool(claim.secondary),
             )

@@ -39,7 +39,8 @@ class Filter:
 class Weigher:
     """A rule that scores the hosts that the filters allow."""
 
-    measure: Callable[[RuleContext], Measure | None]  # ``None`` when it has nothing to say.
+    # This gives ``None`` if it has nothing to say, or a list if it measures, say, each group.
+    measure: Callable[[RuleContext], Measure | list[Measure] | None]
     stem: str  # Names its multiplier: "ram" gives ram_weight_multiplier.
     sign: int = 1
     hints: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ import numpy as np
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.group import GroupKey
+from scheduler_service.model.group import Group, GroupKey
 from scheduler_service.model.request import NovaSpec, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
@@ -144,10 +144,13 @@ class BatchContext:
             roster = roster.after(row_of, [(self.state.instances[key], -1) for key in own])
         members = []
         for key in {*roster.others, *own, *listed.difference(stored)}:
-            claims = [c for c in self.claims_of(key) if key in listed or c.group_key == group]
-            if claims:
-                rows = tuple(row_of[claim.node] for claim in claims)
-                partitions = tuple(c.group.partition if c.group else None for c in claims)
+            ends = [
+                (row_of[claim.node], membership.partition if membership else None)
+                for claim in self.claims_of(key)
+                if (membership := claim.memberships.get(group)) or key in listed
+            ]
+            if ends:
+                rows, partitions = zip(*ends, strict=True)
                 members.append(Member(key, rows, partitions, key in self.state.in_doubt))
         return Members(roster.plain, members)
 
@@ -184,20 +187,22 @@ class RuleContext:
     def home_rows(self) -> tuple[int, ...]:
         return (self.fleet.row_of[self.home.node],) if self.home else ()
 
-    @property
-    def group_key(self) -> GroupKey | None:
-        return (self.part.project_id, self.part.group.id) if self.part.group else None
+    def key_of(self, group: Group) -> GroupKey:
+        return (self.part.project_id, group.id)
 
-    def members(self) -> Members:
-        """Return the members of this part's group, including any that the batch would move."""
+    def listed_members(self, group: Group) -> tuple[str, ...]:
+        """Return the instances that Nova says are in one of this part's groups."""
         found = self.findings.members
-        listed = self.batch.nova.members if found is None else found
-        return self.batch.once(BatchContext.members, self.group_key, listed)
+        return self.batch.nova.members if found is None else found.get(group.id, ())
+
+    def members(self, group: Group) -> Members:
+        """Return a group's members, including any that the batch would move."""
+        return self.batch.once(BatchContext.members, self.key_of(group), self.listed_members(group))
 
     def room_left(self) -> Ints:
         """Return how many of this part's instances each host could take, by the rules so far."""
         return room_under(self.constraints, self.part.count)
 
-    def settled_members(self) -> Members:
+    def settled_members(self, group: Group) -> Members:
         """Return the members that stay where they are, whatever becomes of the batch."""
-        return self.members().where(lambda member: member.key not in self.batch.instance_keys)
+        return self.members(group).where(lambda member: member.key not in self.batch.instance_keys)

@@ -64,7 +64,7 @@ def _outline(context: RuleContext) -> Hashable:
     part, batch, findings = context.part, context.batch, context.findings
     return (
         (part.requirements, part.target, part.unsupported),
-        (not part.group, not part.ignore_hosts, not part.force_hosts, not part.force_nodes),
+        (not part.groups, not part.ignore_hosts, not part.force_hosts, not part.force_nodes),
         (not part.hints, batch.has_hints, batch.skips_filters(part), batch.nova.rebuild),
         (not batch.nova.tried, not findings.rejecting_nodes, findings.offered is None),
         findings.chosen_rows is None,
@@ -99,7 +99,7 @@ class Trial:
                 target=part.target,
                 cell=part.cell,
                 unsupported=part.unsupported,
-                **_if_empty(part, "group", "ignore_hosts", "force_hosts", "force_nodes", "hints"),
+                **_if_empty(part, "groups", "ignore_hosts", "force_hosts", "force_nodes", "hints"),
             ),
             findings=_Only(
                 **_if_empty(findings, "rejecting_nodes"),

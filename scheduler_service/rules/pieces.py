@@ -12,7 +12,7 @@ from scheduler_service.model.request import Part, Request, Requirements
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
-from scheduler_service.rules import guests
+from scheduler_service.rules import guests, kept_hints
 
 
 class Piece(NamedTuple):
@@ -42,7 +42,7 @@ def split(state: State, request: Request, settings: Settings) -> Iterator[Piece]
         for position, uuid in zip(positions, part.instance_uuids, strict=False):
             instance = state.instances.get(fold(uuid))
             if instance and (home := instance.confirmed):
-                move = _move(part, uuid, home, inherits=request.nova is None)
+                move = _move(state, part, uuid, home, inherits=request.nova is None)
                 if request.nova is None:
                     move = _refitted(move, part.requirements, home, settings)
                 yield Piece(number, _unsealed(state, move), [position], home)
@@ -55,17 +55,18 @@ def split(state: State, request: Request, settings: Settings) -> Iterator[Piece]
             yield Piece(number, part, positions)
 
 
-def _move(part: Part, uuid: str, home: Claim, inherits: bool) -> Part:
-    """A move keeps the project, group, mirroring and requirements that it does not restate."""
+def _move(state: State, part: Part, uuid: str, home: Claim, inherits: bool) -> Part:
+    """A move keeps all that the instance was placed under, apart from what it restates."""
     mirrored = bool(home.secondary) if part.mirrored is None else part.mirrored
     part = structs.replace(part, count=1, instance_uuids=(uuid,), mirrored=mirrored)
     if not inherits:
         return part
-    keeps_group = home.group and not part.group
+    keeps_groups = home.groups and not part.groups
     return structs.replace(
         part,
-        project_id=home.project_id if keeps_group else part.project_id or home.project_id,
-        group=part.group or home.group,
+        project_id=home.project_id if keeps_groups else part.project_id or home.project_id,
+        groups=part.groups or home.groups,
+        hints=kept_hints.own(uuid, home, state.instances.__contains__) | part.hints,
         requirements=part.requirements.over(home.requirements),
     )
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from scheduler_service.model.claim import Claim
+from scheduler_service.model.group import Group
 from scheduler_service.model.host import Aggregate
 from scheduler_service.model.values import fold
 from scheduler_service.rules.context import RuleContext
@@ -34,7 +35,11 @@ class InstanceView(Struct, frozen=True, gc=False):
 
     @property
     def group_id(self) -> str | None:
-        return self._claim.group.id if self._claim.group else None
+        return next(iter(self.group_ids), None)
+
+    @property
+    def group_ids(self) -> tuple[str, ...]:
+        return tuple(group.id for group in self._claim.groups)
 
     @property
     def resources(self) -> dict[str, int]:
@@ -80,18 +85,20 @@ def instances(context: RuleContext, row: int, imagined: bool) -> dict[str, Insta
         if claim.node == node and (shows_all or claim.project_id)
     }
     if imagined:
-        claim = Claim(node, part.resources, part.project_id, part.group, part.requirements)
+        claim = Claim(node, part.resources, part.project_id, part.groups, part.requirements)
         found[""] = InstanceView("", claim)
     return found
 
 
-def group(context: RuleContext) -> GroupView | None:
-    if not ((asked := context.part.group) and (key := context.group_key)):
-        return None
+def groups(context: RuleContext) -> tuple[GroupView, ...]:
+    return tuple(_group(context, asked) for asked in context.part.groups)
+
+
+def _group(context: RuleContext, asked: Group) -> GroupView:
     batch, fleet, known = context.batch, context.fleet, context.batch.state.instances
-    listed = batch.nova.members if context.findings.members is None else context.findings.members
+    key, listed = context.key_of(asked), context.listed_members(asked)
     keys = {*batch.state.member_keys(key), *map(fold, listed)} - batch.instance_keys.keys()
-    rows = sorted(set(context.settled_members().all_rows().tolist()))
+    rows = sorted(set(context.settled_members(asked).all_rows().tolist()))
     around = {each.name: each for row in rows for each in fleet["aggregates"][row]}
     return GroupView(
         asked.id,

@@ -32,6 +32,7 @@ class RequestView:
     instance_uuids: tuple[str, ...]
     user_id: str | None
     group: GroupView | None
+    groups: tuple[GroupView, ...]
 
 
 @dataclass(slots=True)  # One is made for each host, and a frozen one would take much longer.
@@ -88,7 +89,8 @@ _OF_REQUESTS: dict[str, Callable[[RuleContext], Hashable]] = {
     "scheduler_hints": lambda context: tuple(context.part.hints.items()),
     "instance_uuids": lambda context: context.part.instance_uuids,
     "user_id": lambda context: context.batch.nova.user_id,
-    "group": plugin_records.group,
+    "group": lambda context: next(iter(plugin_records.groups(context)), None),
+    "groups": plugin_records.groups,
 }
 _COLUMNS = {
     "host": "name",

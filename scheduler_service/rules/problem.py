@@ -187,8 +187,8 @@ def pose(
     policies = PolicyCheck(state, batch.instance_keys)
     demands, ignored = [], set()
     for number, part, positions, home in pieces:
-        if part.group:
-            policies.admit(part.project_id, part.group)
+        for group in part.groups:
+            policies.admit(part.project_id, group)
         context = RuleContext(batch, part, home, findings[number] if findings else NO_FINDINGS)
         demands.append(Demand(part, positions, *rulebook.apply(context)))
         ignored.update(rulebook.ignored_hints(context))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import structs
 
-from scheduler_service.model.request import HINTS, STAY_HINT, Part
+from scheduler_service.model.hints import HINTS, STAY_HINT
+from scheduler_service.model.request import Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import Floats
 from scheduler_service.rules import catalogue, guests, names, overrides
@@ -173,6 +174,8 @@ def _score(
     name: str, weigher: Weigher, multiplier: float | Floats, context: RuleContext
 ) -> list[Score]:
     measure = weigher.measure(context)
+    if isinstance(measure, list):
+        return [Score(name, each, multiplier) for each in measure]
     return [Score(name, measure, multiplier)] if measure else []
 
 

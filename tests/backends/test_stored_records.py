@@ -93,7 +93,7 @@ def test_a_record_can_be_changed_again_once_it_is_wholly_understood(connect, new
 def test_an_unknown_policy_troubles_only_its_own_group(connect, newer):
     group = {"id": "g", "policy": "anti-affinity"}
     Cloud([host("a", instances=[guest("x", group=group)])], backend=connect())
-    newer.rewrite(INSTANCES, lambda body: body["confirmed"]["group"].update(policy="orbit"))
+    newer.rewrite(INSTANCES, lambda body: body["confirmed"]["groups"][0].update(policy="orbit"))
     cloud = Cloud(backend=connect())
     assert cloud.place() == ["a"]
     assert cloud.used() == {"a": 8192}

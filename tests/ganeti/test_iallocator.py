@@ -268,6 +268,7 @@ def test_a_fleet_has_ganetis_vcpus_whatever_the_rounding():
     assert capacities == [cores * 4 - 1 for cores in range(1, 300)]
 
 
-def test_a_fleet_instance_cannot_have_two_exclusion_tags():
-    with pytest.raises(InvalidRequest, match=r"web has several exclusion tags \(app:web, app:x\)"):
-        fleet.document(CLUSTER.replace("team:x", "app:x"))
+def test_each_exclusion_tag_of_a_fleet_instance_is_a_group():
+    hosts = fleet.document(CLUSTER.replace("team:x", "app:x"))["hosts"]
+    [web] = [each for host in hosts for each in host["instances"] if each["uuid"] == "web"]
+    assert [group["id"] for group in web["groups"]] == ["app:web", "app:x"]

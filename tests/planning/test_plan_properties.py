@@ -133,7 +133,7 @@ def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation(flee
 
 
 def _plain(requests):
-    return [{k: v for k, v in each.items() if k not in ("mirrored", "group")} for each in requests]
+    return [{k: v for k, v in each.items() if k not in ("mirrored", "groups")} for each in requests]
 
 
 @pytest.mark.parametrize("overlapping", [False, True])

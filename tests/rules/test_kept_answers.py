@@ -82,11 +82,13 @@ class History:
     def part(self, movers):
         rng, self.count = self.rng, self.count + 1
         uuids = [f"vm{self.count}-{n}" for n in range(rng.choice([1, 1, 1, 2, 3]))]
-        group = self.sometimes(rng.choice(self.groups), odds=0.6)
+        groups = tuple(
+            structs.replace(g, partition=rng.choice("xy")) if g.policy == "partition" else g
+            for g in self.groups
+            if rng.random() < 0.4
+        )
         if movers and rng.random() < 0.3:
             uuids[0] = movers.pop(rng.randrange(len(movers)))
-        if group and group.policy == "partition":
-            group = structs.replace(group, partition=rng.choice("xy"))
         known = rng.choice([*self.state.instances, "unknown"])
         return Part(
             resources=(("VCPU", 1), ("MEMORY_MB", rng.choice([512, 1024, 4096]))),
@@ -94,7 +96,7 @@ class History:
             instance_uuids=tuple(uuids),
             project_id=rng.choice("pppq"),
             requirements=rng.choice(NEEDS),
-            group=group,
+            groups=groups,
             ignore_hosts=self.sometimes((rng.choice(NAMES),), ()),
             force_hosts=self.sometimes((rng.choice(NAMES),), ()),
             hints=self.sometimes({rng.choice(HINTS): (known,)}, {}),
@@ -230,10 +232,10 @@ def test_kept_and_fresh_decisions_agree_over_random_histories(driver, monkeypatc
 
 
 class Bench:
-    def __init__(self, hosts, group=None, members=0):
+    def __init__(self, hosts, groups=(), members=0):
         self.state, self.rulebook = State("nova"), Rulebook(settings(), Plugins())
         nodes = [node(f"h{number}", traits=("CUSTOM_A",) * (number % 2)) for number in range(hosts)]
-        claims = [Claim(nodes[n % hosts].key, SIZE, "p", group) for n in range(members)]
+        claims = [Claim(nodes[n % hosts].key, SIZE, "p", groups) for n in range(members)]
         instances = {f"m{n}": Instance(f"m{n}", claim) for n, claim in enumerate(claims)}
         self.state.apply(Changes(hosts={each.key: each for each in nodes}, instances=instances))
 
@@ -250,10 +252,10 @@ class Bench:
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_member_of_a_large_group_costs_no_more_than_one_of_a_small_group(policy):
     def calls(members):
-        group = Group("g", policy, max_per_domain=100)
-        bench = Bench(200, group, members)
-        bench.place(group=group)
-        return work.calls(lambda: bench.place(group=group))
+        groups = (Group("g", policy, max_per_domain=100),)
+        bench = Bench(200, groups, members)
+        bench.place(groups=groups)
+        return work.calls(lambda: bench.place(groups=groups))
 
     assert calls(5000) < 1.1 * calls(20)
 

@@ -23,6 +23,11 @@ def stock(host, name):
     return {**defaults, "max_unit": given["total"], **given}
 
 
+def groups_of(entry):
+    """The groups of a request or of a fleet file's instance, by id."""
+    return {group["id"]: group for group in [entry.get("group"), *entry.get("groups", [])] if group}
+
+
 class Judge:
     def __init__(self, fleet, request, options=None):
         self.options = options or {}
@@ -60,7 +65,9 @@ class Judge:
             )
             fault = fault or self._batch_hints(uuid, ask, host, chosen)
             fault = fault or self._tenant_racks(ask, chosen)
-            if fault := fault or self._group(uuid, ask, host, chosen):
+            for group in groups_of(ask).values():
+                fault = fault or self._group(group, uuid, ask, host, chosen)
+            if fault:
                 return f"{uuid} on {host['host']}: {fault}"
         return self._capacity(chosen)
 
@@ -138,14 +145,11 @@ class Judge:
         )
         return "tenant racks" if len(after) > max(most, len(before)) else None
 
-    def _group(self, uuid, ask, host, chosen):
-        group = ask.get("group")
-        if not group:
-            return None
+    def _group(self, group, uuid, ask, host, chosen):
         scope = group.get("scope", "host")
 
         def belongs(claim):
-            same_id = claim.get("group", {}).get("id") == group["id"]
+            same_id = group["id"] in groups_of(claim)
             return same_id and claim.get("project_id") == ask.get("project_id")
 
         held = [(c["uuid"], h, c) for h, c in self.claims if belongs(c)]
@@ -172,7 +176,8 @@ class Judge:
         if group["policy"] == "partition":
             others = [*held, *((u, h, other) for u, other, h in chosen if belongs(other))]
             for u, h, other in others:
-                rivals = u != uuid and other["group"]["partition"] != group["partition"]
+                theirs = groups_of(other)[group["id"]]["partition"]
+                rivals = u != uuid and theirs != group["partition"]
                 if rivals and domains(h, scope) & domains(host, scope):
                     return "partition"
         if group["policy"] == "spread":

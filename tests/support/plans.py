@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from hypothesis import strategies as st
 
+from tests.support.checker import groups_of
 from tests.support.properties import RANDOMS, chance, sample
 
 GROUPS = [
@@ -42,7 +43,7 @@ def random_request(rng):
     }
     options = {
         "mirrored": (0.4, True),
-        "group": (0.35, rng.choice(GROUPS)),
+        "groups": (0.35, [*{g["id"]: g for g in sample(rng, GROUPS, rng.choice([1, 2]))}.values()]),
         "availability_zone": (0.15, "z0"),
         "required_traits": (0.15, ["CUSTOM_SSD"]),
     }
@@ -129,8 +130,9 @@ class Yard:
 
     def _groups(self):
         groups = defaultdict(list)
-        for claim in filter(lambda claim: claim.get("group"), self.claims):
-            groups[claim["group"]["id"]].append(claim)
+        for claim in self.claims:
+            for name, group in groups_of(claim).items():
+                groups[name].append(claim | {"group": group})
         return groups
 
     def _domain(self, claim):

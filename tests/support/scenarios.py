@@ -20,16 +20,8 @@ MULTIPLIERS = ["ram", "cpu", "disk", "io_ops"]
 def scenarios(draw, moves=True, mixed=False):
     """Draw a fleet, a request and some options."""
     rng = draw(RANDOMS)
-    group = {
-        "id": "g",
-        "policy": rng.choice(POLICIES),
-        "scope": rng.choice(["host", "rack", "rack", "zone"]),
-    }
-    if group["policy"] == "anti-affinity":
-        group["max_per_domain"] = rng.choice([1, 1, 2, 3])
-    if group["policy"] == "spread":
-        group["max_skew"] = rng.choice([1, 1, 2])
-    hosts = [_host(rng, f"h{number}", group) for number in range(rng.randint(2, 5))]
+    groups = [_group(rng, f"g{number}") for number in range(rng.choice([1, 1, 2, 3]))]
+    hosts = [_host(rng, f"h{number}", groups) for number in range(rng.randint(2, 5))]
     guests = [guest for host in hosts for guest in host["instances"]]
     for guest in guests:
         if chance(rng, 0.15):
@@ -37,13 +29,13 @@ def scenarios(draw, moves=True, mixed=False):
         elif chance(rng, 0.1):
             rng.choice(hosts)["instances"].append({**guest, "state": "pending"})
 
-    request = _request(rng, hosts, guests, group)
+    request = _request(rng, hosts, guests, groups)
     request["instance_uuids"] = [f"new{number}" for number in range(rng.randint(1, 4))]
     # Instances that would bring a project or a group of their own are left alone.
     movers = [
         guest["uuid"]
         for guest in guests
-        if guest["project_id"] == "p" and ("group" in request or "group" not in guest)
+        if guest["project_id"] == "p" and ("groups" in request or "groups" not in guest)
     ]
     if moves and movers and chance(rng, 0.3):
         moved = sample(rng, movers, min(len(movers), rng.randint(1, 2)))
@@ -60,16 +52,32 @@ def scenarios(draw, moves=True, mixed=False):
         options["max_racks_per_tenant"] = rng.randint(1, 3)
         request["project_id"] = rng.choice("pn") if request["instance_uuids"][0] == "new0" else "p"
     if mixed:
-        request = {"parts": _parts(rng, hosts, guests, group)}
+        request = {"parts": _parts(rng, hosts, guests, groups)}
     return {"hosts": hosts}, request, options
 
 
-def _membership(rng, group):
-    return group | {"partition": rng.choice("xxy")} if group["policy"] == "partition" else group
+def _group(rng, name):
+    group = {
+        "id": name,
+        "policy": rng.choice(POLICIES),
+        "scope": rng.choice(["host", "rack", "rack", "zone"]),
+    }
+    if group["policy"] == "anti-affinity":
+        group["max_per_domain"] = rng.choice([1, 1, 2, 3])
+    if group["policy"] == "spread":
+        group["max_skew"] = rng.choice([1, 1, 2])
+    return group
 
 
-def _parts(rng, hosts, guests, group):
-    parts = [_request(rng, hosts, guests, group) for _ in range(rng.randint(2, 3))]
+def _memberships(rng, groups):
+    return [
+        group | {"partition": rng.choice("xxy")} if group["policy"] == "partition" else group
+        for group in sample(rng, groups, rng.randint(1, len(groups)))
+    ]
+
+
+def _parts(rng, hosts, guests, groups):
+    parts = [_request(rng, hosts, guests, groups) for _ in range(rng.randint(2, 3))]
     for number, part in enumerate(parts):
         part.pop("force_hosts", None)
         part["instance_uuids"] = [f"new{number}-{n}" for n in range(rng.randint(1, 4 - len(parts)))]
@@ -83,14 +91,14 @@ def _size(rng):
     return {"VCPU": rng.choice([1, 2, 4]), "MEMORY_MB": rng.choice([1, 2, 3, 4]) * 1024}
 
 
-def _host(rng, name, group):
+def _host(rng, name, groups):
     guests = [
         {"uuid": f"{name}-{n}", "resources": _size(rng), "project_id": rng.choice("pppq")}
         for n in range(rng.randint(0, 2))
     ]
     for guest in guests:
         if chance(rng, 0.3):
-            guest["group"] = _membership(rng, group)
+            guest["groups"] = _memberships(rng, groups)
     return {
         "host": name,
         "inventory": {
@@ -116,11 +124,11 @@ def _host(rng, name, group):
     }
 
 
-def _request(rng, hosts, guests, group):
+def _request(rng, hosts, guests, groups):
     names = [host["host"] for host in hosts]
     uuids = [guest["uuid"] for guest in guests] + ["unknown"]
     options = {
-        "group": (0.7, _membership(rng, group)),
+        "groups": (0.7, _memberships(rng, groups)),
         "availability_zone": (0.1, rng.choice(["east", "nova"])),
         rng.choice(["required_traits", "forbidden_traits"]): (0.15, ["CUSTOM_A"]),
         "ignore_hosts": (0.15, sample(rng, names, 1)),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.support.checker import domains, stock
+from tests.support.checker import domains, groups_of, stock
 
 DEFAULTS = {"ram": 1, "cpu": 1, "disk": 1, "io_ops": -1}
 
@@ -10,11 +10,9 @@ DEFAULTS = {"ram": 1, "cpu": 1, "disk": 1, "io_ops": -1}
 def scorer(judge):
     """A function from a host for each instance to the sum of their marginal scores."""
     [ask, *_] = (ask for _, ask in judge.wanted)
-    count, group = len(judge.wanted), ask.get("group", {})
+    count, groups = len(judge.wanted), groups_of(ask).values()
     # Spread can forbid a host at first and allow it later, so it does not bound the counts.
-    alone = {
-        key: value for key, value in ask.items() if value != group or group["policy"] != "spread"
-    }
+    alone = ask | {"group": None, "groups": [g for g in groups if g["policy"] != "spread"]}
 
     def takes(host, number):
         return not judge.fault_among([(uuid, alone, host) for uuid, _ in judge.wanted[:number]])
@@ -22,13 +20,13 @@ def scorer(judge):
     room = {name: sum(takes(h, n + 1) for n in range(count)) for name, h in judge.hosts.items()}
     room = {name: number for name, number in room.items() if number}
     tables = [_table(judge, ask, room, stem) for stem in [*DEFAULTS, "build_failure"]]
-    soft = _soft_policy(judge, ask, room) if group.get("policy", "").startswith("soft") else None
+    soft = [_soft_policy(judge, ask, g, room) for g in groups if g["policy"].startswith("soft")]
 
     def worth(names):
         total = sum(
             t[name][n] for t in tables for name, k in Counter(names).items() for n in range(k)
         )
-        return total + (soft(names) if soft else 0)
+        return total + sum(policy(names) for policy in soft)
 
     return worth
 
@@ -63,13 +61,13 @@ def _table(judge, ask, room, stem):
     }
 
 
-def _soft_policy(judge, ask, room):
-    scope, sign = ask["group"]["scope"], 1 if ask["group"]["policy"] == "soft-affinity" else -1
+def _soft_policy(judge, ask, group, room):
+    scope, sign = group["scope"], 1 if group["policy"] == "soft-affinity" else -1
     where = {name: domains(judge.hosts[name], scope) for name in room}
     held = {
         (claim["uuid"], domain)
         for host, claim in judge.claims
-        if "group" in claim and claim["project_id"] == ask["project_id"]
+        if group["id"] in groups_of(claim) and claim["project_id"] == ask["project_id"]
         for domain in domains(host, scope)
     }
     members = Counter(domain for _, domain in held)

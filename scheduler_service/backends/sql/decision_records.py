@@ -12,6 +12,7 @@ from scheduler_service.backends.sql.fleet_records import (
     StoredGroup,
     StoredRequirements,
     Unreadable,
+    adopt_lone_group,
 )
 from scheduler_service.backends.sql.formats import Stored, known_part
 from scheduler_service.backends.sql.hardware_records import StoredAssignment
@@ -48,7 +49,8 @@ class StoredPart(Stored, frozen=True):
     instance_uuids: Names = ()
     project_id: str | None = None
     requirements: StoredRequirements = StoredRequirements()
-    group: StoredGroup | None = None
+    group: StoredGroup | None = None  # This is only read, from earlier releases' records.
+    groups: tuple[StoredGroup, ...] = ()
     ignore_hosts: Names = ()
     force_hosts: Names = ()
     force_nodes: Names = ()
@@ -58,6 +60,9 @@ class StoredPart(Stored, frozen=True):
     mirrored: bool | None = None
     request_groups: tuple[StoredRequestGroup, ...] = ()
     same_subtree: tuple[Names, ...] = ()
+
+    def __post_init__(self) -> None:
+        adopt_lone_group(self)
 
 
 class StoredNetwork(Stored, frozen=True):

@@ -78,6 +78,13 @@ class StoredGroup(Stored, frozen=True):
     partition: str | None = None
 
 
+def adopt_lone_group(stored: Any) -> None:
+    """Move the ``group`` that an earlier release wrote into ``groups``."""
+    if stored.group:
+        structs.force_setattr(stored, "groups", (stored.group,))
+        structs.force_setattr(stored, "group", None)
+
+
 class StoredRequirements(Stored, frozen=True):
     availability_zone: str | None = None
     flavor_name: str | None = None
@@ -93,7 +100,8 @@ class StoredClaim(Stored, frozen=True):
     node: str
     resources: Amounts = ()
     project_id: str | None = None
-    group: StoredGroup | None = None
+    group: StoredGroup | None = None  # This is only read, from earlier releases' records.
+    groups: tuple[StoredGroup, ...] = ()
     requirements: StoredRequirements = StoredRequirements()
     movable: bool = True
     expires_at: float | None = None
@@ -107,6 +115,10 @@ class StoredClaim(Stored, frozen=True):
     assignment: StoredAssignment | None = None
     name: str | None = None
     load: float | None = None
+    hints: tuple[tuple[str, Names], ...] = ()
+
+    def __post_init__(self) -> None:
+        adopt_lone_group(self)
 
 
 class StoredInstance(Stored, frozen=True):
@@ -199,11 +211,11 @@ def _left_alone(stored: StoredClaim | None) -> Claim | None:
     if stored is None:
         return None
     claim = msgspec.convert(
-        structs.replace(stored, group=None, doubt=None), Claim, from_attributes=True
+        structs.replace(stored, groups=(), doubt=None), Claim, from_attributes=True
     )
     return structs.replace(
         claim,
-        group=Group(*structs.astuple(stored.group)) if stored.group else None,
+        groups=tuple(Group(*structs.astuple(group)) for group in stored.groups),
         movable=False,
         expires_at=None if stored.expires_at is None else NEVER,
         seen_at=NEVER,

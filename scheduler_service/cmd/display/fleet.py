@@ -72,7 +72,7 @@ def claims(views: Sequence[View]) -> Iterator[str]:
             view["state"] + " (unreported)" * view["unreported"] + " (disputed)" * view["disputed"],
             view["expires_at"],
             view["project_id"],
-            view["group"] and view["group"]["id"],
+            ", ".join(group["id"] for group in view["groups"]) or None,
             view["resources"],
             *assignment,
         ]

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.ganeti.formats.text import parse
 from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance, Node
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
@@ -82,11 +81,6 @@ def _instance(cluster: Cluster, instance: Instance, zone: str) -> dict[str, Any]
     }
     if instance.secondary != NO_NODE:
         entry["secondary"] = cluster.nodes[instance.secondary].name
-    if len(instance.exclusions) > 1:
-        raise InvalidRequest(
-            f"instance {instance.name} has several exclusion tags"
-            f" ({', '.join(sorted(instance.exclusions))}), but in a fleet it can have one group"
-        )
-    for tag in instance.exclusions:
-        entry["group"] = {"id": tag, "policy": "anti-affinity"}
+    tags = sorted(instance.exclusions)
+    entry["groups"] = [{"id": tag, "policy": "anti-affinity"} for tag in tags]
     return entry

@@ -9,6 +9,7 @@ from oslo_utils import netutils
 
 from scheduler_service.exceptions import InvalidConfiguration, InvalidRequest
 from scheduler_service.formats import nova_hardware
+from scheduler_service.model import hints
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.group import Group
 from scheduler_service.model.hardware import Hardware, HardwareRequest
@@ -104,7 +105,7 @@ def group(uuid: str, policy: Any, rules: str | None) -> Group:
 
 
 def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
-    """Return a claim with the project and requirements that an instance keeps when it moves.
+    """Return a claim with the project, requirements and hints that a moving instance keeps.
 
     The instance is immovable if it is not running, or its request spec is invalid or unsupported.
     """
@@ -114,7 +115,11 @@ def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
         return Claim("", movable=False)
     is_plain = not part.unsupported
     return Claim(
-        "", (), part.project_id, None, part.requirements.storable(), is_running and is_plain
+        "",
+        project_id=part.project_id,
+        requirements=part.requirements.storable(),
+        movable=is_running and is_plain,
+        hints=hints.lasting(part.hints),
     )
 
 

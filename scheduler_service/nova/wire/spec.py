@@ -137,7 +137,7 @@ def decode(
         hints=hints,
         unsupported=() if rebuild else _unsupported(spec, sizing, extras, settings),
         target=_target(spec.requested_destination),
-        group=group,
+        groups=(group,) if group else (),
         request_groups=sizing.groups + attached,
         same_subtree=tuple(map(tuple, extras.same_subtree)),
     )

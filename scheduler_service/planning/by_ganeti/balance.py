@@ -76,7 +76,7 @@ class Balance:
         # For each host, surplus counts the members beyond what their groups allow there, and
         # shared_racks counts the racks that its primaries share with their secondaries.
         self.surplus, self.shared_racks = np.zeros((2, len(fleet)), np.int64)
-        self._members: Counter[tuple[GroupKey | None, str]] = Counter()
+        self._members: Counter[tuple[GroupKey, str]] = Counter()
         for instance in sandbox.state.instances.values():
             for claim in instance.claims:
                 self._count(claim, 1)
@@ -89,9 +89,9 @@ class Balance:
         self._count(after.claims[0], 1)
         self._add_up()
 
-    def is_surplus(self, claim: Claim) -> bool:
-        """Return whether a claim's node holds more members than its group allows."""
-        return self._members[claim.group_key, claim.node] > _most_on_a_host(claim)
+    def overfull_groups(self, claim: Claim) -> int:
+        """Count the claim's groups that have more members on its node than they allow."""
+        return sum(self._members[key, claim.node] > most for key, most in _host_limits(claim))
 
     def has_room(self, rows: Any, load: NodeUsage, reserve: Any) -> Any:
         """Screen out the nodes that plainly cannot go to this load and this reserve of memory.
@@ -133,10 +133,10 @@ class Balance:
             self._secondaries[rows[1]] += number
             first, second = (fleet["racks"][row] for row in rows)
             self.shared_racks[rows[0]] += number * len({*first} & {*second})
-        if math.isfinite(_most_on_a_host(claim)):
-            was_surplus = self.is_surplus(claim)
-            self._members[claim.group_key, claim.node] += number
-            self.surplus[rows[0]] += number * (was_surplus or self.is_surplus(claim))
+        for key, most in _host_limits(claim) if claim.groups else ():
+            before = self._members[key, claim.node]
+            self._members[key, claim.node] = after = before + number
+            self.surplus[rows[0]] += number * (max(before, after) > most)
 
     def _add_up(self) -> None:
         fleet = self.fleet
@@ -152,5 +152,7 @@ class Balance:
         self.score = ClusterScore({**components, **counts}, self.online)
 
 
-def _most_on_a_host(claim: Claim) -> float:
-    return claim.group.most_members("host") if claim.group else math.inf
+def _host_limits(claim: Claim) -> list[tuple[GroupKey, float]]:
+    """Return each of the claim's groups that limits its members on a host, with that limit."""
+    limits = ((key, group.most_members("host")) for key, group in claim.memberships.items())
+    return [(key, most) for key, most in limits if math.isfinite(most)]

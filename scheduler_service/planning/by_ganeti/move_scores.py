@@ -57,7 +57,7 @@ class MoveScores:
     def scores(self, kind: Kind, surplus: Ints) -> Floats:
         """Return the score after each move of this kind, or infinity where there is no room.
 
-        ``surplus`` is 1 for an instance whose host has more members than its group allows.
+        ``surplus`` counts each instance's groups that have too many members on its host.
         """
         primary, secondary = kind
         balance, home = self._balance, self._homes["primary"]

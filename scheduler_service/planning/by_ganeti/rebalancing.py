@@ -164,7 +164,7 @@ class _Rebalancing:
         for alike, candidates in self._by_mirroring(movers):
             surplus = np.zeros(len(alike), np.int64)
             if balance.surplus.any():
-                surplus += [balance.is_surplus(self._instances[n].claims[0]) for n in alike]
+                surplus += [balance.overfull_groups(self._instances[n].claims[0]) for n in alike]
             options += [
                 _ScoredMoves(alike, k, candidates.scores(k, surplus)) for k in candidates.kinds
             ]

@@ -15,9 +15,9 @@ from scheduler_service.rules.shapes import Apart, Constraint, Headcount, Mask, S
 
 
 def policy(context: RuleContext) -> Iterator[Constraint]:
-    group = context.part.group
-    if group and group.policy in _POLICIES:
-        yield from _POLICIES[group.policy](context, group, context.fleet.domains(group.scope))
+    for group in context.part.groups:
+        if group.policy in _POLICIES:
+            yield from _POLICIES[group.policy](context, group, context.fleet.domains(group.scope))
 
 
 def headcount(domains: Domains, members: Members) -> Ints:
@@ -35,13 +35,13 @@ def _reason(kind: str, group: Group) -> Reason:
 
 
 def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
-    room = int(group.most_members(group.scope)) - headcount(domains, context.members())
+    room = int(group.most_members(group.scope)) - headcount(domains, context.members(group))
     complaint = _reason("group_full", group)
     own = context.own_keys if context.home else ()
-    home_rows = [member.rows[0] for member in context.members().others if member.key in own]
+    home_rows = [member.rows[0] for member in context.members(group).others if member.key in own]
     home = tuple(domain for row in home_rows for domain in domains.of(row))
     yield Headcount(
-        group.policy, context.group_key, domains, complaint, room, held=dict.fromkeys(home, 1)
+        group.policy, context.key_of(group), domains, complaint, room, held=dict.fromkeys(home, 1)
     )
     if any(room[domain] < 0 for domain in home):
         # Where the policy is broken already, a member may stay on its host or leave
@@ -52,9 +52,9 @@ def _anti_affinity(context: RuleContext, group: Group, domains: Domains) -> Iter
 def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     # Members may move away together, but not with a newcomer: their moves might yet be undone.
     only_moves = context.batch.once(BatchContext.only_moves)
-    members = context.settled_members() if only_moves else context.members()
+    members = context.settled_members(group) if only_moves else context.members(group)
     complaint = _reason("away_from_group", group)
-    if context.batch.nova.member_hosts and not context.members():
+    if context.batch.nova.member_hosts and not context.members(group):
         # No member is known here, so the caller's word on where they are is all there is.
         rows = np.flatnonzero(hosts_named(context.fleet, context.batch.nova.member_hosts))
         yield Mask(group.policy, domains.any(domains.count(rows) > 0), complaint)
@@ -66,7 +66,7 @@ def _affinity(context: RuleContext, group: Group, domains: Domains) -> Iterator[
     # A move can still go either way, so the domain must hold both of its ends.
     ends = members.all_rows()
     choices = np.equal(domains.count(ends), len(ends))
-    yield Together(group.policy, context.group_key, domains, complaint, choices)
+    yield Together(group.policy, context.key_of(group), domains, complaint, choices)
 
 
 def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
@@ -76,10 +76,10 @@ def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Co
     suitable = np.flatnonzero(np.logical_and.reduce([each for each in flags if each is not None]))
     yield Skew(
         cause=group.policy,
-        key=context.group_key,
+        key=context.key_of(group),
         domains=domains,
         complaint=_reason("group_skewed", group),
-        members=headcount(domains, context.settled_members()),
+        members=headcount(domains, context.settled_members(group)),
         counted=domains.count(suitable) > 0,
         max_skew=group.max_skew,
     )
@@ -88,13 +88,15 @@ def _spread(context: RuleContext, group: Group, domains: Domains) -> Iterator[Co
 def _partition(context: RuleContext, group: Group, domains: Domains) -> Iterator[Constraint]:
     own = context.own_keys
     others = (
-        context.members().where(lambda member: member.key not in own).rows_outside(group.partition)
+        context.members(group)
+        .where(lambda member: member.key not in own)
+        .rows_outside(group.partition)
     )
     complaint = _reason("other_partition", group)
     yield Mask(group.policy, domains.all(domains.count(others) == 0), complaint)
     if len(context.batch.parts) > 1:
         label = context.batch.label(group.partition)
-        yield Apart(group.policy, context.group_key, domains, complaint, label)
+        yield Apart(group.policy, context.key_of(group), domains, complaint, label)
 
 
 _POLICIES = {

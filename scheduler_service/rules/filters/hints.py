@@ -1,7 +1,8 @@
 """Hints that place an instance near others, or away from them."""
 
 import ipaddress
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
+from ipaddress import IPv4Network, IPv6Network
 
 import numpy as np
 
@@ -78,17 +79,21 @@ def _links(batch: BatchContext, hint: str) -> list[frozenset[str]]:
     return [keys for keys in dict.fromkeys(named) if keys]
 
 
-def near_address(context: RuleContext) -> Iterator[Constraint]:
-    hints = context.part.hints
+def hinted_network(hints: Mapping[str, Sequence[str]]) -> IPv4Network | IPv6Network | None:
     if not (address := "".join(hints.get("build_near_host_ip", ()))):
-        return
+        return None
     prefix = "".join(hints.get("cidr", ("24",))).removeprefix("/")
     try:
-        network = ipaddress.ip_network(f"{address}/{prefix}", strict=False)
+        return ipaddress.ip_network(f"{address}/{prefix}", strict=False)
     except ValueError:
         raise InvalidRequest(
             "the hints build_near_host_ip and cidr do not make a network"
         ) from None
+
+
+def near_address(context: RuleContext) -> Iterator[Constraint]:
+    if not (network := hinted_network(context.part.hints)):
+        return
     column = context.fleet["host_ip"]
     inside = np.ones(len(context.fleet), np.bool_)
     for index in range(_WORDS):

@@ -42,7 +42,7 @@ class _Operand(NamedTuple):
 def query(context: RuleContext) -> Iterator[Constraint]:
     if not (text := "".join(context.part.hints.get("query", ()))):
         return
-    (expression, terms), evaluator = _parse(text), _Evaluator(context)
+    (expression, terms), evaluator = parse(text), _Evaluator(context)
     count, other_room = context.part.count, context.room_left()
     # A batch's alternates are ranked as if one more instance were to come.
     questions = count + (count > 1)
@@ -67,7 +67,7 @@ def _invalid(problem: str) -> InvalidRequest:
     return InvalidRequest(f"the query hint {problem}")
 
 
-def _parse(text: str) -> tuple[list[Any], int]:
+def parse(text: str) -> tuple[list[Any], int]:
     if len(text) > MAX_CHARACTERS:
         raise _invalid(f"is longer than {MAX_CHARACTERS} characters")
     try:

@@ -8,14 +8,16 @@ from scheduler_service.rules.filters.tenants import racks_in_use
 from scheduler_service.rules.scores import Measure
 
 
-def fellow_members(policy: Policy, context: RuleContext) -> Measure | None:
-    group = context.part.group
-    if group is None or group.policy != policy:
-        return None
-    sign = 1 if policy == "soft-affinity" else -1
-    domains = context.fleet.domains(group.scope)
-    nearby = domains.total(headcount(domains, context.settled_members()))
-    return Measure(sign * nearby, domains, step=sign, subject=context.group_key)
+def fellow_members(policy: Policy, context: RuleContext) -> list[Measure]:
+    """Score nearness to the other members, for each of the part's groups that has this policy."""
+    sign, measures = 1 if policy == "soft-affinity" else -1, []
+    for group in context.part.groups:
+        if group.policy == policy:
+            domains = context.fleet.domains(group.scope)
+            nearby = domains.total(headcount(domains, context.settled_members(group)))
+            key = context.key_of(group)
+            measures.append(Measure(sign * nearby, domains, step=sign, subject=key))
+    return measures
 
 
 def hinted(hint: str, sign: int, context: RuleContext) -> Measure | None:
