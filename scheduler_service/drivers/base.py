@@ -1,5 +1,6 @@
 """What the drivers have in common: their contract, and placing a batch one instance at a time."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -104,7 +105,7 @@ def place_in_turn(
     """Place the instances one at a time, in order, and never go back on a choice."""
     tally: Tally = {}
     rows: list[list[int]] = []
-    first_view = None
+    first_view, is_batch = None, problem.count > 1
     for demand in problem.demands:
         feasible = FeasibleHosts(demand, tally)
         picker = picker_for(feasible)
@@ -113,15 +114,15 @@ def place_in_turn(
         rows.append(feasible.rows)
         if len(feasible.rows) < demand.count:
             return Stuck(demand, demand.charged(tally, feasible.rows), sum(map(len, rows)))
-        if problem.count > 1:
+        if is_batch:
             tally = demand.charged(tally, feasible.rows)
     assert first_view  # A batch is never empty.
-    if problem.count > 1:
+    if is_batch:
         return Placed(with_alternates(problem, rows, tally, settings, picker_for), *first_view)
     # A lone instance's alternates stand in for it, so they are ranked without it.
     [[row]] = rows
-    cells = problem.fleet["cell"].codes
-    others = cells == cells[row]
+    cells = problem.fleet["cell"]
+    others = cells.where(operator.eq, cells[row]).copy()
     others[row] = False
     return Placed([[row, *picker.runners_up(settings.max_attempts - 1, others)]], *first_view)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from scheduler_service.rules.problem import Demand, Tally
+from scheduler_service.rules.shapes import Load, Shape
 
 
 class FeasibleHosts:
@@ -19,8 +20,13 @@ class FeasibleHosts:
         self.tally = tally  # The loads before any instance of this demand was placed.
         self.rows: list[int] = []
         self._taken: dict[int, int] = {}
-        self._local = [shape for shape in demand.shapes if shape.is_local]
-        self._wide = {shape: tally.get(shape.key) for shape in demand.shapes if not shape.is_local}
+        self._local: list[Shape] = []
+        self._wide: dict[Shape, Load] = {}
+        for shape in demand.shapes:
+            if shape.is_local:
+                self._local.append(shape)
+            else:
+                self._wide[shape] = tally.get(shape.key)
         self.open, self.causes = demand.sift(tally)
 
         local = demand.locally() if self._wide else demand

@@ -42,9 +42,7 @@ class BestFirst:
         return best
 
     def finalists(self, choice: int) -> Finalists:
-        return {
-            row: self._ranking.breakdown(row) for row in [*self._ranking.best(_FINALISTS), choice]
-        }
+        return self._ranking.breakdowns([*self._ranking.best(_FINALISTS), choice])
 
 
 def place(

@@ -1,6 +1,6 @@
 """Nova's arithmetic: normalise each weigher over the candidates, multiply, and add up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from scheduler_service.rules.scores import Score, at
 from scheduler_service.rules.shapes import Load
 
 _FEW = 16  # Up to this many hosts, repeated argmax beats sorting.
-_CLOSED_OR_OPEN = np.array([-np.inf, 0.0])
+_STRETCH = 16384
+_MINUS_INFINITY = np.float64(-np.inf).view(np.int64)  # These are its bits.
 
 
 class _WeigherColumn:
@@ -22,16 +23,17 @@ class _WeigherColumn:
     """
 
     def __init__(self, score: Score, load: Load) -> None:
-        self.score = score
+        self.score, measure = score, score.measure
         # This is the measure's own array until a value must change.
-        self.raw = score.measure.base if load is None else score.measure.raw(load)
-        self.weights: Floats | None = None  # ``None`` while all the candidates are equal.
-        self._floor = -np.inf if score.measure.floor is None else float(score.measure.floor)
-        self._bounds = (0.0, 0.0)
+        self.raw = measure.base if load is None else measure.raw(load)
+        self.weights: Floats | None = None  # A batch keeps these between its instances.
+        self._floor = -np.inf if measure.floor is None else float(measure.floor)
+        self._low = self._high = 0.0
+        self.varies = False  # Whether the weigher tells any of the candidates apart.
         self.bound_rows: tuple[int, ...] = ()  # The bounds hold until one of these rows changes.
 
     def fit(self, extreme: Callable[[Floats, Any], int], again: bool = False) -> bool:
-        """Find the bounds, and rescore every host if they moved. Return whether it rescored."""
+        """Find the bounds. Return whether every host must be rescored, as when they have moved."""
         top = extreme(self.raw, np.ndarray.argmax)
         if self.score.measure.floor is None:
             bottom = extreme(self.raw, np.ndarray.argmin)
@@ -39,20 +41,33 @@ class _WeigherColumn:
         else:
             self.bound_rows, low = (top,), self._floor
         high = max(float(self.raw[top]), low)
-        if (low, high) == self._bounds and not again:
+        if low == self._low and high == self._high and not again:
             return False
-        self._bounds = (low, high)
-        self.weights = None
-        if high > low:
-            self.weights = self.raw.astype(np.float64)
-            if self._floor > -np.inf and self.raw[self.raw.argmin()] < self._floor:
-                np.maximum(self.weights, self._floor, out=self.weights)
-            if low:
-                self.weights -= low
-            self.weights /= high - low
-            if isinstance(self.score.multiplier, np.ndarray) or self.score.multiplier != 1:
-                self.weights *= self.score.multiplier
+        self._low, self._high, self.varies, self.weights = low, high, high > low, None
         return True
+
+    def scaled(self, rows: slice = slice(None)) -> Floats:
+        """Return these hosts' shares, in a new array. The weigher must vary."""
+        raw, multiplier = self.raw[rows], self.score.multiplier
+        if self._floor > -np.inf and raw[raw.argmin()] < self._floor:
+            raw = np.maximum(raw, self._floor)
+        weights = (raw - self._low if self._low else raw) / (self._high - self._low)
+        if isinstance(multiplier, np.ndarray):
+            weights *= multiplier[rows]
+        elif multiplier != 1:
+            weights *= multiplier
+        return weights
+
+    def add_shares(self, shares: Mapping[int, dict[str, float]]) -> None:
+        """Add this weigher's share to those of each of a few rows."""
+        name, multiplier = self.score.name, self.score.multiplier
+        raw, floor, low, span = self.raw.item, self._floor, self._low, self._high - self._low
+        by_row = multiplier.item if isinstance(multiplier, np.ndarray) else None
+        for row, found in shares.items():
+            value = raw(row)
+            share = ((floor if value < floor else value) - low) / span if span > 0 else 0.0
+            # A weigher of groups has a column for each group.
+            found[name] = found.get(name, 0.0) + share * (by_row(row) if by_row else multiplier)
 
     def own_raw(self) -> None:
         if self.raw is self.score.measure.base:
@@ -64,7 +79,7 @@ class _WeigherColumn:
         if not step:
             return False
         self.raw[row] = raw = self.raw[row] + step
-        value, (low, high) = max(raw, self._floor), self._bounds
+        value, low, high = max(raw, self._floor), self._low, self._high
         if self.weights is not None:
             self.weights[row] = (value - low) / (high - low) * at(self.score.multiplier, row)
         return row in self.bound_rows or not low <= value <= high
@@ -74,9 +89,10 @@ class Ranking:
     """The scores of the open hosts. In a batch, only what an instance changed is rescored."""
 
     def __init__(self, feasible: FeasibleHosts) -> None:
-        self._feasible = feasible
+        self._feasible, tally = feasible, feasible.tally
+        self._is_lone = len(feasible.demand.positions) == 1
         self._columns = [
-            _WeigherColumn(s, feasible.tally.get(s.key)) for s in feasible.demand.scores
+            _WeigherColumn(s, tally.get(s.key) if tally else None) for s in feasible.demand.scores
         ]
         self._candidates: Ints | None = None
         self._leaders: list[int] = []  # The best hosts in order, as far as they have been found.
@@ -86,22 +102,38 @@ class Ranking:
 
     def _extreme(self, values: Floats, find: Any) -> int:
         """Return the row of the highest or the lowest value among the hosts that are weighed."""
-        if self._feasible.demand.count == 1 and self._feasible.weighed[row := int(find(values))]:
-            return row
         if self._candidates is None:
+            if self._is_lone and self._feasible.weighed[row := find(values)]:
+                return int(row)
             # Search backwards. Tied hosts are taken in order, so the last stays a bound longest.
             self._candidates = self._feasible.weighed.nonzero()[0][::-1].copy()
         return int(self._candidates[find(values.take(self._candidates))])
 
     def _add_up(self) -> None:
-        is_open = self._feasible.open
-        if np.count_nonzero(is_open) == len(is_open):
-            self.totals = np.zeros(len(is_open))
-        else:
-            self.totals = _CLOSED_OR_OPEN.take(is_open)
-        for column in self._columns:
-            if column.weights is not None:
-                self.totals += column.weights
+        """Score every host. The closed ones are struck out only if one of them comes first."""
+        varied = [column for column in self._columns if column.varies]
+        self._sums, self._has_closed = np.zeros(len(self._feasible.open)), True
+        if self._is_lone:  # No share need be kept, so work in stretches that fit in the cache.
+            for start in range(0, len(self._sums), _STRETCH):
+                sums = self._sums[rows := slice(start, start + _STRETCH)]
+                for column in varied:
+                    sums += column.scaled(rows)
+            return
+        for column in varied:
+            if column.weights is None:
+                column.weights = column.scaled()
+            self._sums += column.weights
+
+    @property
+    def totals(self) -> Floats:
+        """Each open host's score. The others have minus infinity."""
+        if self._has_closed:
+            self._has_closed = False
+            # This is several times faster than ``where``, whose branches cannot be predicted.
+            closed = (self._feasible.open.view(np.int8) - 1).astype(np.int64)
+            closed &= _MINUS_INFINITY
+            self._sums += closed.view(np.float64)
+        return self._sums
 
     def follow(self, row: int) -> None:
         """Update the scores after an instance has been placed on ``row``."""
@@ -112,7 +144,7 @@ class Ranking:
             if not feasible.weighed.any():
                 self._add_up()
                 return
-        moved = not feasible.is_local
+        moved = self._is_lone or not feasible.is_local
         for column in self._columns:
             measure = column.score.measure
             column.own_raw()
@@ -132,25 +164,29 @@ class Ranking:
             for column in self._columns:
                 if column.weights is not None:
                     total += column.weights[row]
-            self.totals[row] = total
+            self._sums[row] = total
 
     def best(self, number: int, among: Bools | None = None) -> list[int]:
         """Return the best open hosts, in order. Ties go to the host whose name comes first."""
         leaders = self._leaders if among is None else [row for row in self._leaders if among[row]]
         if len(leaders) >= number:
             return leaders[:number]
-        totals = self.totals if among is None else np.where(among, self.totals, -np.inf)
+        totals = self._sums if among is None else np.where(among, self.totals, -np.inf)
         if number > _FEW:
+            totals = self.totals if among is None else totals
             order = np.argsort(-totals, kind="stable")[:number]
             return order[totals[order] > -np.inf].tolist()
-        found = {row: totals[row] for row in leaders}
+        found, is_open = {}, self._feasible.open
         for row in leaders:
-            totals[row] = -np.inf
-        for _ in range(min(number, len(totals)) - len(leaders)):
+            found[row], totals[row] = totals[row], -np.inf
+        while len(found) < min(number, len(totals)):
             row = int(totals.argmax())
             if (total := totals[row]) == -np.inf:
                 break
-            found[row], totals[row] = total, -np.inf
+            if is_open[row]:
+                found[row], totals[row] = total, -np.inf
+            else:
+                totals = self.totals
         for row, total in found.items():
             totals[row] = total
         if among is None:
@@ -159,11 +195,11 @@ class Ranking:
 
     def shares(self) -> dict[str, Floats]:
         """Return each weigher's part of every score, leaving out any that rates all hosts alike."""
-        return {each.score.name: each.weights for each in self._columns if each.weights is not None}
+        return {each.score.name: each.scaled() for each in self._columns if each.varies}
 
-    def breakdown(self, row: int) -> dict[str, float]:
-        scores: dict[str, float] = {}
-        for column in self._columns:  # A weigher of groups has a column for each group.
-            weight = 0.0 if column.weights is None else column.weights.item(row)
-            scores[column.score.name] = scores.get(column.score.name, 0.0) + weight
-        return scores
+    def breakdowns(self, rows: Sequence[int]) -> dict[int, dict[str, float]]:
+        """Return each weigher's part of these hosts' scores."""
+        found: dict[int, dict[str, float]] = {row: {} for row in rows}
+        for column in self._columns:
+            column.add_shares(found)
+        return found

@@ -64,7 +64,7 @@ def select(
 ) -> tuple[Decision | Search, Changes]:
     """Return a decision and its changes, or else a slow search that must be run first."""
     settings = rulebook.settings
-    problem = pose(state, call.request, rulebook, now, findings)
+    problem = pose(state, call.request, rulebook, now, findings, is_fleeting=True)
     driver = _DRIVERS[settings.driver]
     if any(part.prefers_current_host for part in call.request.parts):
         driver = partial(staying.place, driver, state)

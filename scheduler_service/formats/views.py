@@ -111,7 +111,7 @@ def hosts(
     records: Iterable[Host], fleet: Fleet, settings: Settings, now: float
 ) -> list[dict[str, Any]]:
     up, enabled = fleet.up(now, settings.service_down_time), fleet.enabled()
-    views = []
+    views, instances = [], fleet.instances
     for host in sorted(records, key=lambda host: host.key):
         row = fleet.row_of[host.key]
         views.append(
@@ -126,7 +126,7 @@ def hosts(
                 "racks": list(fleet["racks"][row]),
                 "aggregates": [aggregate.name for aggregate in fleet["aggregates"][row]],
                 "traits": list(host.traits),
-                "instances": int(fleet.instances[row]),
+                "instances": int(instances[row]),
                 "failover_memory_mb": int(fleet.reserve[row]),
                 "failed_builds": host.failures(now, settings.build_failure_ttl),
                 "resources": {

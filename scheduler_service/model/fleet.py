@@ -2,8 +2,7 @@
 
 import bisect
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,9 +14,10 @@ from scheduler_service.model.contents import Contents, with_assignments, with_ha
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.group import Scope
 from scheduler_service.model.host import DISABLED_TRAIT, Aggregate, Host
+from scheduler_service.model.journal import Entry, Held, Journal, plus
 from scheduler_service.model.stocks import Holders, Ledger, Stock, Used, stock_of
 from scheduler_service.model.usage import Standby, Usage
-from scheduler_service.model.values import DISK_GB, MEMORY_MB, Bools, Floats, Ints, fold, read_only
+from scheduler_service.model.values import MEMORY_MB, Bools, Floats, Ints, fold, read_only
 
 NEVER_SEEN = float("inf")  # With this time, a host that sends no heartbeats is never overdue.
 CLOCK_SKEW_SECONDS = 7.0  # This allows five for the clocks, and two for a heartbeat to be stored.
@@ -104,9 +104,7 @@ class Fleet:
     columns: Mapping[str, Column[Any]] = field(
         default_factory=lambda: {name: Column() for name in _COLUMNS}
     )
-    usage: Mapping[str, Used] = field(default_factory=dict)  # By resource class.
-    instances: Ints = field(default_factory=_no_rows)
-    pending: Ints = field(default_factory=_no_rows)
+    journal: Journal = field(default_factory=lambda: Journal(Held()))
     standby: Standby = field(default_factory=Standby)
     reserve: Ints = field(default_factory=_no_rows)  # The memory that secondaries keep free.
     last_seen: Floats = field(default_factory=lambda: np.empty(0))
@@ -118,6 +116,19 @@ class Fleet:
 
     def __getitem__(self, column: str) -> Column[Any]:
         return self.columns[column]
+
+    @property
+    def usage(self) -> Mapping[str, Used]:
+        """What is used of each resource class."""
+        return self.journal.held().usage
+
+    @property
+    def instances(self) -> Ints:
+        return self.journal.held().instances
+
+    @property
+    def pending(self) -> Ints:
+        return self.journal.held().pending
 
     def rows_of_host(self, name: str) -> range:
         first = bisect.bisect_left(self.keys, f"{fold(name)}\t")
@@ -145,11 +156,10 @@ class Fleet:
         return self["inventory"].derive(Holders).ledger(self.usage, self.reserve)
 
     def used(self, resource_class: str) -> Ints:
-        used = self.usage.get(resource_class)
-        return np.zeros(len(self), np.int64) if used is None else used.by_row(len(self.keys))
+        return self.journal.held().of(resource_class)
 
     def used_on(self, row: int, resource_class: str) -> int:
-        used = self.usage.get(resource_class)
+        used = self.journal.held().usage.get(resource_class)
         return 0 if used is None else int(used.at(row))
 
     def free(self, resource_class: str) -> Ints:
@@ -223,56 +233,45 @@ class Fleet:
         target = np.full(len(self), -1)
         target[source[source >= 0]] = np.flatnonzero(source >= 0)
         usage = {name: used.relaid(source, target) for name, used in self.usage.items()}
+        held = Held(
+            {name: used for name, used in usage.items() if used},
+            read_only(relaid(self.instances, source, 0)),
+            read_only(relaid(self.pending, source, 0)),
+        )
         fleet = Fleet(
             keys=keys,
             row_of=dict(zip(keys, range(len(keys)), strict=True)),
-            usage={name: used for name, used in usage.items() if used},
-            instances=read_only(relaid(self.instances, source, 0)),
-            pending=read_only(relaid(self.pending, source, 0)),
+            journal=Journal(held),
             standby=self.standby,
             reserve=read_only(relaid(self.reserve, source, 0)),
             last_seen=read_only(relaid(self.last_seen, source, NEVER_SEEN)),
         )
         return fleet, source
 
-    def with_usage(self, changes: Usage) -> "Fleet":
-        usage: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-        instances: dict[int, int] = defaultdict(int)
-        pending: dict[int, int] = defaultdict(int)
-        for (key, resources, is_pending), number in changes.primaries.items():
-            row = self.row_of.get(key)
-            if row is None or not number:
-                continue  # A node that has been removed took its usage with it.
-            instances[row] += number
-            pending[row] += number * is_pending
-            for name, amount in resources:
-                usage[name][row] += number * amount
-        standby, reserve = self.standby, self.reserve
-        if mirrors := {mirror: number for mirror, number in changes.mirrors.items() if number}:
-            standby, raised = standby.plus(mirrors), {}
-            for mirror, number in mirrors.items():
-                if (row := self.row_of.get(mirror.secondary)) is not None:
-                    usage[DISK_GB][row] += number * mirror.disk
-                    raised[row] = standby.reserve(mirror.secondary) - reserve[row]
-            reserve = _plus(reserve, raised)
-        elif not (instances or changes.assignments):
+    def with_usage(self, changes: Usage, entries: Sequence[Entry] | None = None) -> "Fleet":
+        """Add and remove claims. A caller that has their ``entries`` already may pass those too."""
+        entries = changes.entries(self.row_of) if entries is None else entries
+        standby, reserve, contents = self.standby, self.reserve, self.contents
+        if any(changes.mirrors.values()):
+            mirrors = {mirror: number for mirror, number in changes.mirrors.items() if number}
+            standby = standby.plus(mirrors)
+            rows = {key: self.row_of.get(key) for key, *_ in mirrors}
+            raised = {r: standby.reserve(k) - reserve[r] for k, r in rows.items() if r is not None}
+            reserve = plus(reserve, raised)
+        elif not (entries or changes.assignments):
             return self
-        changed = {
-            name: Used.of(_plus(self.used(name), added))
-            for name, added in usage.items()
-            if any(added.values())
-        }
+        if changes.assignments:
+            contents = with_assignments(contents, self.row_of, changes.assignments)
+        journal = self.journal.plus(entries)
         return Fleet(
-            keys=self.keys,
-            row_of=self.row_of,
-            columns=self.columns,
-            usage={**self.usage, **changed},
-            instances=_plus(self.instances, instances),
-            pending=_plus(self.pending, pending),
-            standby=standby,
-            reserve=reserve,
-            last_seen=self.last_seen,
-            contents=with_assignments(self.contents, self.row_of, changes.assignments),
+            self.keys,
+            self.row_of,
+            self.columns,
+            journal,
+            standby,
+            reserve,
+            self.last_seen,
+            contents,
         )
 
     def with_heartbeats(self, seen: Mapping[str, float]) -> "Fleet":
@@ -281,12 +280,3 @@ class Fleet:
             rows = self.rows_of_host(name)
             last_seen[rows.start : rows.stop] = moment
         return dataclasses.replace(self, last_seen=read_only(last_seen))
-
-
-def _plus(array: Ints, additions: Mapping[int, int]) -> Ints:
-    if not any(additions.values()):
-        return array
-    result = array.copy()
-    for row, addition in additions.items():
-        result[row] += addition
-    return read_only(result)

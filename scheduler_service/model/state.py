@@ -16,6 +16,7 @@ from scheduler_service.model.census import Census
 from scheduler_service.model.claim import NEVER, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet, Node
+from scheduler_service.model.gauges import Gauges
 from scheduler_service.model.group import GroupKey
 from scheduler_service.model.hints import named_by
 from scheduler_service.model.host import (
@@ -70,6 +71,7 @@ class State:
     def __init__(self, default_zone: str) -> None:
         self.default_zone = default_zone
         self.fleet = Fleet()
+        self.gauges: Gauges | None = Gauges(self.fleet)  # A copy is short-lived, and has none.
         self.hosts: dict[str, Host] = {}
         self.aggregates: dict[str, Aggregate] = {}
         self.instances: dict[str, Instance] = {}
@@ -100,7 +102,7 @@ class State:
                 setattr(twin, name, defaultdict(dict, {k: v.copy() for k, v in index.items()}))
             elif isinstance(index, dict | list | Census):
                 setattr(twin, name, index.copy())
-        twin.watchers = {}
+        twin.watchers, twin.gauges = {}, None
         return twin
 
     def nodes_of(self, host: str) -> list[Host]:
@@ -234,8 +236,9 @@ class State:
                 stale.update(self.fleet.keys[row] for row in self.fleet.rows_of_host(host))
         keys = self.fleet.keys
         self.fleet = self.fleet.with_nodes({key: self._node(key) for key in stale})
-        if self.fleet.keys is not keys:
-            self._rosters.clear()  # The rows have new numbers.
+        if self.fleet.keys is not keys:  # The rows have new numbers.
+            self._rosters.clear()
+            self.gauges = self.gauges and Gauges(self.fleet)
 
         came_or_went = {
             host_of(key) for key, host in changes.hosts.items() if not (host and undo.hosts[key])
@@ -299,7 +302,10 @@ class State:
                         self._naming[named][key] = None
                     if claim.expires_at is not None and claim.expires_at < NEVER:
                         heapq.heappush(self._expiries, (claim.expires_at, key))
-        self.fleet = self.fleet.with_usage(usage)
+        entries = usage.entries(self.fleet.row_of)
+        self.fleet = self.fleet.with_usage(usage, entries)
+        if self.gauges:
+            self.gauges.follow(entries)
         if self._rosters:
             self._follow_rosters(changes, undo)
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from scheduler_service.model.claim import Instance, Mirror
 from scheduler_service.model.hardware import Assignment
-from scheduler_service.model.values import Resources
+from scheduler_service.model.journal import INSTANCES, PENDING, Entry
+from scheduler_service.model.values import DISK_GB, Resources
 
 Amounts = Mapping[str, Mapping[str, int]]
 
@@ -28,6 +29,21 @@ class Usage:
             self.mirrors[mirror] += number
         for claim in instance.fitted():
             self.assignments[claim.node, claim.assignment] += number
+
+    def entries(self, row_of: Mapping[str, int]) -> list[Entry]:
+        """Return the changes for the journal. A node that has been removed took its use with it."""
+        entries: list[Entry] = []
+        for (key, resources, is_pending), number in self.primaries.items():
+            if number and (row := row_of.get(key)) is not None:
+                entries.append((INSTANCES, row, number))
+                if is_pending:
+                    entries.append((PENDING, row, number))
+                for name, amount in resources:
+                    entries.append((name, row, number * amount))
+        for mirror, number in self.mirrors.items():
+            if number and (row := row_of.get(mirror.secondary)) is not None:
+                entries.append((DISK_GB, row, number * mirror.disk))
+        return entries
 
     @classmethod
     def between(cls, before: Instance | None, after: Instance | None) -> "Usage":

@@ -66,7 +66,7 @@ def judge(sandbox: Sandbox, decision: Decision | None, uuid: str | None, host: s
     rank = (
         1 + np.count_nonzero(totals > totals[row]) + np.count_nonzero(totals[:row] == totals[row])
     )
-    both = (diagnosis.finalist(state, r, ranking.breakdown(r)) for r in dict.fromkeys([row, rival]))
+    both = (diagnosis.finalist(state, *each) for each in ranking.breakdowns([row, rival]).items())
     return HostVerdict(*facts, int(rank), tuple(both))
 
 

@@ -10,22 +10,40 @@ from numpy.typing import NDArray
 
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.gauges import Gauge
 from scheduler_service.model.host import FREE_DISK_STAT, forgiven_before
+from scheduler_service.model.journal import PENDING
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Ints, Metadata
 from scheduler_service.rules.context import BatchContext, RuleContext
 
 _UNREPORTED = 2**62
 
 
+def _unreserved(fleet: Fleet, name: str) -> Ints:
+    return fleet.stock(name).unreserved
+
+
+def _reported_disk(fleet: Fleet) -> Ints | None:
+    return fleet["stats"].derive(_disk_if_reported)
+
+
+def _reported_load(fleet: Fleet, _: str) -> Ints:
+    return fleet["io_workload"].integers()
+
+
+# What is neither reserved nor used, without applying the allocation ratio.
+FREE = {
+    MEMORY_MB: Gauge(_unreserved, (MEMORY_MB,)),
+    DISK_GB: Gauge(_unreserved, (DISK_GB,), ceiling=_reported_disk),
+}
+IO_LOAD = Gauge(_reported_load, (PENDING,), sign=1)
+
+
 def free(batch: BatchContext, name: str) -> Ints:
-    """Return what is neither reserved nor used, without applying the allocation ratio."""
-    fleet = batch.fleet
-    left = fleet.stock(name).unreserved - fleet.used(name)
-    reported = fleet["stats"].derive(_reported_disk) if name == DISK_GB else None
-    return left if reported is None else np.minimum(left, reported)
+    return batch.read(FREE[name]).astype(np.int64)
 
 
-def _reported_disk(stats: Column[Any]) -> Ints | None:
+def _disk_if_reported(stats: Column[Any]) -> Ints | None:
     amounts = stats.integers(_free_disk_stat)
     return amounts if (amounts < _UNREPORTED).any() else None
 
@@ -44,7 +62,7 @@ def cpus_used(fleet: Fleet) -> Ints:
 
 
 def io_load(batch: BatchContext) -> Ints:
-    return batch.fleet["io_workload"].integers() + batch.fleet.pending
+    return batch.read(IO_LOAD).astype(np.int64)
 
 
 def recent_failures(batch: BatchContext) -> Ints:

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.gauges import Gauge
 from scheduler_service.model.group import Group, GroupKey
 from scheduler_service.model.request import NovaSpec, Part
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.usage import Usage
-from scheduler_service.model.values import Ints, Resources, fold
+from scheduler_service.model.values import Bools, Ints, Resources, fold
 from scheduler_service.rules.shapes import Constraint, room_under
 
 R = TypeVar("R")
@@ -75,6 +77,7 @@ class BatchContext:
         now: float,
         parts: Sequence[Part],
         nova: NovaSpec | None,
+        is_fleeting: bool = False,
     ) -> None:
         self.state = state
         self.settings = settings
@@ -86,6 +89,9 @@ class BatchContext:
         self.fleet = self._without_replaced_claims()
         self._labels: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Any] = {}
+        gauges = state.gauges if is_fleeting and self.fleet is state.fleet else None
+        self.gauges = gauges and gauges.catch_up(self.fleet)
+        self.has_reserves = bool(self.fleet.standby.by_primary)
 
     def _without_replaced_claims(self) -> Fleet:
         known = map(self.state.instances.get, self.instance_keys)
@@ -112,6 +118,14 @@ class BatchContext:
         if key not in self._answers:
             self._answers[key] = question(self, *args)
         return self._answers[key]
+
+    def read(self, gauge: Gauge) -> NDArray[Any]:
+        kept = self.gauges.read(gauge) if self.gauges else None
+        return self.once(_read_afresh, gauge) if kept is None else kept
+
+    def at_least(self, gauge: Gauge, mark: int) -> Bools | None:
+        """Flag the hosts on which a gauge reads at least ``mark``, if such flags are kept."""
+        return self.gauges.at_least(gauge, mark) if self.gauges else None
 
     def claims_of(self, key: str) -> list[Claim]:
         instance = self.state.instances.get(key)
@@ -153,6 +167,10 @@ class BatchContext:
                 rows, partitions = zip(*ends, strict=True)
                 members.append(Member(key, rows, partitions, key in self.state.in_doubt))
         return Members(roster.plain, members)
+
+
+def _read_afresh(batch: BatchContext, gauge: Gauge) -> NDArray[Any]:
+    return gauge.read(batch.fleet)
 
 
 @dataclass

@@ -6,6 +6,10 @@ settings and the fleet's columns. If that is enough for the rule, its answer is 
 that it read changes. A rule that reaches for anything else, such as the time, the room in use or
 the project, is stopped, and is then run for each request. So a rule declares nothing, and a kept
 answer cannot depend on something that is not watched.
+
+Where the state's gauges may be used, the outline also has the sizes that are asked for. A rule that
+only hands a gauge on, as the rule of capacity does with the free memory, then has its answer kept
+too. That answer stays true, because the state updates the gauge's rows in place.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,6 +21,7 @@ import numpy as np
 from scheduler_service.exceptions import InvalidRequest, RuleFailed
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.gauges import Gauge
 from scheduler_service.rules.context import RuleContext
 
 R = TypeVar("R")
@@ -44,6 +49,12 @@ class _Only:
     __getattr__ = _withheld
 
 
+class _Sealed(np.lib.mixins.NDArrayOperatorsMixin):
+    """Stands in for a gauge's array, and stops a rule that looks inside it."""
+
+    __array_ufunc__ = __array__ = __getitem__ = __bool__ = __len__ = __getattr__ = _withheld
+
+
 class _FleetOutline(_Only, Fleet):
     """A fleet with no usage and no heartbeats, which notes the columns that are read."""
 
@@ -56,7 +67,7 @@ class _FleetOutline(_Only, Fleet):
 
 
 class _ContextOutline(_Only, RuleContext):
-    home = property(_withheld)
+    home = property(lambda self: self.no_home)
 
 
 def _outline(context: RuleContext) -> Hashable:
@@ -67,7 +78,12 @@ def _outline(context: RuleContext) -> Hashable:
         (not part.groups, not part.ignore_hosts, not part.force_hosts, not part.force_nodes),
         (not part.hints, batch.has_hints, batch.skips_filters(part), batch.nova.rebuild),
         (not batch.nova.tried, not findings.rejecting_nodes, findings.offered is None),
-        findings.chosen_rows is None,
+        (findings.chosen_rows is None, findings.nodes_on_networks is None),
+        batch.gauges
+        and (
+            (part.resources, findings.pooled_classes, batch.nova.flavor_sizes),
+            (context.home is None, findings.is_failover, batch.has_reserves),
+        ),
     )
 
 
@@ -82,6 +98,7 @@ class Trial:
         part, batch, findings, fleet = context.part, context.batch, context.findings, context.fleet
         self.columns_read: set[str] = set()
         self.arrays: dict[int, int] = {}  # The bytes of each array in the answers, by its id.
+        self._batch, self._is_sealed, self._has_gauge = batch, True, False
         self._fleet = _FleetOutline(
             keys=fleet.keys, row_of=fleet.row_of, all_columns=fleet.columns, read=set()
         )
@@ -105,15 +122,40 @@ class Trial:
                 **_if_empty(findings, "rejecting_nodes"),
                 **{
                     name: None
-                    for name in ("offered", "chosen_rows")
+                    for name in ("offered", "chosen_rows", "nodes_on_networks")
                     if getattr(findings, name) is None
                 },
             ),
         )
+        if batch.gauges:
+            self._show_sizes(context)
+
+    def _show_sizes(self, context: RuleContext) -> None:
+        shown: Any = self._context
+        batch, findings = context.batch, context.findings
+        vars(shown).update({} if context.home else {"no_home": None})
+        vars(shown.part).update(resources=context.part.resources)
+        vars(shown.findings).update(
+            pooled_classes=findings.pooled_classes, is_failover=findings.is_failover
+        )
+        vars(shown.batch.nova).update(flavor_sizes=batch.nova.flavor_sizes)
+        vars(shown.batch).update(
+            has_reserves=batch.has_reserves, read=self._read, at_least=self._at_least
+        )
+
+    def _read(self, gauge: Gauge) -> Any:
+        kept = self._batch.gauges and self._batch.gauges.read(gauge)
+        self._has_gauge = True
+        return _withheld() if kept is None else _Sealed() if self._is_sealed else kept
+
+    def _at_least(self, gauge: Gauge, mark: int) -> Any:
+        self._has_gauge = True
+        return _Sealed() if self._is_sealed else self._batch.at_least(gauge, mark)
 
     def answer(self, rule: Callable[[RuleContext], list[R]]) -> list[R] | None:
         """Return a rule's answers, or ``None`` if it must be run for each request."""
         self._fleet.read.clear()
+        self._is_sealed, self._has_gauge = True, False
         try:
             answers = rule(self._context)
         except (_NotInOutline, InvalidRequest, RuleFailed):
@@ -121,7 +163,8 @@ class Trial:
         self.columns_read |= self._fleet.read
         for answer in answers:
             self._count_arrays(answer)
-        return answers
+        self._is_sealed = False
+        return rule(self._context) if self._has_gauge else answers
 
     def _count_arrays(self, value: object) -> None:
         if isinstance(value, np.ndarray):

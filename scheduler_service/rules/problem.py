@@ -95,7 +95,7 @@ class Demand:
 
     def sift(self, tally: Tally) -> tuple[Bools, dict[str, int]]:
         """Flag the hosts that can take one more instance, and count the rest by cause."""
-        return sift(v for rule in self.constraints for v in rule.verdicts(tally.get(rule.key)))
+        return sift([v for rule in self.constraints for v in rule.verdicts(tally.get(rule.key))])
 
     def charged(self, tally: Tally, rows: Rows) -> Tally:
         """Return the tally after one instance has gone to each of ``rows``."""
@@ -118,7 +118,7 @@ class Problem:
 
     @property
     def count(self) -> int:
-        return sum(demand.count for demand in self.demands)
+        return sum([len(demand.positions) for demand in self.demands])
 
     @cached_property
     def costly(self) -> Bools:
@@ -177,13 +177,19 @@ def pose(
     rulebook: Rulebook,
     now: float,
     findings: Sequence[Findings] = (),
+    is_fleeting: bool = False,
 ) -> Problem:
-    """Apply the rules to a request."""
+    """Apply the rules to a request.
+
+    A problem stays valid for good, unless it ``is_fleeting``. Such a problem is quicker to pose, as
+    it uses the state's own gauges, but it holds only until the state next changes.
+    """
     pieces = list(split(state, request, rulebook.settings))
     if len(pieces) > MAX_DEMANDS:
         raise InvalidRequest(f"a request may have at most {MAX_DEMANDS} parts and moving instances")
     settings = rulebook.settings
-    batch = BatchContext(state, settings, now, [piece.part for piece in pieces], request.nova)
+    parts = [piece.part for piece in pieces]
+    batch = BatchContext(state, settings, now, parts, request.nova, is_fleeting)
     policies = PolicyCheck(state, batch.instance_keys)
     demands, ignored = [], set()
     for number, part, positions, home in pieces:

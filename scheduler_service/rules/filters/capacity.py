@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from scheduler_service.model import pinning
+from scheduler_service.model.caches import memoized
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.gauges import Gauge
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.stocks import stock_of
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Bools, Ints
@@ -35,8 +39,22 @@ def capacity(context: RuleContext) -> Iterator[Constraint]:
 
 
 def _capacity(context: RuleContext, name: str, amount: int) -> Capacity:
-    room = context.batch.once(_room, name, context.findings.is_failover)
-    return Capacity(name, name, context.fleet.nodes, _SHORT, room, amount, _held(context, name))
+    batch, held = context.batch, _held(context, name)
+    if name == MEMORY_MB and batch.has_reserves and not context.findings.is_failover:
+        room, roomy = batch.once(_less_reserve), None
+    else:
+        room = batch.read(gauge := _free(name))
+        roomy = None if held else batch.at_least(gauge, amount)
+    return Capacity(name, name, context.fleet.nodes, _SHORT, room, amount, held, roomy)
+
+
+@memoized
+def _free(name: str) -> Gauge:
+    return Gauge(_capacities, (name,), dtype=np.int64)
+
+
+def _capacities(fleet: Fleet, name: str) -> Ints:
+    return fleet.stock(name).capacity
 
 
 def _without_pcpu(fleet: Fleet) -> Bools | None:
@@ -51,8 +69,8 @@ def _on_some(context: RuleContext, name: str, amount: int, hosts: Bools) -> Iter
     yield Mask(name, allotted.allowed | ~hosts, allotted.complaint)
 
 
-def _room(batch: BatchContext, name: str, is_failover: bool) -> Ints:
-    return batch.fleet.free(name) if is_failover else batch.fleet.room(name)
+def _less_reserve(batch: BatchContext) -> Ints:
+    return batch.fleet.room(MEMORY_MB)
 
 
 def _held(context: RuleContext, name: str) -> dict[int, int]:

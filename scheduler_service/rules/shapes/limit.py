@@ -122,9 +122,14 @@ class Limit(ModelledShape):
 class Capacity(Limit):
     """The limit on a resource class, whose name is the cause."""
 
+    roomy: Bools | None = None  # The hosts that fit before the batch, if that is known already.
+
     # Nova finds a host full only when it claims, so it still weighs a host that the batch fills.
     is_weighed_when_full = True
     _proof_kind = "over_capacity"
+
+    def fits(self, load: Load) -> Bools:
+        return self.roomy if load is None and self.roomy is not None else super().fits(load)
 
     def distance(self, load: Load) -> Floats:
         return 1 - self.left(load) / self.amount

@@ -3,27 +3,23 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from scheduler_service.model.column import Column
+from scheduler_service.model.gauges import Gauge
 from scheduler_service.model.stocks import stock_of
 from scheduler_service.model.values import PCPU, VCPU, Floats, read_only
 from scheduler_service.rules import attributes
-from scheduler_service.rules.context import BatchContext, RuleContext
+from scheduler_service.rules.context import RuleContext
 from scheduler_service.rules.scores import Measure
 
 
 def free(resource_class: str, context: RuleContext) -> Measure:
     """Measure free memory or disk. As in Nova, the allocation ratio plays no part."""
-    whole = context.fleet.stock(resource_class).unreserved
-    left = context.batch.once(attributes.free, resource_class)
-    return _spare(context, left, whole, context.step(resource_class))
+    return _spare(context, attributes.FREE[resource_class])
 
 
 def free_cpus(context: RuleContext) -> Measure:
-    whole = context.fleet["inventory"].derive(_allocatable_cpus)
-    left = context.batch.once(_cpus_left)
-    return _spare(context, left, whole, context.step(VCPU) + context.step(PCPU))
+    return _spare(context, _FREE_CPUS)
 
 
 def _allocatable_cpus(inventory: Column[Any]) -> Floats:
@@ -32,13 +28,14 @@ def _allocatable_cpus(inventory: Column[Any]) -> Floats:
     return read_only((shared.total + dedicated.total) * shared.allocation_ratio)
 
 
-def _cpus_left(batch: BatchContext) -> Floats:
-    return batch.fleet["inventory"].derive(_allocatable_cpus) - attributes.cpus_used(batch.fleet)
+_FREE_CPUS = Gauge(lambda fleet, _: fleet["inventory"].derive(_allocatable_cpus), (VCPU, PCPU))
 
 
-def _spare(context: RuleContext, left: NDArray[Any], whole: NDArray[Any], amount: int) -> Measure:
+def _spare(context: RuleContext, gauge: Gauge) -> Measure:
+    left, amount = context.batch.read(gauge), sum(map(context.step, gauge.counted))
     if context.settings.weigh_by == "amount":
         return Measure(left, context.fleet.nodes, -amount, floor=0)
+    whole = gauge.bounds(context.fleet)[0]
     whole = np.where(whole > 0, whole, np.inf)
     return Measure(left / whole, context.fleet.nodes, -amount / whole, floor=0)
 
@@ -48,7 +45,7 @@ def instances(context: RuleContext) -> Measure:
 
 
 def io_ops(context: RuleContext) -> Measure:
-    return Measure(context.batch.once(attributes.io_load), context.fleet.nodes, step=1, floor=0)
+    return Measure(context.batch.read(attributes.IO_LOAD), context.fleet.nodes, step=1, floor=0)
 
 
 def build_failures(context: RuleContext) -> Measure | None:
