@@ -60,14 +60,15 @@ class _WeigherColumn:
 
     def add_shares(self, shares: Mapping[int, dict[str, float]]) -> None:
         """Add this weigher's share to those of each of a few rows."""
-        name, multiplier = self.score.name, self.score.multiplier
+        name = self.score.name
+        multiplier: Any = self.score.multiplier
         raw, floor, low, span = self.raw.item, self._floor, self._low, self._high - self._low
-        by_row = multiplier.item if isinstance(multiplier, np.ndarray) else None
+        is_plain = not isinstance(multiplier, np.ndarray)
         for row, found in shares.items():
             value = raw(row)
             share = ((floor if value < floor else value) - low) / span if span > 0 else 0.0
-            # A weigher of groups has a column for each group.
-            found[name] = found.get(name, 0.0) + share * (by_row(row) if by_row else multiplier)
+            share *= multiplier if is_plain else multiplier.item(row)
+            found[name] = found.get(name, 0.0) + share  # Each group has a column of its own.
 
     def own_raw(self) -> None:
         if self.raw is self.score.measure.base:

@@ -11,12 +11,13 @@ from msgspec import structs
 
 from scheduler_service.drivers import selection
 from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.model import gauges
 from scheduler_service.model import state as state_module
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.group import Group
-from scheduler_service.model.host import Aggregate, Host, Inventory
+from scheduler_service.model.host import FREE_DISK_STAT, Aggregate, Host, Inventory
 from scheduler_service.model.request import NovaSpec, Part, Request, Requirements, Target
 from scheduler_service.model.state import Changes, State
 from scheduler_service.rules import catalogue, outlines
@@ -47,7 +48,7 @@ METADATA = [
 
 def node(name, gib=64, **fields):
     inventory = (("VCPU", Inventory(64, 64)), ("MEMORY_MB", Inventory(gib * 1024, gib * 1024)))
-    return Host(name, name, name, inventory, **fields)
+    return Host(name, name, name, (*inventory, ("DISK_GB", Inventory(60, 60))), **fields)
 
 
 class Unkept(Rulebook):
@@ -91,7 +92,12 @@ class History:
             uuids[0] = movers.pop(rng.randrange(len(movers)))
         known = rng.choice([*self.state.instances, "unknown"])
         return Part(
-            resources=(("VCPU", 1), ("MEMORY_MB", rng.choice([512, 1024, 4096]))),
+            resources=(
+                ("VCPU", 1),
+                ("MEMORY_MB", rng.choice([512, 1024, 4096])),
+                ("DISK_GB", rng.choice([1, 2, 9, 20])),
+            ),
+            mirrored=self.sometimes(True, odds=0.02),
             count=len(uuids),
             instance_uuids=tuple(uuids),
             project_id=rng.choice("pppq"),
@@ -108,9 +114,17 @@ class History:
         listed = tuple(rng.sample(movers, min(len(movers), 3)))
         keys = tuple(rng.sample(self.state.fleet.keys, 1))
         parts = tuple(self.part(movers) for _ in range(self.sometimes(2, 1)))
-        request = Request(parts, nova=self.sometimes(NovaSpec(members=listed, tried=keys)))
-        unusual = rng.choice([Findings(rejecting_nodes=keys), Findings(offered={keys[0]: 2})])
-        findings = self.sometimes([unusual] * len(parts), ())
+        novas = [NovaSpec(members=listed, tried=keys), NovaSpec(flavor_sizes=SIZE)]
+        request = Request(parts, nova=self.sometimes(rng.choice(novas), odds=0.2))
+        unusual = rng.choice(
+            [
+                Findings(rejecting_nodes=keys),
+                Findings(offered={keys[0]: 2}),
+                Findings(pooled_classes=frozenset(["DISK_GB"])),
+                Findings(nodes_on_networks=keys),
+            ]
+        )
+        findings = self.sometimes([unusual] * len(parts), (), odds=0.2)
         call = selection.Call(f"req-{self.count}", request)
 
         fresh = State("nova")
@@ -120,6 +134,7 @@ class History:
             )
         )
         fresh.hear(self.heard)
+        fresh.gauges = None
         self.patch.setattr(state_module, "LARGE_GROUP", np.inf)
         expected = self.decide(fresh, Unkept(self.settings, Plugins()), call, findings)
         self.patch.setattr(state_module, "LARGE_GROUP", 2)
@@ -151,6 +166,13 @@ class History:
             after = [*[Instance(key, claim)] * 4, Instance(key, claim, None, (stray,)), None]
             self.apply(instances={key: self.rng.choice(after)})
 
+    def import_many(self):
+        """Make a change that is too large for the gauges to follow row by row."""
+        claims = [Claim(key, (("VCPU", n),)) for key in self.state.fleet.keys for n in range(1, 9)]
+        guests = {f"many{n}": Instance(f"many{n}", claim) for n, claim in enumerate(claims)}
+        self.apply(instances=guests)
+        self.apply(instances=dict.fromkeys(list(guests)[1:]))
+
     def edit_host(self):
         rng = self.rng
         host = self.state.hosts.get((new := node(rng.choice(NAMES), 16)).key, new)
@@ -161,6 +183,7 @@ class History:
                 ("racks", [("r1",), ("r2",), ("r1", "r2")]),
                 ("availability_zone", ["east", "west"]),
                 ("stats", [(), (("tier", "gold"),), (("tier", "tin"),)]),
+                ("stats", [((FREE_DISK_STAT, free),) for free in ("10", "45")]),
                 *[(name, [False, True]) for name in ("enabled", "forced_down")],
                 *[(name, [0, 3]) for name in ("io_workload", "hypervisor_version")],
                 ("failed_builds", [0, 1]),
@@ -204,6 +227,7 @@ class History:
     def run(self, length):
         events = [self.select] * 8 + [self.settle, self.edit_host, self.beat, self.wait] * 2
         events += [self.remove_host, self.edit_aggregate, self.take_back, self.try_on_a_copy]
+        events.append(self.import_many)
         for event in self.rng.choices(events, k=length):
             event()
 
@@ -216,6 +240,9 @@ def test_kept_and_fresh_decisions_agree_over_random_histories(driver, monkeypatc
     @given(st.integers(0, 2**32), st.booleans())
     def agree(seed, every_rule):
         options = {"driver": driver, "claim_ttl": 100, "build_failure_ttl": 50}
+        options["weigh_by"] = "share" if seed % 3 == 0 else "amount"
+        monkeypatch.setattr(gauges, "_MOST_MARKS", 32 if seed % 2 else 2)
+        monkeypatch.setattr(gauges, "_MOST_GAUGES", 24 if seed % 5 else 4)
         if every_rule:
             options |= {
                 "enabled_filters": list(catalogue.FILTERS),
@@ -269,6 +296,18 @@ def test_other_projects_heartbeats_and_reports_do_not_have_the_rules_prepared_ag
     busy = node("h0", io_workload=2)
     bench.state.apply(Changes(hosts={busy.key: busy}, heartbeats={"h1": 0.0}))
     assert work.calls(lambda: bench.place("another")) < (again + first) / 2
+
+
+def test_a_claim_copies_no_array_and_a_known_request_is_posed_without_any():
+    bench = Bench(20_000)
+    bench.place()
+    request, node = Request((Part(SIZE, 1, ("new",), "p"),)), bench.state.fleet.keys[0]
+
+    def claim_and_pose():
+        bench.state.apply(Changes(instances={"a": Instance("a", Claim(node, SIZE))}))
+        return pose(bench.state, request, bench.rulebook, 0.0, is_fleeting=True)
+
+    assert work.memory(claim_and_pose)[1] < 20_000  # That is a byte for each host.
 
 
 @pytest.mark.parametrize("length", [10, 10_000, 400_000])
