@@ -102,6 +102,16 @@ def write_fleet(path, hosts, instances):
     }
 
 
+def import_fleet(config, hosts, instances):
+    """Fill the database. Return the hosts' totals, and the seconds that the import took."""
+    totals = write_fleet(fleet := config.with_name("fleet.json"), hosts, instances)
+    manage = [servers.BIN / "scheduler-manage", "--config-file", config]
+    subprocess.run([*manage, "db", "sync"], check=True, stdout=subprocess.DEVNULL)
+    start = time.perf_counter()
+    subprocess.run([*manage, "fleet", "import", fleet], check=True, stdout=subprocess.DEVNULL)
+    return totals, time.perf_counter() - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=10_000)
@@ -121,15 +131,10 @@ def main():
             database={"connection": stack.enter_context(servers.database(arguments.database))},
             scheduler={"driver": arguments.driver},
         )
-        fleet = directory / "fleet.json"
-        totals = write_fleet(fleet, arguments.hosts, arguments.instances)
-        manage = [servers.BIN / "scheduler-manage", "--config-file", config]
-        subprocess.run([*manage, "db", "sync"], check=True, stdout=subprocess.DEVNULL)
-        start = time.perf_counter()
-        subprocess.run([*manage, "fleet", "import", fleet], check=True, stdout=subprocess.DEVNULL)
+        totals, seconds = import_fleet(config, arguments.hosts, arguments.instances)
         imported = time.perf_counter()
         daemon = stack.enter_context(servers.Daemon(config)).wait_ready(600)
-        print(f"import {imported - start:.1f} s, start-up {time.perf_counter() - imported:.1f} s")
+        print(f"import {seconds:.1f} s, start-up {time.perf_counter() - imported:.1f} s")
         floor = servers.Daemon(config, [sys.executable, "-m", "benchmarks.floor"])
         stack.enter_context(floor).wait_ready()
 

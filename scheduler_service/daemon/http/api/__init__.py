@@ -6,11 +6,18 @@ import msgspec
 from litestar import Response, Router, get
 
 from scheduler_service.daemon.calls import Calls
-from scheduler_service.daemon.http.api import description, hosts, lists, placements, questions
+from scheduler_service.daemon.http.api import (
+    description,
+    hosts,
+    lists,
+    placements,
+    plans,
+    questions,
+)
 from scheduler_service.daemon.http.api.route import PREFIX, Dispatcher
 from scheduler_service.daemon.http.tokens import require_token
 
-ROUTES = [*placements.ROUTES, *lists.ROUTES, *hosts.ROUTES, *questions.ROUTES]
+ROUTES = [*placements.ROUTES, *lists.ROUTES, *hosts.ROUTES, *questions.ROUTES, *plans.ROUTES]
 
 
 def router(calls: Calls) -> Router:

@@ -42,7 +42,7 @@ def select_destinations(call: Call) -> dict[str, Any]:
         call.require_writer()
     document = call.document()
     uuids = rpcapi.make_up_uuids(document, _repeatable_uuids(call.request_id, document))
-    asked = request.decode(document, uuids, call.manager.rulebook, dry_run)
+    asked = call.manager.request(document, uuids, dry_run)
     decision = call.calls.select(call.request_id, asked, call.sender)
     report = decisions.outcome(decision)
     call.log(report["message"])

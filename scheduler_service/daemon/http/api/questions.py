@@ -8,6 +8,7 @@ from scheduler_service.daemon.http.api import replies
 from scheduler_service.daemon.http.api.route import Call, Route
 from scheduler_service.formats import plans, request
 from scheduler_service.formats.schema import Document, Name
+from scheduler_service.planning.capacity import Division
 
 
 class _ExplainQuery(Document):
@@ -16,6 +17,7 @@ class _ExplainQuery(Document):
 
 class _CapacityQuery(Document):
     without: tuple[Name, ...] = ()
+    by: Division | None = None
 
 
 def status(call: Call) -> dict[str, Any]:
@@ -35,8 +37,8 @@ def explain_instance(call: Call) -> dict[str, Any]:
 
 def capacity(call: Call) -> dict[str, Any]:
     """Count how many more such instances would fit, if the hosts in `without` were lost."""
-    asked = request.decode(call.document(), None, call.manager.rulebook)
-    return plans.headroom(call.manager.capacity(asked, call.query.without))
+    asked = call.manager.request(call.document())
+    return plans.headroom(call.manager.capacity(asked, call.query.without, call.query.by))
 
 
 def audit(call: Call) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, defstruct
 
+from scheduler_service.planning.plan import Move
+
 Causes = dict[str, int]
 Done = dict[str, list[str]]  # What was done, such as "confirmed", and to which instances or hosts.
 _Object = dict[str, Any]
@@ -165,6 +167,22 @@ class Capacity(Struct):
 
     fits: int
     causes: Causes
+    by: dict[str, int] | None = None
+
+
+class Unplaced(Struct):
+    instance_uuid: str
+    causes: Causes
+
+
+class Plan(Struct):
+    """A plan, as its command prints it. It is incomplete if any instance is `unplaced`."""
+
+    command: str
+    summary: str
+    claimed: bool
+    unplaced: list[Unplaced]
+    moves: list[Move] | None = None
 
 
 class Finding(Trouble):
