@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.support.ganeti_cases import Case, compare
+from tests.support.ganeti_cases import CONVERSIONS, REQUESTS, Case, compare
 
 
 def main():
@@ -17,16 +17,20 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--most-nodes", type=int, default=14)
+    parser.add_argument("--types", nargs="+", default=REQUESTS + CONVERSIONS)
     options = parser.parse_args()
     seen, verdicts = Counter(), Counter()
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.first_seed, options.first_seed + options.cases):
-            case = Case(seed, options.most_nodes)
+            case = Case(seed, options.most_nodes, kinds=options.types)
             verdict, theirs, ours = compare(case, Path(folder))
             verdicts[verdict] += 1
             names = sorted({variation.__name__ for variation in case.variations})
             seen.update([f"{case.kind}, {'done' if theirs['success'] else 'refused'}", *names])
-            seen["with FailN1"] += "FailN1" in theirs["info"]
+            seen["with FailN1"] += "FailN1" in str(theirs)
+            if case.kind == "change-group":
+                moved, unmoved, _ = map(len, theirs["result"])
+                seen.update({"changed group": moved, "could not change group": unmoved})
             if verdict != "same":
                 print(f"seed {seed}, {verdict}: {case.kind}", *names, *case.flags, flush=True)
             if verdict == "different":

@@ -96,6 +96,10 @@ _CAUSES = {
     "routed_networks": Wording(
         "cannot reach a routed network", "Add a host to one of that network's segments."
     ),
+    "migration_tags": Wording(
+        "does not accept the present host's migration tags",
+        "Free a host that has those tags, or list them in a host's accepted_migration_tags.",
+    ),
     "capabilities": Wording(
         "does not meet an extra spec", "Compare the flavor's extra specs with the hosts."
     ),

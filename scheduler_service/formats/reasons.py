@@ -84,6 +84,7 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "not_listed": "is not in {option}",
     "not_destination": "is not the {level} asked for",
     "other_cell": "is in another cell",
+    "migration_tags": "does not accept an instance from a host with the migration tags {tags}",
     "other_aggregates": "is not in the aggregates asked for",
     "tried": "has been tried already",
     "disabled": "is disabled",

@@ -16,6 +16,7 @@ from scheduler_service.rules.filters import (
     hints,
     hosts,
     images,
+    migration,
     query,
     tenants,
     traits,
@@ -61,6 +62,7 @@ ALWAYS_FIRST = (
     Filter(aggregates.project_confinement),
     Filter(aggregates.trait_isolation),
     Filter(hosts.routed_networks),
+    Filter(migration.tags),
 )
 ALWAYS_LAST = (Filter(groups.policy), Filter(capacity.capacity), Filter(hardware.fit))
 

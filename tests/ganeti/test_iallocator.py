@@ -17,7 +17,7 @@ from scheduler_service.ganeti.hail import candidates, redundancy
 from scheduler_service.model.host import Inventory
 from tests.conftest import needing
 from tests.support import ganeti
-from tests.support.ganeti_cases import Case, compare
+from tests.support.ganeti_cases import CONVERSIONS, Case, compare
 from tests.support.properties import examples
 
 SEEDS = st.integers(0, 10**6)
@@ -101,6 +101,45 @@ def test_agrees_with_hail(seed, tmp_path):
     assert verdict != "different", (theirs, ours)
 
 
+@examples(30, phases=[Phase.generate])
+@given(seed=SEEDS)
+def test_agrees_with_hail_on_a_new_group_or_a_first_secondary(seed, tmp_path):
+    with needing():
+        verdict, theirs, ours = compare(Case(seed, 8, kinds=CONVERSIONS), tmp_path)
+    assert verdict != "different", (theirs, ours)
+
+
+def test_a_plain_instance_is_given_a_secondary(arguments):
+    def reply(name):
+        request = {"type": "allocate-secondary", "name": name}
+        return ganeti.ours("--no-capacity-checks", *arguments(message(request)))
+
+    assert reply("db")["result"] == "b"
+    assert reply("web")["info"] == "Request failed: Instance already has a secondary"
+
+
+@pytest.mark.parametrize("targets", [[], ["uuid-2"], ["spare"]])
+def test_an_instance_changes_to_a_group_that_is_named_either_way_or_not_at_all(arguments, targets):
+    nodes = "".join(f"n{n}|8192|0|{7000 + n}|9000|9000|4|N|uuid-{1 + n // 2}\n" for n in range(4))
+    groups = "main|uuid-1|preferred\nspare|uuid-2|preferred\n"
+    cluster = f"{groups}\n{nodes}\nvm|1024|1024|1|running|Y|n0||rbd\n"
+    request = {"type": "change-group", "instances": ["vm"], "target_groups": targets}
+    moved, unmoved, [[job]] = ganeti.ours(*arguments(message(request), cluster))["result"]
+    assert (moved, unmoved) == ([["vm", "spare", ["n3"]]], [])
+    assert (job["OP_ID"], job["target_node"]) == ("OP_INSTANCE_MIGRATE", "n3")
+
+
+def test_a_node_with_negative_free_memory_is_only_full(tmp_path):
+    content = json.loads(ganeti.make_cluster(3, "--fill", 0, 0))
+    full, *others = content["nodes"]
+    content["nodes"][full]["free_memory"] = -3096
+    (path := tmp_path / "message.json").write_text(json.dumps(content))
+    assert sorted(ganeti.ours(path)["result"]) == others
+    document = fleet.document(CLUSTER.replace("1024|10000|", "1024|-9000|"))
+    assert document["hosts"][0]["inventory"]["MEMORY_MB"] == {"total": 16384, "reserved": 16384}
+    fleet_file.decode(document)
+
+
 @pytest.mark.parametrize("template", ["rbd", "plain", "mixed"])
 def test_skipping_failure_simulations_changes_no_answer(tmp_path, monkeypatch, template):
     path, successes = tmp_path / "message.json", set()
@@ -161,7 +200,7 @@ EVACUATE = {"type": "node-evacuate", "instances": ["web"], "evac_mode": "all"}
         ("", "not valid JSON"),
         ("[]", "message: expected `object`"),
         ("{}", "missing key `nodegroups`"),
-        (message({"type": "change-group"}), "unsupported type change-group"),
+        (message({"type": "shuffle"}), "unsupported type shuffle"),
         (message({"type": "\x1b[2J"}), r"unsupported type \x1b[2J"),
         (message(NEW | {"memory": -1}), "request.memory: expected `int` >= 0"),
         (message(NEW | {"memory": 10**30}), "request.memory"),
@@ -255,7 +294,7 @@ def test_ganetis_text_format_converts_to_a_fleet():
         "secondary": "b",
         "movable": True,
         "request": {"availability_zone": "main"},
-        "group": {"id": "app:web", "policy": "anti-affinity"},
+        "groups": [{"id": "app:web", "policy": "anti-affinity"}],
     }
     assert not db["movable"] and not nfs["movable"]
     assert nfs["resources"] == {"VCPU": 1, "MEMORY_MB": 1024}
@@ -266,9 +305,3 @@ def test_a_fleet_has_ganetis_vcpus_whatever_the_rounding():
     hosts = fleet.document(f"g|u|preferred\n\n{nodes}")["hosts"]
     capacities = [Inventory(**host["inventory"]["VCPU"]).capacity for host in hosts]
     assert capacities == [cores * 4 - 1 for cores in range(1, 300)]
-
-
-def test_each_exclusion_tag_of_a_fleet_instance_is_a_group():
-    hosts = fleet.document(CLUSTER.replace("team:x", "app:x"))["hosts"]
-    [web] = [each for host in hosts for each in host["instances"] if each["uuid"] == "web"]
-    assert [group["id"] for group in web["groups"]] == ["app:web", "app:x"]

@@ -11,6 +11,8 @@ import numpy as np
 from tests.support import ganeti
 
 REQUESTS = ["allocate", "allocate", "multi-allocate", "relocate", "node-evacuate"]
+# These are about an instance that exists, and are made from the cluster of a relocation.
+CONVERSIONS = ["change-group", "allocate-secondary"]
 TEMPLATES = ["drbd", "drbd", "rbd", "plain", "mixed", "mixed"]
 FILLS = [(0, 0.1), (0.1, 0.5), (0.1, 0.8), (0.1, 0.8), (0.4, 0.9), (0.6, 1.0)]
 OTHER_TEMPLATES = ["file", "diskless", "sharedfile", "blockdev", "ext", "gluster"]
@@ -24,12 +26,16 @@ STATUSES = {
 class Case:
     """One in four is left as make_cluster.py made it."""
 
-    def __init__(self, seed, most_nodes=14, unequal=False):
-        self.seed, self.most_nodes, self.unequal = seed, most_nodes, unequal
+    def __init__(self, seed, most_nodes=14, unequal=False, kinds=REQUESTS):
+        self.seed, self.most_nodes, self.unequal, self.kinds = seed, most_nodes, unequal, kinds
         self.rng = rng = random.Random(seed)
-        self.kind, self.flags, self.text = rng.choice(REQUESTS), [], None
-        self.message = self._generate()
+        self.kind, self.flags, self.text = rng.choice(kinds), [], None
+        self.message = self.generate()
         self.nodes, self.instances = self.message["nodes"], self.message["instances"]
+        if self.kind == "change-group":
+            change_group(self)
+        elif self.kind == "allocate-secondary":
+            allocate_secondary(self)
         self.request = self.message["request"]
         self.new = {
             "allocate": [self.request],
@@ -44,17 +50,19 @@ class Case:
             variation(self)
 
     def with_unequal_nodes(self):
-        return Case(self.seed, self.most_nodes, unequal=True)
+        return Case(self.seed, self.most_nodes, True, self.kinds)
 
-    def _generate(self):
-        rng = self.rng
+    def generate(self):
+        rng, kind = self.rng, "relocate" if self.kind in CONVERSIONS else self.kind
+        # No group is chosen unless the whole cluster could lose a node, so most of these are roomy.
+        fills = [FILLS[1]] * 6 + FILLS if self.kind == "change-group" else FILLS
         while True:
             try:
                 return json.loads(
                     ganeti.make_cluster(
                         rng.randint(2, self.most_nodes),
-                        *("--seed", rng.randrange(10**6), "--request", self.kind, "--batch", 4),
-                        *("--template", rng.choice(TEMPLATES), "--fill", *rng.choice(FILLS)),
+                        *("--seed", rng.randrange(10**6), "--request", kind, "--batch", 4),
+                        *("--template", rng.choice(TEMPLATES), "--fill", *rng.choice(fills)),
                     )
                 )
             except CalledProcessError as error:
@@ -81,7 +89,7 @@ def compare(case, folder):
     Rounding in hail decides the last digit of some scores, and which of two equal nodes it takes.
     """
     arguments = case.arguments(folder)
-    theirs, ours = ganeti.hail(*arguments), ganeti.ours(*arguments)
+    theirs, ours = _without_group_dump(ganeti.hail(*arguments)), ganeti.ours(*arguments)
     (their_rest, their_scores), (our_rest, our_scores) = _scores_apart(theirs), _scores_apart(ours)
     if ours == theirs:
         verdict = "same"
@@ -94,9 +102,44 @@ def compare(case, folder):
     return verdict, theirs, ours
 
 
+def _without_group_dump(reply):
+    """When no group can be tried, hail also prints its own records of them all, and we do not."""
+    return json.loads(re.sub(r', all groups: \[.*?\}\]"', '"', json.dumps(reply)))
+
+
 def _scores_apart(reply):
-    parts = re.split(r"score: ([0-9.]+)", reply["info"])
-    return reply | {"info": parts[::2]}, [float(score) for score in parts[1::2]]
+    parts = re.split(r"score: ([0-9.]+)", json.dumps(reply))
+    return parts[::2], [float(score) for score in parts[1::2]]
+
+
+def change_group(case):
+    """Other generated clusters become further groups, and some instances are to leave theirs."""
+    rng, known = case.rng, case.message["nodegroups"]
+    names = rng.sample(list(case.instances), min(len(case.instances), rng.randint(1, 5)))
+    for number in range(5, rng.randint(6, 8)):
+        other, uuid = case.generate(), f"group-{number}"
+        known[uuid] = other["nodegroups"]["group-1"] | {
+            "name": f"g{number}",
+            "alloc_policy": rng.choice(["preferred"] * 5 + ["last_resort"] * 2 + ["unallocable"]),
+            "networks": case.some(["net-a"], 0.8),
+        }
+        for name, node in other["nodes"].items():
+            case.nodes[f"{name}-{number}"] = node | {"group": uuid}
+        for name, instance in other["instances"].items():
+            nodes = [f"{node}-{number}" for node in instance["nodes"]]
+            case.instances[f"{name}-{number}"] = instance | {"nodes": nodes}
+    for name in case.some(names, 0.2):
+        case.instances[name]["nics"] = [{"network": "net-a"}]
+    names += case.some([name for name in list(case.instances)[-1:] if name not in names], 0.15)
+    targets = case.some(known, rng.choice([0, 0.7]))
+    case.message["request"] = {"type": case.kind, "instances": names, "target_groups": targets}
+
+
+def allocate_secondary(case):
+    name = case.rng.choice(list(case.instances))
+    if (instance := case.instances[name])["disk_template"] == "drbd" and case.rng.random() < 0.9:
+        instance |= {"disk_template": "plain", "nodes": instance["nodes"][:1]}
+    case.message["request"] = {"type": case.kind, "name": name}
 
 
 def groups(case):
@@ -158,7 +201,7 @@ def forthcoming_instances(case):
 def uneven_reports(case):
     case.message["enabled_hypervisors"] = [case.rng.choice(["kvm", "xen-pvm"])]
     for node in case.nodes.values():
-        node["free_memory"] = max(node["free_memory"] + case.rng.randint(-6000, 3000), 0)
+        node["free_memory"] += case.rng.randint(-6000, 3000)  # It may fall below zero.
         node["free_disk"] = node["free_disk"] // case.rng.choice([1, 1, 1, 30])
         node["reserved_memory"] = case.rng.choice([0, 1024, 8192])
         node["reserved_cpus"] = case.rng.randrange(4)

@@ -16,6 +16,7 @@ MAX_INSTANCES = 500_000
 MAX_TAGS = 4096  # As in Ganeti.
 
 Size = Annotated[int, Meta(ge=0, le=2**40)]  # The bound keeps a cluster's totals within 64 bits.
+Spare = Annotated[int, Meta(ge=-(2**40), le=2**40)]  # An overcommitted node has less than none.
 Ratio = Annotated[float, Meta(ge=1e-6, le=1e6)]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from scheduler_service.ganeti.formats.text import parse
 from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance, Node
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
+from scheduler_service.rules.filters.migration import ACCEPTED_TAGS, OWN_TAGS
 
 _GIB = 1024
 
@@ -27,6 +28,7 @@ def _host(cluster: Cluster, row: int, copies: list[Instance]) -> dict[str, Any]:
     # What a node reports as free still includes what its stopped and forthcoming instances need.
     memory_for_instances = node.free_memory + sum(instance.running_memory for instance in primaries)
     disk_for_instances = node.free_disk // _GIB + sum(_disk(i) for i in copies if not i.forthcoming)
+    tags = {OWN_TAGS: node.migration_tags, ACCEPTED_TAGS: node.accepted_tags - node.migration_tags}
     return {
         "host": node.name,
         "availability_zone": group.name,
@@ -37,13 +39,16 @@ def _host(cluster: Cluster, row: int, copies: list[Instance]) -> dict[str, Any]:
             MEMORY_MB: _stock(node.memory, memory_for_instances),
             DISK_GB: _stock(node.disk // _GIB, disk_for_instances),
         },
-        "stats": {"spindle_capacity": node.spindles * group.policy.spindle_ratio},
+        "stats": {
+            "spindle_capacity": node.spindles * group.policy.spindle_ratio,
+            **{key: ",".join(sorted(listed)) for key, listed in tags.items() if listed},
+        },
         "instances": [_instance(cluster, instance, group.name) for instance in primaries],
     }
 
 
 def _stock(total: int, for_instances: int) -> dict[str, int]:
-    return {"total": total, "reserved": max(total - for_instances, 0)}
+    return {"total": total, "reserved": min(max(total - for_instances, 0), total)}
 
 
 def _vcpus(node: Node, vcpu_ratio: float) -> dict[str, float]:

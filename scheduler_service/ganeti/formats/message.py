@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field, structs
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats.schema import Name, convert
 from scheduler_service.ganeti.formats import common
-from scheduler_service.ganeti.formats.common import Positions, Ratio, Size
+from scheduler_service.ganeti.formats.common import Positions, Ratio, Size, Spare
 from scheduler_service.ganeti.formats.tags import TagRules
 from scheduler_service.ganeti.hail.moves import Mode
 from scheduler_service.ganeti.hail.records import (
@@ -52,7 +52,20 @@ class Evacuate(NamedTuple):
     mode: Mode
 
 
-AllocatorRequest = Allocate | Relocate | Evacuate
+class ChangeGroup(NamedTuple):
+    """A request to move instances to one of some node groups or, if none is named, to any other."""
+
+    instances: list[Instance]
+    groups: list[int]
+
+
+class AllocateSecondary(NamedTuple):
+    """A request for the secondary of an instance that is being converted to drbd."""
+
+    instance: Instance
+
+
+AllocatorRequest = Allocate | Relocate | Evacuate | ChangeGroup | AllocateSecondary
 
 
 class _Spec(Struct, rename="kebab"):
@@ -103,9 +116,9 @@ class _Measures(Struct, rename={"memory": "total_memory", "disk": "total_disk"})
     """The figures that only a live node reports, renamed to match the fields of ``Node``."""
 
     memory: Size
-    free_memory: Size
+    free_memory: Spare
     disk: Size
-    free_disk: Size
+    free_disk: Spare
     reserved_cpus: Size
     own_memory: Size = field(name="reserved_memory")
     cores: Size = field(name="total_cpus")
@@ -157,8 +170,11 @@ class _Batch(Struct):
     instances: Annotated[list[_NewInstance], Meta(max_length=MAX_BATCH)]
 
 
-class _Relocation(Struct):
+class _Named(Struct):
     name: str
+
+
+class _Relocation(_Named):
     required_nodes: int
     relocate_from: list[str]
 
@@ -166,6 +182,11 @@ class _Relocation(Struct):
 class _Evacuation(Struct):
     instances: Annotated[list[str], Meta(max_length=MAX_BATCH)]
     evac_mode: Mode
+
+
+class _GroupChange(Struct):
+    instances: Annotated[list[str], Meta(max_length=MAX_BATCH)]
+    target_groups: Annotated[list[str], Meta(max_length=common.MAX_GROUPS)]
 
 
 class _Message(Struct):
@@ -195,7 +216,7 @@ def decode(
 
 
 def _cluster(message: _Message, tag_rules: TagRules, own_memory: int) -> Cluster:
-    groups = [_group(entry, f"group {uuid}") for uuid, entry in message.nodegroups.items()]
+    groups = [_group(uuid, entry) for uuid, entry in message.nodegroups.items()]
     uuids, names = Positions("group", message.nodegroups), Positions("node", message.nodes)
     nodes = [_node(name, entry, uuids, tag_rules) for name, entry in message.nodes.items()]
     if own_memory:
@@ -209,15 +230,15 @@ def _cluster(message: _Message, tag_rules: TagRules, own_memory: int) -> Cluster
     return Cluster(groups, nodes, instances)
 
 
-def _group(entry: Any, place: str) -> NodeGroup:
-    given = convert(entry, _Group, place)
+def _group(uuid: str, entry: Any) -> NodeGroup:
+    given = convert(entry, _Group, f"group {uuid}")
     rules = given.ipolicy
     ranges = tuple(
         (Spec(*structs.astuple(pair.min)), Spec(*structs.astuple(pair.max)))
         for pair in rules.minmax
     )
     policy = InstancePolicy(ranges, rules.disk_templates, rules.vcpu_ratio, rules.spindle_ratio)
-    return NodeGroup(given.name, given.alloc_policy, given.networks, policy)
+    return NodeGroup(given.name, uuid, given.alloc_policy, given.networks, policy)
 
 
 def _node(name: str, entry: Any, groups: Positions, tag_rules: TagRules) -> Node:
@@ -290,7 +311,16 @@ def _request(entry: Any, cluster: Cluster, tag_rules: TagRules) -> AllocatorRequ
             given = convert(entry, _Evacuation, place)
             indexes = find("instance", cluster.instances, given.instances)
             return Evacuate([cluster.instances[index] for index in indexes], given.evac_mode)
+        case "change-group":
+            change = convert(entry, _GroupChange, place)
+            indexes = find("instance", cluster.instances, change.instances)
+            names = {group.uuid: group.name for group in cluster.groups}  # Ganeti gives uuids.
+            groups = find("group", cluster.groups, [names.get(g, g) for g in change.target_groups])
+            return ChangeGroup([cluster.instances[index] for index in indexes], groups)
+        case "allocate-secondary":
+            [index] = find("instance", cluster.instances, [convert(entry, _Named, place).name])
+            return AllocateSecondary(cluster.instances[index])
     raise InvalidRequest(
-        f"request: unsupported type {head.type};"
-        " the types are allocate, multi-allocate, relocate and node-evacuate"
+        f"request: unsupported type {head.type}; the types are allocate, multi-allocate,"
+        " allocate-secondary, relocate, node-evacuate and change-group"
     )

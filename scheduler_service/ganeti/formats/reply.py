@@ -1,14 +1,29 @@
 """Answers a request with the reply that hail would give, in hail's words, which scripts match."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from scheduler_service.ganeti.formats.message import Allocate, AllocatorRequest, Evacuate, Relocate
-from scheduler_service.ganeti.hail.allocation import Allocation, Obstacle, Options, allocate
+from scheduler_service.ganeti.formats.message import (
+    Allocate,
+    AllocateSecondary,
+    AllocatorRequest,
+    ChangeGroup,
+    Evacuate,
+    Relocate,
+)
+from scheduler_service.ganeti.hail.allocation import (
+    Allocation,
+    Obstacle,
+    Options,
+    allocate,
+    allocate_secondary,
+)
 from scheduler_service.ganeti.hail.checks import Failure
 from scheduler_service.ganeti.hail.dedicated import LostCapacity
 from scheduler_service.ganeti.hail.layout import Layout
 from scheduler_service.ganeti.hail.moves import Mode, Moved, MoveStep, Stage, Unmoved, evacuate
 from scheduler_service.ganeti.hail.records import NO_NODE, Cluster, Instance
+from scheduler_service.ganeti.hail.regrouping import change_group, target_groups
 from scheduler_service.ganeti.hail.search import SearchResult
 
 _UNCONNECTED = "group {group} is not connected to a network required by instance {instance}"
@@ -40,6 +55,7 @@ class _Refused(Exception):
 
 def answer(cluster: Cluster, request: AllocatorRequest, options: Options) -> dict[str, Any]:
     layout = Layout(cluster)
+    result: Any
     try:
         match request:
             case Allocate():
@@ -48,6 +64,10 @@ def answer(cluster: Cluster, request: AllocatorRequest, options: Options) -> dic
                 info, result = _relocate(layout, request, options)
             case Evacuate():
                 info, result = _evacuate(layout, request, options)
+            case ChangeGroup():
+                info, result = _change_group(layout, request, options)
+            case AllocateSecondary():
+                info, result = _allocate_secondary(layout, request.instance, options)
     except _Refused as refusal:
         return {"success": False, "info": f"Request failed: {refusal}", "result": []}
     return {"success": True, "info": f"Request successful: {info}", "result": result}
@@ -105,7 +125,7 @@ def _describe_search(cluster: Cluster, found: SearchResult) -> str:
     failures = {failure.name: found.counts[failure] for failure in Failure if failure}
     reasons = ", ".join(f"{name}: {count}" for name, count in failures.items() if count)
     if found.best is None:
-        return f"No valid allocation solutions, failure reasons: {reasons}"
+        return f"No valid allocation solutions, failure reasons: {reasons or 'unknown reasons'}"
     cost, nodes = found.best
     score = str(tuple(cost)).replace(" ", "") if isinstance(cost, LostCapacity) else f"{cost:.8f}"
     return (
@@ -135,13 +155,41 @@ def _relocate(layout: Layout, request: Relocate, options: Options) -> tuple[str,
 
 
 def _evacuate(layout: Layout, request: Evacuate, options: Options) -> tuple[str, list[Any]]:
-    cluster, moved, unmoved, jobs = layout.cluster, [], [], []
-    for outcome in evacuate(layout, request.instances, request.mode, options.strict):
+    outcomes = evacuate(layout, request.instances, request.mode, options.strict)
+    return _describe_moves(layout.cluster, outcomes)
+
+
+def _change_group(layout: Layout, request: ChangeGroup, options: Options) -> tuple[str, list[Any]]:
+    targets = target_groups(layout, request.instances, request.groups)
+    outcomes = change_group(layout, request.instances, targets, options)
+    no_groups = f"no groups for evacuation: allowed groups was Just {targets}".replace(", ", ",")
+    return _describe_moves(layout.cluster, outcomes, no_groups)
+
+
+def _allocate_secondary(layout: Layout, instance: Instance, options: Options) -> tuple[str, str]:
+    if instance.secondary != NO_NODE:
+        raise _Refused("Instance already has a secondary")
+    found = allocate_secondary(layout, instance, options)
+    info = _describe_search(layout.cluster, found)
+    if found.best is None:
+        raise _Refused(info)
+    return info, _names(layout.cluster, found.best.nodes)[1]
+
+
+def _describe_moves(
+    cluster: Cluster, outcomes: Iterable[Moved | Unmoved | Allocation], no_groups: str = ""
+) -> tuple[str, list[Any]]:
+    """``no_groups`` is the reason to give for an instance that had no group to be tried in."""
+    moved, unmoved, jobs = [], [], []
+    for outcome in outcomes:
         instance = outcome.instance
         if isinstance(outcome, Moved):
             group = cluster.groups[cluster.nodes[instance.primary].group]
             moved.append([instance.name, group.name, _names(cluster, instance.nodes)])
             jobs.append([_opcode(cluster, instance, step) for step in outcome.steps])
+        elif isinstance(outcome, Allocation):
+            reason = _describe_allocation(cluster, outcome, None) or no_groups
+            unmoved.append([instance.name, reason])
         else:
             unmoved.append([instance.name, _reason(cluster, outcome)])
     info = f"{len(unmoved)} instances failed to move and {len(moved)} were moved successfully"

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats.schema import Name, convert
 from scheduler_service.ganeti.formats import common
-from scheduler_service.ganeti.formats.common import Positions, Ratio, Size
+from scheduler_service.ganeti.formats.common import Positions, Ratio, Size, Spare
 from scheduler_service.ganeti.formats.tags import TagRules
 from scheduler_service.ganeti.hail.records import (
     AllocPolicy,
@@ -60,9 +60,9 @@ class _NodeRow(Struct):
     name: Name
     memory: Size | None
     own_memory: Size | None
-    free_memory: Size | None
+    free_memory: Spare | None
     disk: Size | None
-    free_disk: Size | None
+    free_disk: Spare | None
     cores: Size | None
     offline: Literal["Y", "N", "M"]
     group_uuid: Name
@@ -134,6 +134,7 @@ def parse(text: str) -> Cluster:
     groups = [
         NodeGroup(
             row.name,
+            row.uuid,
             row.alloc_policy,
             frozenset(_items(row.networks)),
             policies.get(i, InstancePolicy()),

@@ -1,14 +1,16 @@
-"""Places a new instance: each node group is searched, and the best is chosen."""
+"""Finds nodes for an instance: each node group is searched, and the best is chosen."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+from msgspec import structs
 
 from scheduler_service.ganeti.hail.candidates import CandidateNodes
 from scheduler_service.ganeti.hail.dedicated import DedicatedSearch
 from scheduler_service.ganeti.hail.layout import Layout, placed
 from scheduler_service.ganeti.hail.records import AllocPolicy, Instance
+from scheduler_service.ganeti.hail.redundancy import Redundancy
 from scheduler_service.ganeti.hail.search import ScoreSearch, Search, SearchResult
 
 # Why a group was not searched.
@@ -39,19 +41,64 @@ def allocate(
 
     If ``named_group`` is given, only that group is searched, even if it is marked unallocable.
     """
-    cluster = layout.cluster
     if named_group is None:
         groups, scope = sorted(set(layout.group.tolist())), np.ones(len(layout.rows), bool)
-        allowed = [g for g in groups if cluster.groups[g].alloc_policy != "unallocable"]
+        allowed = _allocable(layout, groups)
     else:
         groups, scope, allowed = [named_group], layout.group == named_group, [named_group]
-    dedicated = bool(layout.nodes.exclusive[np.isin(layout.group, allowed)].all())
     candidates = CandidateNodes(layout, instance, scope)
     search: Search = (
         DedicatedSearch(candidates, options.strict)
-        if dedicated
-        else ScoreSearch(candidates, options.strict, options.keep_redundancy)
+        if layout.nodes.exclusive[np.isin(layout.group, allowed)].all()
+        else _by_score(candidates, options)
     )
+    allocation = _best_group(search, node_count, groups, allowed, options)
+    if allocation.selected is not None:
+        layout.add(allocation.instance)
+    return allocation
+
+
+def choose_group(
+    layout: Layout, instance: Instance, targets: Collection[int], options: Options
+) -> Allocation:
+    """Return the best of the ``targets`` for a copy of an instance that is in another group."""
+    groups = sorted(set(layout.group.tolist()).intersection(targets))
+    candidates = CandidateNodes(layout, instance, np.ones(len(layout.rows), bool))
+    search = _by_score(candidates, options, exists=instance)
+    return _best_group(search, len(instance.nodes), groups, _allocable(layout, groups), options)
+
+
+def allocate_secondary(layout: Layout, instance: Instance, options: Options) -> SearchResult:
+    """Search an unmirrored instance's group for a secondary, as if the instance were drbd.
+
+    As in Ganeti, a drained node is a candidate too, and only its score counts against it.
+    """
+    layout, mirrored = layout.copy(), structs.replace(instance, template="drbd")
+    layout.remove(instance)
+    candidates = CandidateNodes(layout, mirrored, np.ones(len(layout.rows), bool))
+    group = layout.cluster.nodes[instance.primary].group
+    rows = np.flatnonzero(layout.group == group)
+    search = _by_score(candidates, options, exists=instance)
+    return search.run(group, rows, mirrored=True, only=instance.primary)
+
+
+def _allocable(layout: Layout, groups: Sequence[int]) -> list[int]:
+    return [g for g in groups if layout.cluster.groups[g].alloc_policy != "unallocable"]
+
+
+def _by_score(
+    candidates: CandidateNodes, options: Options, exists: Instance | None = None
+) -> Search:
+    redundancy = Redundancy(candidates, exists) if options.keep_redundancy else None
+    return ScoreSearch(candidates, options.strict, redundancy)
+
+
+def _best_group(
+    search: Search, node_count: int, groups: Sequence[int], allowed: Sequence[int], options: Options
+) -> Allocation:
+    """Search each of the ``groups``, and select the best of those that are ``allowed``."""
+    layout, instance = search.candidates.layout, search.candidates.instance
+    cluster = layout.cluster
     usable = layout.nodes.online
     if options.only_nodes is not None:
         usable = usable & np.array([n.name in options.only_nodes for n in cluster.nodes], bool)
@@ -80,5 +127,4 @@ def allocate(
     )
     if selected is not None:
         instance = placed(instance, *offers[selected].nodes)
-        layout.add(instance)
-    return Allocation(instance, results, selected, dedicated)
+    return Allocation(instance, results, selected, isinstance(search, DedicatedSearch))

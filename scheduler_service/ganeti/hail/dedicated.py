@@ -42,11 +42,11 @@ class DedicatedSearch(Search):
             result.offer(loss, pairs.primaries[line], pairs.secondaries[column])
 
     def _primary_costs(self, group: int, rows: Ints) -> list[Any]:
-        before, after = self._candidates.layout.nodes, self._candidates.hosting
+        before, after = self.candidates.layout.nodes, self.candidates.hosting
         return self._costs(group, take(before, rows), take(after, rows))
 
     def _costs(self, group: int, before: Nodes, after: Nodes) -> list[Any]:
-        ranges = self._candidates.layout.cluster.groups[group].policy.ranges
+        ranges = self.candidates.layout.cluster.groups[group].policy.ranges
         sizes = sorted((low for low, _ in ranges), key=lambda spec: -spec.disk)
         return [*(_room(before, size) - _room(after, size) for size in sizes), after.now.free_disk]
 

@@ -1,4 +1,4 @@
-"""Moves instances off their nodes, each to the best place in its node group."""
+"""Moves instances off their nodes, each to the best place in a node group."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -11,7 +11,7 @@ from scheduler_service.ganeti.hail.checks import Failure
 from scheduler_service.ganeti.hail.layout import Layout, placed
 from scheduler_service.ganeti.hail.records import NO_NODE, Instance
 from scheduler_service.ganeti.hail.search import SearchResult
-from scheduler_service.model.values import Ints
+from scheduler_service.model.values import Bools, Ints
 
 Mode = Literal["primary-only", "secondary-only", "all"]
 # The point at which a move failed, which decides the wording of the reply.
@@ -63,16 +63,27 @@ def evacuate(
     available = layout.nodes.online & ~np.isin(layout.rows, leaving)
     outcomes = []
     for instance in instances:
-        trial = layout.copy()
-        trial.remove(instance)
         group = layout.group == layout.group[instance.primary]
         targets = np.flatnonzero(available & group & (layout.rows != instance.primary))
-        outcome = _Mover(CandidateNodes(trial, instance, group), targets, strict).move(mode)
-        if isinstance(outcome, Moved):
-            trial.add(outcome.instance)
-            layout = trial
+        layout, outcome = moved_within(layout, instance, group, targets, mode, strict)
         outcomes.append(outcome)
     return outcomes
+
+
+def moved_within(
+    layout: Layout, instance: Instance, group: Bools, targets: Ints, mode: Mode, strict: bool
+) -> tuple[Layout, Moved | Unmoved]:
+    """Plan a move to the ``targets`` that give a group its best score.
+
+    Return the layout after the move, with the outcome. The given layout does not change.
+    """
+    trial = layout.copy()
+    trial.remove(instance)
+    outcome = _Mover(CandidateNodes(trial, instance, group), targets, strict).move(mode)
+    if isinstance(outcome, Unmoved):
+        return layout, outcome
+    trial.add(outcome.instance)
+    return trial, outcome
 
 
 class _Mover:

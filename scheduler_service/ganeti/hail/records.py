@@ -40,6 +40,7 @@ class NodeGroup(Struct, frozen=True):
     """A set of nodes that share a policy. An instance's primary and secondary are in one group."""
 
     name: str
+    uuid: str
     alloc_policy: AllocPolicy
     networks: frozenset[str]
     policy: InstancePolicy

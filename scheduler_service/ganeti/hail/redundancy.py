@@ -23,9 +23,15 @@ _CACHE_SIZE = 256
 
 
 class Redundancy:
-    """Tells which candidates for one new instance keep global N+1."""
+    """Tells which candidates for one new instance keep global N+1.
 
-    def __init__(self, candidates: CandidateNodes) -> None:
+    The "new" instance may be one that exists, and is to change its group or gain a secondary. It
+    takes room on the candidates as usual. But if its candidate primary is lost, Ganeti moves it as
+    it ``exists`` now, with its present nodes and template.
+    """
+
+    def __init__(self, candidates: CandidateNodes, exists: Instance | None = None) -> None:
+        self._exists = exists
         self._layout, self._new = candidates.layout, candidates.instance
         self._scope = candidates.scope
         self._fits = lru_cache(_CACHE_SIZE)(self._find_fits)
@@ -47,7 +53,7 @@ class Redundancy:
     def ruled_out_pairs(self, pairs: CandidatePairs) -> Any:
         """Return, for each pair, whether it is sure to break global N+1."""
         ruled_out = np.broadcast_to(self.ruled_out[pairs.primaries, None], pairs.distinct.shape)
-        if self._new.forthcoming:
+        if self._new.forthcoming or self._exists:
             return ruled_out
         arriving = self._layout.peers(pairs.primaries, RUNNING) + self._new.running_memory
         reachable = np.array([self._layout.reachable(row) for row in pairs.primaries])
@@ -60,12 +66,15 @@ class Redundancy:
         The nodes must not be ruled out already, as the checks that rule them out are not repeated.
         """
         to_simulate = self._uncertain
-        if len(nodes) == 1 and nodes[0] not in to_simulate:
-            to_simulate = [*nodes, *to_simulate]  # The new instance must be able to restart too.
+        is_mirrored = len(self._exists.nodes if self._exists else nodes) == 2
+        if not is_mirrored and nodes[0] not in to_simulate:
+            to_simulate = [nodes[0], *to_simulate]  # The new instance must be able to restart too.
         if not to_simulate:
             return True
         layout = self._layout.copy()
         layout.add(placed(self._new, *nodes))
+        if self._exists and not self._new.forthcoming:
+            layout.primaries[nodes[0]] = (*layout.primaries[nodes[0]][:-1], self._exists)
         for row in to_simulate:
             if not _absorbs_loss(layout.copy(), row, self._scope):
                 # The next candidate is likely to fail on the same node.
@@ -172,12 +181,12 @@ def _absorbs_loss(layout: Layout, lost: int, scope: Bools) -> bool:
     for instance in _in_leaving_order(layout, lost):
         if instance.secondary != NO_NODE:
             layout.remove(instance)
-            layout.add(placed(instance, instance.secondary, lost))
+            layout.add(placed(instance, instance.secondary, instance.primary))
             continue
         targets, scored = _restart_targets(layout, instance, group) & (layout.rows != lost), scope
         if _migrates(instance):
             layout.remove(instance)
-            targets, scored = targets & layout.reachable(lost), layout.group == group
+            targets, scored = targets & layout.reachable(instance.primary), layout.group == group
         if not targets.any():
             return False
         scores = CandidateNodes(layout, instance, scored).single_scores()

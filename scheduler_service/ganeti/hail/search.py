@@ -13,6 +13,7 @@ from scheduler_service.ganeti.hail.candidates import (
     last_lowest,
 )
 from scheduler_service.ganeti.hail.checks import Failure
+from scheduler_service.ganeti.hail.records import NO_NODE
 from scheduler_service.ganeti.hail.redundancy import Redundancy
 from scheduler_service.model.values import Bools, Floats, Ints
 
@@ -45,15 +46,17 @@ class Search:
     """Checks the candidates of one node group. A subclass ranks those that pass."""
 
     def __init__(self, candidates: CandidateNodes, strict: bool) -> None:
-        self._candidates = candidates
+        self.candidates = candidates
         self._failures = candidates.primary_failures(strict)
 
-    def run(self, group: int, rows: Ints, mirrored: bool) -> SearchResult:
-        candidates, result = self._candidates, SearchResult()
+    def run(self, group: int, rows: Ints, mirrored: bool, only: int = NO_NODE) -> SearchResult:
+        """Search these rows of a group. If ``only`` is given, no other row may be the primary."""
+        candidates, result = self.candidates, SearchResult()
         policy_failures = candidates.layout.policy_failures(candidates.instance, group)
-        failures = checks.first(policy_failures, self._failures)[rows]
+        tried = rows if only == NO_NODE else np.array([only])
+        failures = checks.first(policy_failures, self._failures)[tried]
         result.count(failures[failures != 0])
-        primaries = rows[failures == 0]
+        primaries = tried[failures == 0]
         if mirrored:
             result.counts *= len(rows) - 1
             for pairs in candidates.pairs(primaries, rows):
@@ -78,14 +81,16 @@ class Search:
 class ScoreSearch(Search):
     """Ranks candidates by the cluster score, and can skip those that would break global N+1."""
 
-    def __init__(self, candidates: CandidateNodes, strict: bool, keep_redundancy: bool) -> None:
+    def __init__(
+        self, candidates: CandidateNodes, strict: bool, redundancy: Redundancy | None
+    ) -> None:
         super().__init__(candidates, strict)
-        self._redundancy = Redundancy(candidates) if keep_redundancy else None
+        self._redundancy = redundancy
         self._tag_score = existing_tag_score(candidates.layout, candidates.scope)
 
     @cached_property
     def _single_scores(self) -> Floats:
-        return self._candidates.single_scores()
+        return self.candidates.single_scores()
 
     def _rank_singles(self, result: SearchResult, group: int, rows: Ints) -> None:
         ruled_out = self._redundancy.ruled_out[rows] if self._redundancy else False
@@ -94,7 +99,7 @@ class ScoreSearch(Search):
     def _rank_pairs(
         self, result: SearchResult, group: int, pairs: CandidatePairs, valid: Bools
     ) -> None:
-        scores = np.where(valid, self._candidates.pair_scores(pairs), np.inf)
+        scores = np.where(valid, self.candidates.pair_scores(pairs), np.inf)
         ruled_out = self._redundancy.ruled_out_pairs(pairs) if self._redundancy else ~valid
         # Search each primary's secondaries separately, as Ganeti does, so that the counts match.
         for line, primary in enumerate(pairs.primaries.tolist()):
