@@ -109,7 +109,8 @@ def _since(parser: ArgumentParser) -> None:
 
 
 def _upkeep(top: Any) -> None:
-    _add(top, "demo:demo", "Run the whole service in one process, on a made-up fleet.", ())
+    demo = _add(top, "demo:demo", "Run the whole service in one process, on a made-up fleet.", ())
+    _switch(demo, "--serve", "serve the page and the API on loopback, until interrupted")
     _add(top, "upkeep:status", "Say where the database is, and sum up the fleet.", _ALL_SOURCES)
     db = _group(top, "db", "Set up or tidy the database.")
     _add(db, "upkeep:db_sync", "Create the schema, or bring it up to date.", ())

@@ -5,7 +5,6 @@ import time
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from datetime import datetime
-from decimal import Decimal
 
 FOLDER_HELP = "read this folder's .conf files, in name order; may be repeated"
 
@@ -27,12 +26,10 @@ def amount_of(resource_class: str) -> Callable[[str], int]:
     def amount(text: str) -> int:
         from scheduler_service.formats import quantities  # Slow to import, as it loads NumPy.
 
-        digits, unit = quantities.split(text.strip())
-        is_number = re.fullmatch(r"\d{1,12}(\.\d{1,12})?", digits)
-        value = quantities.scaled(Decimal(digits), unit, resource_class) if is_number else None
-        if value is None:
-            raise ArgumentTypeError(f"{text} is not a whole amount of {resource_class}")
-        return value
+        try:
+            return quantities.parse(text, resource_class)
+        except ValueError as error:
+            raise ArgumentTypeError(str(error)) from None
 
     return amount
 

@@ -35,6 +35,16 @@ def scaled(number: Decimal, unit: str | None, resource_class: str) -> int | None
     return int(amount) if is_fit else None
 
 
+def parse(text: str, resource_class: str, default_unit: str | None = None) -> int:
+    """Read an amount as someone typed it, such as ``16G``, or raise ``ValueError``."""
+    digits, unit = split(text.strip())
+    is_number = re.fullmatch(r"\d{1,12}(\.\d{1,12})?", digits)
+    value = scaled(Decimal(digits), unit or default_unit, resource_class) if is_number else None
+    if value is None:
+        raise ValueError(f"{text} is not a whole amount of {resource_class}")
+    return value
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

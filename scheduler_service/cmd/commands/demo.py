@@ -1,15 +1,22 @@
-"""The ``demo`` command: the whole service in one process, on a transport that needs no broker."""
+"""The ``demo`` command: the whole service in one process, with no broker and nothing to set up."""
 
 import dataclasses
+import json
+import secrets
+import signal
+import sys
+import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from typing import Any, NoReturn
 
 from oslo_config import cfg
 from oslo_context.context import generate_request_id
 
 from scheduler_service.backends.memory import MemoryBackend
+from scheduler_service.cmd import exits
 from scheduler_service.cmd.display import decisions, fleet
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
@@ -19,6 +26,14 @@ from scheduler_service.exceptions import NoValidHost
 from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
+
+_HEARTBEAT_SECONDS = 10
+_WELCOME = """\
+The page and the API are serving a made-up fleet. Press Ctrl-C to stop.
+
+  Page:   {url}
+  Token:  {token}
+  API:    curl -H 'Authorization: Bearer {token}' {url}v1/status"""
 
 _VM = {"VCPU": 4, "MEMORY_MB": 16384, "DISK_GB": 80}
 _ONE_RACK = {"id": "cache", "policy": "affinity", "scope": "rack"}
@@ -72,11 +87,37 @@ def _fleet() -> dict[str, Any]:
 
 def demo(session: Session, arguments: Namespace) -> Result:
     """Run the whole service in this process on a made-up fleet, with each driver."""
+    if arguments.serve:
+        _serve(arguments.format)
     conf = loading.defaults()
     conf.set_override("transport_url", "kombu+memory:////")
     hosts = _manager(conf, "filter").hosts()
     steps = [{"title": title, **_call(conf, driver, request)} for title, driver, request in _STEPS]
     return Result({"hosts": hosts, "steps": steps}, lambda: _lines(hosts, steps))
+
+
+def _serve(form: str) -> NoReturn:
+    """Serve the API and the page on loopback until interrupted, and then leave nothing behind."""
+    from scheduler_service.backends.sql.backend import SqlBackend  # These are slow to import.
+    from scheduler_service.cmd.showcase import Showcase
+    from scheduler_service.daemon.http import app, server, sockets, tokens
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="scheduler-demo-"))
+        backend = stack.enter_context(closing(SqlBackend(f"sqlite:///{folder}/demo.sqlite")))
+        backend.sync()
+        cloud = Showcase(loading.settings_from(loading.defaults()), backend)
+        listener, token = sockets.listen("127.0.0.1:0", "demo"), secrets.token_hex(16)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        served = app.create(cloud.manager, tokens.Tokens(writers=[token]))
+        stack.enter_context(server.running(served, listener))
+        found_at = {"url": url, "token": token}
+        print(json.dumps(found_at) if form == "json" else _WELCOME.format(**found_at), flush=True)
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
+            cloud.send_heartbeats()
+    sys.exit(exits.DONE)
 
 
 def _manager(conf: cfg.ConfigOpts, driver: str) -> Manager:

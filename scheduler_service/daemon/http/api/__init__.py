@@ -5,7 +5,6 @@ from functools import cache
 import msgspec
 from litestar import Response, Router, get
 
-from scheduler_service.daemon.calls import Calls
 from scheduler_service.daemon.http.api import (
     description,
     hosts,
@@ -20,8 +19,7 @@ from scheduler_service.daemon.http.tokens import require_token
 ROUTES = [*placements.ROUTES, *lists.ROUTES, *hosts.ROUTES, *questions.ROUTES, *plans.ROUTES]
 
 
-def router(calls: Calls) -> Router:
-    dispatcher = Dispatcher(calls)
+def router(dispatcher: Dispatcher) -> Router:
     handlers = list(map(dispatcher.handler, ROUTES))
     guarded = Router("/", route_handlers=handlers, guards=[require_token])
     return Router(PREFIX, route_handlers=[guarded, _describe])

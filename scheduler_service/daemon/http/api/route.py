@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, TypeVar, get_origin
 
 import msgspec
 from litestar import Request, Response
@@ -25,6 +25,8 @@ from scheduler_service.model.late_calls import Sender
 from scheduler_service.model.sizes import MAX_REQUEST
 
 LOG = log.getLogger(__name__)
+
+R = TypeVar("R")
 
 PREFIX = "/v1"
 REQUEST_ID = "X-Request-Id"
@@ -132,24 +134,24 @@ class Dispatcher:
                 reply = msgspec.json.encode(route.serve(call))
             return Response(reply, status_code=call.status, media_type="application/json")
 
-        return await (self._run_long if route.is_long else self._run)(serve)
+        return await (self.run_long if route.is_long else self.run)(serve)
 
     def _denial(self, holder: Holder) -> str | None:
         if self._calls.is_read_only:
             return "this is a shadow run, which places nothing and changes nothing"
         return None if holder.may_write else "this needs one of [api] writer_tokens"
 
-    async def _run(self, serve: Callable[[], Response[Any]]) -> Response[Any]:
+    async def run(self, serve: Callable[[], R]) -> R:
         return await asyncio.get_running_loop().run_in_executor(self._threads, serve)
 
-    async def _run_long(self, serve: Callable[[], Response[Any]]) -> Response[Any]:
+    async def run_long(self, serve: Callable[[], R]) -> R:
         """Long calls wait their turn here, where they hold no thread that a placement needs."""
         try:
             await asyncio.wait_for(self._long_places.acquire(), OVERLOAD_SECONDS)
         except TimeoutError:
             raise Unavailable("other plans or counts are being made: try again later") from None
         try:
-            return await self._run(serve)
+            return await self.run(serve)
         finally:
             self._long_places.release()
 
