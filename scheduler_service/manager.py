@@ -52,6 +52,7 @@ from scheduler_service.planning.commands import COMMANDS
 from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.planning.options import PlanOptions
 from scheduler_service.planning.plan import Plan
+from scheduler_service.planning.platform import Platform
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
 from scheduler_service.planning.verdict import judge
 from scheduler_service.rules import assigning
@@ -79,6 +80,7 @@ class Manager:
         self._nonces = random.Random(seed)  # These are drawn apart, so they change no placement.
         self._rng = np.random.default_rng(seed)
         self._hosts = HostManager(backend, settings.default_availability_zone, clock, self._grace)
+        self._audit: dict[str, Any] | None = None  # What ``status`` says of the latest audit.
         self.reconfigure(settings)
 
     def reconfigure(self, settings: Settings) -> None:
@@ -163,13 +165,13 @@ class Manager:
 
     def fleet_audit(self) -> dict[str, Any]:
         """Return what is wrong with the fleet as ``findings``, and their ``counts`` by kind."""
-        self.require_detail()
-        return self._ask_sandbox(lambda s: audit_views.report(audit.audit(s), s.state))
+        report = self._ask_sandbox(audit_views.report, for_moves=False)
+        self._audit = {"audited_at": views.timestamp(self._clock()), "counts": report["counts"]}
+        return report
 
     def groups(self) -> list[dict[str, Any]]:
         """Return each group that has members, with its health."""
-        self.require_detail()
-        return self._ask_sandbox(lambda s: audit_views.groups(group_health.groups(s), s.state))
+        return self._ask_sandbox(audit_views.groups, for_moves=False)
 
     def _nonce(self) -> str:
         return self._nonces.randbytes(4).hex()
@@ -201,8 +203,9 @@ class Manager:
         else:
             raise InvalidRequest("name a request or an instance to explain, and not both")
         if host:
+            self._catch_up()
             report["why_not"] = decisions.why_not(
-                self._ask_sandbox(lambda s: judge(s, decision, uuid, host))
+                self._work_apart(lambda s: judge(s, decision, uuid, host))
             )
         return report
 
@@ -365,13 +368,20 @@ class Manager:
 
     def sandbox(self, progress: Progress = quietly) -> Sandbox:
         """Return a copy of the state, to plan on without the lock."""
-        self._catch_up()
+        platform = self._survey(for_moves=True)
         state, now = self._hosts.read(lambda state, now: (state.copy(), now))
-        return self._sandbox(state, now, self._rng.spawn(1)[0], progress)
+        return self._sandbox(state, now, self._rng.spawn(1)[0], progress).told_by(platform)
 
-    def _ask_sandbox(self, question: Callable[[Sandbox], R]) -> R:
+    def _ask_sandbox(self, question: Callable[[Sandbox], R], for_moves: bool = True) -> R:
+        """Put a question about the whole fleet to a copy of it. An audit is not ``for_moves``."""
+        platform = self._survey(for_moves)
+        return self._work_apart(lambda sandbox: question(sandbox.told_by(platform)))
+
+    def _survey(self, for_moves: bool) -> Platform:
+        self.require_detail()
         self._catch_up()
-        return self._work_apart(question)
+        latest = partial(self._hosts.read, lambda state, _: state.instances.copy())
+        return self.backend.platform(latest, self.settings, for_moves)
 
     def _work_apart(self, question: Callable[[Sandbox], R], progress: Progress = quietly) -> R:
         sandbox = partial(self._sandbox, rng=self._rng.spawn(1)[0], progress=progress)
@@ -396,7 +406,6 @@ class Manager:
     ) -> dict[str, Any]:
         """Make the plan of one of the ``COMMANDS``, and return its JSON."""
         given = plans.decode_options(command, options)
-        self.require_detail()
 
         def planner(sandbox: Sandbox) -> Plan:
             sandbox.progress = progress
@@ -490,6 +499,7 @@ class Manager:
             "driver": self.settings.driver,
             "database": self.backend.fleet.location,
             **views.totals(state, self.settings, now),
+            "audit": self._audit,
         }
 
     def refresh(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Nova and Placement, room is claimed in Placement, and only the decisions are in 
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -14,6 +14,8 @@ from typing import NamedTuple, Protocol
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model.comparison import Comparison
+from scheduler_service.model.claim import Instance
+from scheduler_service.planning.platform import Platform
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.history import Event, Position, Query
@@ -200,6 +202,12 @@ class Backend:
     def flavor(self, name: str) -> NamedFlavor | None:
         """Return the flavor that has this name, if the backend keeps flavors."""
         return None
+
+    def platform(
+        self, latest: Callable[[], Mapping[str, Instance]], settings: Settings, for_moves: bool
+    ) -> Platform:
+        """Gather what a plan, or else an audit, needs. ``latest`` returns the fleet's instances."""
+        return Platform()
 
     def supply(self, request: Request, settings: Settings) -> Supply:
         """Return what limits the room for a request of one part, beyond the hosts' totals."""

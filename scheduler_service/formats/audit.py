@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from scheduler_service.formats.reasons import words
+from scheduler_service.formats import reasons as wordings
 from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
-from scheduler_service.planning.audit import KINDS, Finding
+from scheduler_service.planning.audit import KINDS, Finding, audit, in_order
+from scheduler_service.planning import group_health, words
+from scheduler_service.planning.sandbox import Sandbox
 from scheduler_service.planning.group_health import GroupHealth
 
 _MOST_NAMED = 5
 
 
-def report(findings: Sequence[Finding], state: State) -> dict[str, Any]:
-    """Return the ``findings``, and ``counts`` of them that has every kind."""
+def report(sandbox: Sandbox) -> dict[str, Any]:
+    """Audit the fleet. Return the ``findings``, and ``counts`` of them that has every kind."""
+    findings, state = in_order(audit(sandbox) + sandbox.platform.faults(sandbox)), sandbox.state
     counts = Counter(finding.kind for finding in findings)
     return {
         "findings": [_view(finding, state) for finding in findings],
@@ -41,7 +44,7 @@ def _listed(names: Sequence[str]) -> str:
     shown = list(names)
     if len(names) > _MOST_NAMED + 1:
         shown[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return words.listed(shown)
 
 
 def _host_down(host: str, instances: str) -> tuple[str, str]:
@@ -76,7 +79,7 @@ def _broken_group(
 
 
 def _misplaced(host: str, instances: str, reasons: dict[str, Reason]) -> tuple[str, str]:
-    lacks = ", and ".join(map(words, reasons.values()))
+    lacks = ", and ".join(map(wordings.words, reasons.values()))
     return (
         f"Host {host} runs {instances}, which the rules no longer allow: the host {lacks}.",
         "Undo the change to the host or its aggregates, or run `rebalance` to plan the moves.",
@@ -98,6 +101,26 @@ def _unreported(host: str, instances: str) -> tuple[str, str]:
     )
 
 
+def _leaked_allocation(host: str, uuid: str, exists: bool) -> tuple[str, str]:
+    if exists:
+        return (
+            f"Placement holds room on host {host} for server {uuid}, which is not there.",
+            f"Free it with `openstack resource provider allocation unset --provider PROVIDER "
+            f"{uuid}`, where PROVIDER is the uuid of that host's provider.",
+        )
+    return (
+        f"Placement holds room on host {host} for {uuid}, which is no server and no migration.",
+        f"Free it with `openstack resource provider allocation delete {uuid}`.",
+    )
+
+
+def _missing_allocation(host: str, uuid: str) -> tuple[str, str]:
+    return (
+        f"Server {uuid} is on host {host}, but Placement holds no room for it there.",
+        f"Run `nova-manage placement heal_allocations --force --instance {uuid}`.",
+    )
+
+
 _WORDINGS: dict[str, Callable[..., tuple[str, str]]] = {
     "host_down": _host_down,
     "overfull": _overfull,
@@ -105,10 +128,12 @@ _WORDINGS: dict[str, Callable[..., tuple[str, str]]] = {
     "misplaced": _misplaced,
     "conflict": _conflict,
     "unreported": _unreported,
+    "leaked_allocation": _leaked_allocation,
+    "missing_allocation": _missing_allocation,
 }
 
 
-def groups(found: Iterable[GroupHealth], state: State) -> list[dict[str, Any]]:
+def groups(sandbox: Sandbox) -> list[dict[str, Any]]:
     views = [
         {
             "id": each.group.id,
@@ -121,9 +146,9 @@ def groups(found: Iterable[GroupHealth], state: State) -> list[dict[str, Any]]:
             "members": len(each.hosts),
             "domains": each.domains,
             "hosts": sorted(set(each.hosts.values())),
-            "instances": [state.instances[key].uuid for key in sorted(each.hosts)],
+            "instances": [sandbox.state.instances[key].uuid for key in sorted(each.hosts)],
         }
-        for each in found
+        for each in group_health.groups(sandbox)
     ]
     return sorted(views, key=lambda view: (view["id"], view["project_id"] or ""))
 

@@ -124,6 +124,8 @@ _WORDINGS: dict[str, str | Callable[..., str]] = {
     "short": _short,
     "allotment": _allotment,
     "no_providers": "has no providers that Placement can fit this on",
+    "older_hypervisor": "has an older hypervisor, or one of another kind",
+    "moved_alone": "could take it only together with the instances that it is tied to",
     "no_secondary": "has no host that could be its secondary",
     "kept_for_secondaries": "keeps its {resource} for secondaries",
     "hardware_full": "has no room left in its NUMA cells or devices",

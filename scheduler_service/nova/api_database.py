@@ -108,6 +108,10 @@ class ApiDatabase(ForeignDatabase):
     def groups_of(self, instances: Iterable[str]) -> dict[str, Group]:
         return {uuid: rows.group(*group) for uuid, *group in self.matching(_GROUPS_OF, instances)}
 
+    def unscheduled(self) -> set[str]:
+        """Return the uuids of the servers that have been asked for, and are in no cell yet."""
+        return {uuid for [uuid] in self.rows(t.build_requests.select())}
+
     def request_specs(self, instances: Iterable[str]) -> Iterator[tuple[str, str]]:
         return self.matching(_SPECS, instances)
 

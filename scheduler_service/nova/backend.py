@@ -18,12 +18,14 @@ from scheduler_service.exceptions import Unavailable
 from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
-from scheduler_service.nova import attempts, networks, samples
+from scheduler_service.nova import attempts, moves, networks, samples
 from scheduler_service.nova.attempts import DryRun, uuids_among
 from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.claiming import Claiming
 from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.duties import Duties
+from scheduler_service.nova.survey import SECOND_LOOK_SECONDS, Records, Surveyor
+from scheduler_service.planning.platform import Platform
 from scheduler_service.nova.groups import GroupLocks
 from scheduler_service.planning.capacity import Supply
 
@@ -43,6 +45,7 @@ class NovaBackend(Backend):
             comparisons=own.comparisons,
             duties=[Duties(cloud, settings).run],
         )
+        self._surveyor = Surveyor(cloud)
         self.resources.callback(own.close)
         self.resources.callback(cloud.close)
 
@@ -51,6 +54,10 @@ class NovaBackend(Backend):
 
     def flavor(self, name: str) -> NamedFlavor | None:
         return samples.named(self.cloud.api, name)
+
+    def platform(self, latest: Records, settings: Settings, for_moves: bool) -> Platform:
+        survey = self._surveyor.survey(latest, 0 if for_moves else SECOND_LOOK_SECONDS)
+        return moves.gathered(self.cloud, survey, latest, settings, for_moves)
 
     def supply(self, request: Request, settings: Settings) -> Supply:
         return AllocationCandidates(

@@ -48,7 +48,7 @@ class AllocationCandidates:
     def _mentions(self, part: Part, names: Counter[str]) -> bool:
         return bool(names) and any(names[name] for name in offers.names_in(part, self._settings))
 
-    def _needs_offers(self, part: Part) -> bool:
+    def needs_offers(self, part: Part) -> bool:
         if self._is_rebuild or part.unsupported:
             return False
         return bool(part.request_groups) or self._mentions(part, self._view.cache.off_root)
@@ -58,29 +58,29 @@ class AllocationCandidates:
         part = self._parts[number]
         shared = self._view.cache.shared
         if not (
-            self._needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
+            self.needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
         ):
             return NO_FINDINGS
         if number not in self._offers:
-            self._offers[number] = self._ask(part, [None])
+            self._offers[number] = self.ask(part, [None])
             self._room[number] = self._offers[number].room(part.count, Taken())
-        return Findings(offered=self._room[number], pooled_classes=self._pooled(part))
+        return Findings(offered=self._room[number], pooled_classes=self.pooled(part))
 
-    def _pooled(self, part: Part) -> frozenset[str]:
+    def pooled(self, part: Part) -> frozenset[str]:
         return frozenset(name for name, _ in part.resources if self._view.cache.shared[name])
 
     def supply(self) -> Supply:
         """Return how many instances like those of the first part Placement could fit."""
         part = self._parts[0]
-        if not self._needs_offers(part):
+        if not self.needs_offers(part):
             return BY_TOTALS
-        found, pooled = self._ask(part, [None]), self._pooled(part)
+        found, pooled = self.ask(part, [None]), self.pooled(part)
         findings = Findings(offered=found.room(_UNBOUNDED, Taken()), pooled_classes=pooled)
         return Supply(findings, found.at_once if pooled else None)
 
     def ask_about_all(self) -> bool:
         """Switch to fleet-wide queries. Return whether they were off and some part needs offers."""
-        is_news = not self._asks_about_all and any(map(self._needs_offers, self._parts))
+        is_news = not self._asks_about_all and any(map(self.needs_offers, self._parts))
         self._asks_about_all = True
         return is_news
 
@@ -94,9 +94,9 @@ class AllocationCandidates:
         providers that disagree with it are invalidated.
         """
         for part in () if self._is_rebuild else self._parts:
-            self._ask(part, [None])
+            self.ask(part, [None])
 
-    def _ask(self, part: Part, trees: Iterable[str | None]) -> Offers:
+    def ask(self, part: Part, trees: Iterable[str | None]) -> Offers:
         found = Offers(self._fitter(part))
         for tree in trees:
             for form in self._forms(part, tree):
@@ -147,7 +147,7 @@ class AllocationCandidates:
 
         Return None if a chosen host has no offer left, so that the decision must be made again.
         """
-        if not any(map(self._needs_offers, self._parts)):
+        if not any(map(self.needs_offers, self._parts)):
             return decision
         of_instance = [n for n, part in enumerate(self._parts) for _ in range(part.count)]
         on_offer = {n: self._on_offer(n, decision, of_instance) for n in set(of_instance)}
@@ -174,11 +174,11 @@ class AllocationCandidates:
         return structs.replace(decision, placements=tuple(placements))
 
     def _on_offer(self, number: int, decision: Decision, of_instance: list[int]) -> Offers | None:
-        if number in self._offers or not self._needs_offers(self._parts[number]):
+        if number in self._offers or not self.needs_offers(self._parts[number]):
             return self._offers.get(number)
         its = (p for n, p in zip(of_instance, decision.placements, strict=True) if n == number)
         trees = {choice.uuid for placement in its for choice in placement.choices}
-        return self._ask(self._parts[number], trees)
+        return self.ask(self._parts[number], trees)
 
     def _take(
         self, number: int, on_offer: Offers | None, destination: Destination, taken: Taken

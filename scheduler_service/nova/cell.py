@@ -39,11 +39,12 @@ _INSIDE = ("numa_topology", "pci_stats", "cpu_allocation_ratio", "ram_allocation
 _NODES = sa.select(*(c for c in _n if c.name not in _INSIDE)).where(_n.deleted == 0, among(_n.uuid))
 _HARDWARE = sa.select(_n.uuid, _n.updated_at, *_n[_INSIDE]).where(_n.deleted == 0, among(_n.uuid))
 _INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
-_MIGRATIONS = (
-    t.migrations.select()
-    .where(_m.deleted == 0, _m.status.not_in(_FINISHED), among(_m.instance_uuid))
-    .order_by(_m.id)
+_ALL_INSTANCES = t.instances.select().where(t.instances.c.deleted == 0)
+_ALL_MIGRATIONS = (
+    t.migrations.select().where(_m.deleted == 0, _m.status.not_in(_FINISHED)).order_by(_m.id)
 )
+_MIGRATIONS = _ALL_MIGRATIONS.where(among(_m.instance_uuid))
+_NETWORK_INFO = t.info_caches.select().where(among(t.info_caches.c.instance_uuid))
 
 
 class Whereabouts(NamedTuple):
@@ -57,7 +58,19 @@ class Whereabouts(NamedTuple):
     # The node whose nova-compute has taken the instance in. During a move, only the target counts.
     arrived: str | None = None
     claiming_since: float | None = None  # This is set if that nova-compute may still be claiming.
-    is_in_error: bool = False
+    vm_state: str | None = None
+    task_state: str | None = None
+    name: str | None = None
+    updated_at: float = 0.0
+
+    @property
+    def is_in_error(self) -> bool:
+        return self.vm_state == "error"
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether Nova is doing nothing to the instance that could change its allocations."""
+        return not (self.task_state or self.migration is not None or self.vm_state == "building")
 
 
 class CellSnapshot(NamedTuple):
@@ -173,17 +186,34 @@ class Cell:
                 found[move.instance_uuid] = _moving(found[move.instance_uuid], move)
         return found
 
+    def servers(self) -> dict[str, Whereabouts]:
+        """Return the whereabouts of every instance that has not been deleted."""
+        found: dict[str, Whereabouts] = {}
+        if self.database and not self.trouble:
+            with self._noting_trouble():
+                found = {row.uuid: _at_rest(row) for row in self.database.rows(_ALL_INSTANCES)}
+                for move in self.database.rows(_ALL_MIGRATIONS):
+                    if where := found.get(move.instance_uuid):
+                        found[move.instance_uuid] = _moving(where, move)
+        return found
+
+    def network_info(self, uuids: Iterable[str]) -> Iterator[tuple[str, str | None]]:
+        """Yield the JSON in which Nova lists each instance's ports."""
+        if self.database:
+            yield from self.database.matching(_NETWORK_INFO, uuids)
+
     def close(self) -> None:
         if self.database:
             self.database.close()
 
 
 def _at_rest(row: Any) -> Whereabouts:
-    _, deleted, host, node, project, updated_at, vm_state, task_state = row
+    _, deleted, host, node, project, updated_at, vm_state, task_state, name = row
     nodes = () if deleted else _keys((host, node))
-    since = rows.moment(updated_at) if (vm_state, task_state) in _CLAIMING_INSTANCE else None
+    moment = rows.moment(updated_at)
+    since = moment if (vm_state, task_state) in _CLAIMING_INSTANCE else None
     arrived = nodes[0] if nodes else None
-    return Whereabouts(nodes, bool(deleted), None, project, arrived, since, vm_state == "error")
+    return Whereabouts(nodes, bool(deleted), None, project, arrived, since, vm_state, task_state, name, moment)
 
 
 def _moving(where: Whereabouts, move: Any) -> Whereabouts:

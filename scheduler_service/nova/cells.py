@@ -104,6 +104,9 @@ class Cells:
                     found[uuid] = where
         return found
 
+    def servers(self) -> dict[str, Whereabouts]:
+        return {uuid: where for cell in self._cells for uuid, where in cell.servers().items()}
+
     def take_changed_nodes(self) -> list[str]:
         return [uuid for cell in self._cells for uuid in cell.take_changed_nodes()]
 

@@ -4,10 +4,13 @@ A routed network is made of segments, each of which reaches only some hosts. Neu
 segment in Placement as a provider with the same uuid, and puts it in an aggregate with its hosts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from scheduler_service.model.findings import Findings
+from scheduler_service.model.findings import NO_FINDINGS, Findings
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.nova.cloud import Cloud
+from scheduler_service.nova.wire import rows
 from scheduler_service.model.host import Host
 from scheduler_service.model.request import Network
 from scheduler_service.nova.neutron import NeutronClient
@@ -50,6 +53,28 @@ def reach(networks: Iterable[Network], neutron: NeutronClient, placement: Placem
     query = [("member_of", f"in:{','.join(sorted(uuids))}") for uuids in any_of]
     members = placement.get("/resource_providers", query)["resource_providers"]
     return Reach(frozenset(provider["uuid"] for provider in members))
+
+
+def of_servers(cloud: Cloud, uuids: Collection[str]) -> dict[str, frozenset[str]]:
+    """Return the keys of the nodes that each server could move to, if its ports restrict it.
+
+    Ports on one subnet are on one segment, so Neutron is asked about only one of them.
+    """
+    hosts, found = dict(cloud.view.hosts), dict[str, frozenset[str]]()
+    of_subnet: dict[Hashable, frozenset[str] | None] = {}
+    for uuid, text in (row for cell in cloud.cells for row in cell.network_info(uuids)):
+        for port, subnet in rows.ports(text):
+            if subnet not in of_subnet:
+                try:
+                    on_it = reach([Network(port_id=port)], cloud.neutron(), cloud.placement)
+                except InvalidRequest:  # Neutron has lost the port, so Nova's move would fail.
+                    found[uuid] = frozenset()
+                    continue
+                nodes = on_it.added_to(NO_FINDINGS, hosts).nodes_on_networks
+                of_subnet[subnet] = None if nodes is None else frozenset(nodes)
+            if (keys := of_subnet[subnet]) is not None:
+                found[uuid] = found[uuid] & keys if uuid in found else keys
+    return found
 
 
 def _aggregates_of(segment: str, placement: PlacementClient) -> list[str]:

@@ -124,11 +124,17 @@ class Offers:
 
     def room(self, most: int, taken: Taken) -> dict[str, int]:
         """Return how many more instances each node could take by itself, up to ``most``."""
-        return {node: self._fill(node, most, taken.copy()) for node in self._by_node}
+        return {node: self._fill(node, most, self._on(node, taken)) for node in self._by_node}
 
-    def at_once(self, counts: Mapping[str, int]) -> int:
+    def _on(self, node: str, taken: Taken) -> Taken:
+        """Return a copy of just what bears on one node's offers."""
+        stocks = (stock for offer in self._by_node[node] for stock in amounts_of(offer))
+        hardware = {node: taken.hardware[node]} if node in taken.hardware else {}
+        return Taken(Counter({stock: taken.amounts[stock] for stock in stocks}), hardware)
+
+    def at_once(self, counts: Mapping[str, int], taken: Taken | None = None) -> int:
         """Return how many of these instances, which are counted by node, fit all together."""
-        taken = Taken()
+        taken = taken.copy() if taken else Taken()
         return sum(self._fill(node, most, taken) for node, most in counts.items())
 
     def _fill(self, node: str, most: int, taken: Taken) -> int:

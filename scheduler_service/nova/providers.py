@@ -103,6 +103,10 @@ class ProviderCache:
     def consumers(self) -> Collection[str]:
         return self._providers_of.keys()
 
+    def allocations(self, consumer: str) -> dict[str, Resources]:
+        uuids = self._providers_of.get(consumer, ())
+        return {uuid: self.providers[uuid].allocations[consumer] for uuid in uuids}
+
     def held_by(self, consumer: str) -> dict[str, Resources]:
         """Return what a consumer has claimed in each provider tree, by the root's uuid."""
         held: dict[str, Resources] = {}

@@ -60,6 +60,11 @@ def further_names(uuid: str, count: int) -> list[str]:
     return [f"{uuid}+{number}" for number in range(1, count + 1)]
 
 
+def consumer_of(name: str) -> str:
+    """Return the uuid that a record is for, even if it has one of the ``further_names``."""
+    return name.partition("+")[0]
+
+
 def instances(
     uuid: str, held: Mapping[str, Resources], on: Sequence[str], template: Claim
 ) -> list[Instance]:

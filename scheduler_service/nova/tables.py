@@ -30,6 +30,7 @@ API = (
     group_policies := _table("instance_group_policy", "group_id policy rules"),
     group_members := _table("instance_group_member", "group_id instance_uuid"),
     request_specs := _table("request_specs", "instance_uuid spec"),
+    build_requests := _table("build_requests", "instance_uuid"),
 )
 
 CELL = (
@@ -46,8 +47,9 @@ CELL = (
         "cpu_allocation_ratio ram_allocation_ratio",
     ),
     instances := _table(
-        "instances", "uuid deleted host node project_id updated_at vm_state task_state"
+        "instances", "uuid deleted host node project_id updated_at vm_state task_state display_name"
     ),
+    info_caches := _table("instance_info_caches", "instance_uuid network_info"),
     migrations := _table(
         "migrations",
         "id uuid deleted instance_uuid status source_compute source_node dest_compute dest_node "

@@ -116,6 +116,11 @@ class View:
             for uuid in written & self.cache.providers.keys():
                 self.cache.providers[uuid].generation += 1
 
+    def allocations(self, consumer: str) -> dict[str, Resources]:
+        """Return what a consumer holds, by provider."""
+        with self._reading:
+            return self.cache.allocations(consumer)
+
     def is_tight(self, stocks: Iterable[tuple[str, str]]) -> bool:
         """Return whether one more claim could overfill any of these (provider, class) pairs."""
         with self._reading:

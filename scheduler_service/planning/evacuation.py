@@ -84,14 +84,15 @@ class _Evacuation:
         self._tried, self._total = set[str](), 0
 
     def run(self, residents: Sequence[Instance]) -> dict[str, Causes]:
-        instances = []
+        instances, obstacle = [], self._sandbox.platform.obstacle
         for instance in residents:
-            if self._nodes.intersection(instance.claims[-1].nodes) or instance.disputed:
+            stays = self._nodes.intersection(instance.claims[-1].nodes)
+            if stays or instance.disputed or obstacle(instance.key):
                 instances.append(instance)
             else:  # It is on its way to other hosts already.
                 self._builder.adopt(instance)
         unplaced = {
-            i.uuid: {why: len(self._fleet)} for i in instances if (why := _why_immovable(i))
+            i.uuid: {why: len(self._fleet)} for i in instances if (why := obstacle(i.key) or _why_immovable(i))
         }
         free = largest_first(i for i in instances if i.uuid not in unplaced)
         primaries = [instance for instance in free if instance.claims[0].node in self._nodes]

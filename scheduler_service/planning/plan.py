@@ -84,15 +84,16 @@ class Plan:
         return self.options.claim and not self.unplaced
 
 
-def how_to_move(sandbox: Sandbox, claim: Claim, role: Role, source: str) -> How:
-    """Say which kind of operation takes a claim's primary or secondary off a node."""
+def how_to_move(sandbox: Sandbox, instance: Instance, role: Role, source: str) -> How:
+    """Say which kind of operation takes an instance's primary or secondary off a node."""
     if role == "secondary":
         return "mirror"
     fleet = sandbox.state.fleet
     if not fleet.up(sandbox.now, sandbox.rulebook.settings.service_down_time)[fleet.row_of[source]]:
         return "evacuate"
     # A guest cannot take a device of its host's along while it runs.
-    return "cold" if (needs := claim.requirements.hardware) and needs.devices else "live"
+    has_devices = (needs := instance.claims[0].requirements.hardware) and needs.devices
+    return "cold" if has_devices or sandbox.platform.moves_cold(instance.key) else "live"
 
 
 def host_changes(before: Fleet, after: Fleet, nodes: Iterable[str]) -> list[HostChange]:

@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -21,6 +21,7 @@ from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
 from scheduler_service.rules import kept_hints
+from scheduler_service.planning.platform import Platform
 from scheduler_service.rules.problem import MAX_DEMANDS, Demand, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.shapes import Mask
@@ -46,6 +47,7 @@ class Sandbox:
     # Calling this starts the solver's time limit, and returns a function giving the seconds left.
     countdown: Callable[[], Callable[[], float]]
     progress: Progress
+    platform: Platform = field(default_factory=Platform)
 
     def __post_init__(self) -> None:
         self._lifted: set[str] = set()  # The instances that were removed, to be placed again.
@@ -54,11 +56,20 @@ class Sandbox:
         # more of a batch.
         self.rulebook = self.rulebook.but(driver="solver", objective="weights", max_attempts=1)
 
+    def told_by(self, platform: Platform) -> "Sandbox":
+        """Take in what a platform knows, and return this sandbox."""
+        self.platform = platform
+        platform.complete(self)
+        return self
+
     def pose(
         self, parts: Iterable[Part], findings: Sequence[Findings] = (), nova: NovaSpec | None = None
     ) -> Problem:
         """Apply the rules to these parts, and return the problem for ``decide``."""
-        return pose(self.state, Request(tuple(parts), nova=nova), self.rulebook, self.now, findings)
+        request = Request(tuple(parts), nova=nova)
+        findings = self.platform.findings(self.state, request.parts, findings)
+        problem = pose(self.state, request, self.rulebook, self.now, findings)
+        return self.platform.narrowed(self, problem)
 
     def pose_for_checking(self, parts: Sequence[Part]) -> Problem:
         """Apply only the built-in filters, for a caller that has no host to choose."""

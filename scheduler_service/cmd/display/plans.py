@@ -21,8 +21,12 @@ def plan(report: View) -> Iterator[str]:
         yield from moves(report["moves"])
     if report["unplaced"]:
         yield ""
-        rows = ([entry["instance_uuid"], _lost(entry["causes"])] for entry in report["unplaced"])
-        yield from table(["CANNOT MOVE", "HOSTS LOST"], rows)
+        rows = [
+            [entry["instance_uuid"], _lost(entry["causes"]), entry.get("advice", "")]
+            for entry in report["unplaced"]
+        ]
+        advice = "WHAT TO DO" * any(row[-1] for row in rows)
+        yield from table(["CANNOT MOVE", "HOSTS LOST", advice], rows)
 
 
 def moves(listed: Sequence[View]) -> Iterator[str]:

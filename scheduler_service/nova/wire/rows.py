@@ -1,6 +1,7 @@
 """Decodes rows of Nova's databases leniently, so that one odd value cannot disable a whole cell."""
 
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -121,6 +122,15 @@ def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
         movable=is_running and is_plain,
         hints=hints.lasting(part.hints),
     )
+
+
+def ports(network_info: str | None) -> Iterator[tuple[str, str]]:
+    """Yield each of an instance's ports, with a text that is the same for ports on one subnet."""
+    for port in _dicts(_json(network_info, list)):
+        for network in _dicts([port.get("network")]) if port.get("id") else ():
+            subnets = _dicts(network.get("subnets") or ())
+            cidrs = [subnet.get("cidr") for subnet in subnets if subnet.get("ips")]
+            yield str(port["id"]), f"{network.get('id')} {cidrs}"
 
 
 def cell_url(template: str, base: str | None, place: str) -> str:
