@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _PING_SECONDS = 10
 # On a Nova cloud, these commands skip the slow reading of every instance's original request.
-_QUICK_COMMANDS = ("placing:select", "upkeep:status", "hosts:host_list")
+_QUICK_COMMANDS = ("placing:select", "hosts:host_list")
 
 
 class Session:

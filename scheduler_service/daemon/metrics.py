@@ -2,6 +2,7 @@
 
 from collections import Counter as Sums
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -107,6 +108,10 @@ def fleet_gauges(status: Mapping[str, Any]) -> Iterator[Metric]:
     hosts = {state: status["hosts"][state] for state in ("up", "down", "disabled")}
     yield gauge("hosts", "Nodes. A disabled one is also up or down.", "state", hosts)
     yield gauge("claims", "Claims.", "state", status["claims"])
+    if audit := status.get("audit"):
+        yield gauge("audit_findings", "What the latest audit found.", "kind", audit["counts"])
+        moment = datetime.fromisoformat(audit["audited_at"]).timestamp()
+        yield GaugeMetricFamily("scheduler_audit_timestamp_seconds", "When it ended.", moment)
     for key, meaning in (
         ("capacity", "All there is."),
         ("used", "Claimed."),

@@ -33,6 +33,7 @@ _REPORT_SECONDS = 0.5
 _REFRESH_SECONDS = 1.0
 _PING_SECONDS = 3.0
 _PURGE_SECONDS = 60.0
+_AUDIT_SECONDS = 300.0
 
 
 def run(
@@ -80,6 +81,8 @@ class _Worker:
             from scheduler_service.daemon.http import serving
 
             self._api = serving.ApiServer(self._service.calls, api_socket)
+        self._audits = role.may_audit and bool(api_socket or settings.metrics_bind)
+        if api_socket or self._audits:
             self._manager.require_detail()  # Loading it for the first reader would stall placement.
         self._stopping = threading.Event()
         self._ready = False
@@ -144,6 +147,8 @@ class _Worker:
                 threading.Thread(target=self._ping, daemon=True).start()
                 if self._liveness:
                     threading.Thread(target=self._probe, daemon=True).start()
+            if self._audits:
+                threading.Thread(target=self._audit, daemon=True).start()
             for duty in self._manager.backend.duties:
                 threading.Thread(target=duty, args=[self._stopping], daemon=True).start()
             self._tend()
@@ -165,6 +170,15 @@ class _Worker:
             except SchedulerError as error:
                 LOG.error("%s", error)
             self._stopping.wait(_REFRESH_SECONDS)
+
+    def _audit(self) -> None:
+        """Audit the fleet now and then, in a child process, for the status and the metrics."""
+        while not self._stopping.is_set():
+            try:
+                self._manager.fleet_audit()
+            except SchedulerError as error:
+                LOG.warning("The fleet could not be audited: %s", error)
+            self._stopping.wait(_AUDIT_SECONDS)
 
     def _probe(self) -> None:
         """Ask the backend what is down, for ``/healthz``. One worker does this for the daemon."""

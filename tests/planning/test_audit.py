@@ -170,5 +170,6 @@ def test_the_commands_print_the_findings_and_the_groups(manage, as_json, file_of
     assert result.out.startswith("The audit has 1 finding: 1 broken_group.")
     assert as_json("fleet", "audit", "--fleet", fleet)["findings"][0]["instances"] == ["x", "y"]
     assert manage("group", "list", "--fleet", fleet).out.split()[-3:] == ["2", "1", "broken"]
+    assert manage("status", "--fleet", fleet).out.endswith("has 1 finding: 1 broken_group.\n")
     result = manage("fleet", "audit", "--fleet", file_of({"hosts": [host("a")]}))
     assert (result.status, result.out) == (0, "The audit found nothing wrong.\n")

@@ -149,10 +149,14 @@ class OpenStack(ExitStack):
         owners = {"project_id": "p", "user_id": "u", "consumer_generation": None}
         self.call("PUT", f"/allocations/{consumer}", {"allocations": held, **owners})
 
-    def run(self, instance, host):
+    def run(self, instance, host, vm_state="active"):
         """As a compute service records it, once it has built an instance."""
         row = {"uuid": instance, "host": host, "node": host, "project_id": "p", "deleted": 0}
-        self.insert(self._cell_of[host], "instances", **row)
+        self.insert(self._cell_of[host], "instances", **row, vm_state=vm_state)
+
+    def set_server(self, instance, **columns):
+        assignments = ", ".join(f"{name} = :{name}" for name in columns)
+        self.sql("cell1", f"UPDATE instances SET {assignments} WHERE uuid = :u", u=instance, **columns)
 
     def add_instance(self, host, gib=4, uuid=None, **spec):
         self.allocate(uuid := uuid or new_uuid(), host, gib)

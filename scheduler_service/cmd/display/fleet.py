@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler_service.cmd.display import hardware
+from scheduler_service.cmd.display import audit as audit_display
 from scheduler_service.cmd.display.tables import View, counts, fields, table, text
 from scheduler_service.exceptions import printable
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
-_TABLED = ("resources", "warnings")
+_TABLED = ("resources", "warnings", "audit")
 _BAR = 10
 
 
@@ -20,6 +21,9 @@ def status(report: View) -> Iterator[str]:
     if warnings := report.get("warnings"):  # An older daemon sends none.
         yield ""
         yield from (printable(f"WARNING  {warning['message']}") for warning in warnings)
+    if latest := report.get("audit"):
+        yield ""
+        yield audit_display.summary(latest["counts"], f"The audit at {latest['audited_at']}")
 
 
 def hosts(views: Sequence[View]) -> Iterator[str]:
