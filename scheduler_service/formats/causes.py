@@ -65,7 +65,30 @@ def _group(policy: str, advice: str) -> Wording:
 
 _PLURALS = {"is": "are", "has": "have", "does": "do", "lacks": "lack"}
 
-_CAUSES = {
+# Only a plan gives these causes. It repeats the advice, as that is about the instance itself.
+OF_PLANS = {
+    "busy": Wording(
+        "cannot take a server that is busy",
+        "Nova is building, moving or changing this server. Plan again when that has ended.",
+    ),
+    "unconfirmed": Wording(
+        "cannot take a server whose move is unconfirmed",
+        "Confirm or revert this server's last resize or migration.",
+    ),
+    "server_state": Wording(
+        "cannot take a server in this state", "Resume, unrescue, reset or offload the server first."
+    ),
+    "moved_alone": Wording(
+        "lacks the servers that this one must stay with",
+        "Nova moves one server at a time, and refuses to part this one from its fellows. "
+        "Force each of them to the same host, with compute API 2.67 or earlier.",
+    ),
+    "older_hypervisor": Wording(
+        "has an older hypervisor", "Stop the server, so that it can be moved cold."
+    ),
+}
+
+_CAUSES = OF_PLANS | {
     "no_hosts": Wording("does not exist", "Add hosts to the fleet."),
     "ignore_hosts": Wording(
         "is left out by the request", "Leave fewer hosts out with ignore_hosts."

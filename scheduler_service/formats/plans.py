@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats.obstacles import advice
+from scheduler_service.formats.causes import OF_PLANS
 from scheduler_service.formats.schema import convert
 from scheduler_service.model.values import DISK_GB, MEMORY_MB
 from scheduler_service.planning import words
@@ -87,5 +87,9 @@ def losses(failing: Mapping[str, Mapping[str, Causes]]) -> dict[str, Any]:
     }
 
 
+def _advice(causes: Causes) -> dict[str, str]:
+    return next(({"advice": OF_PLANS[cause].advice} for cause in causes if cause in OF_PLANS), {})
+
+
 def _unplaced(causes: Mapping[str, Causes]) -> list[dict[str, Any]]:
-    return [{"instance_uuid": uuid, "causes": causes[uuid], **advice(causes[uuid])} for uuid in sorted(causes)]
+    return [{"instance_uuid": uuid, "causes": causes[uuid], **_advice(causes[uuid])} for uuid in sorted(causes)]

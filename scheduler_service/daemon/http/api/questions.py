@@ -17,7 +17,7 @@ class _ExplainQuery(Document):
 
 class _CapacityQuery(Document):
     without: tuple[Name, ...] = ()
-    by: Division | None = None
+    by: Annotated[Division, Meta(description="Also count in each of these.")] | None = None
 
 
 def status(call: Call) -> dict[str, Any]:

@@ -152,6 +152,11 @@ class Trouble(Struct):
     message: str
 
 
+class AuditSummary(Struct):
+    audited_at: str
+    counts: dict[str, int]
+
+
 class Status(Struct):
     version: str
     driver: str
@@ -160,6 +165,7 @@ class Status(Struct):
     claims: dict[str, int]
     resources: dict[str, Totals]
     warnings: list[Trouble]
+    audit: AuditSummary | None
 
 
 class Capacity(Struct):
@@ -173,6 +179,7 @@ class Capacity(Struct):
 class Unplaced(Struct):
     instance_uuid: str
     causes: Causes
+    advice: str | None = None
 
 
 class Plan(Struct):
