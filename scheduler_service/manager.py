@@ -46,7 +46,7 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
 from scheduler_service.model.values import Bools
-from scheduler_service.planning import audit, capacity, claiming, group_health
+from scheduler_service.planning import capacity, claiming
 from scheduler_service.planning.capacity import Division, Headroom
 from scheduler_service.planning.commands import COMMANDS
 from scheduler_service.planning.occupancy import Occupancy

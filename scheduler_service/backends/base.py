@@ -13,9 +13,8 @@ from typing import NamedTuple, Protocol
 
 from scheduler_service.exceptions import Unavailable
 from scheduler_service.formats.named_flavors import NamedFlavor
-from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.claim import Instance
-from scheduler_service.planning.platform import Platform
+from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.history import Event, Position, Query
@@ -23,6 +22,7 @@ from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
 from scheduler_service.planning.capacity import BY_TOTALS, Supply
+from scheduler_service.planning.platform import Platform
 
 IDLE_SECONDS = 10  # This is how long a frozen process can keep the fleet's lock.
 

@@ -1,17 +1,17 @@
 """The audit's findings and the groups' health as JSON, with the English for each finding."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from scheduler_service.formats import reasons as wordings
 from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
-from scheduler_service.planning.audit import KINDS, Finding, audit, in_order
 from scheduler_service.planning import group_health, words
-from scheduler_service.planning.sandbox import Sandbox
+from scheduler_service.planning.audit import KINDS, Finding, audit, in_order
 from scheduler_service.planning.group_health import GroupHealth
+from scheduler_service.planning.sandbox import Sandbox
 
 _MOST_NAMED = 5
 

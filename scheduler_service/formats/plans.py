@@ -92,4 +92,7 @@ def _advice(causes: Causes) -> dict[str, str]:
 
 
 def _unplaced(causes: Mapping[str, Causes]) -> list[dict[str, Any]]:
-    return [{"instance_uuid": uuid, "causes": causes[uuid], **_advice(causes[uuid])} for uuid in sorted(causes)]
+    return [
+        {"instance_uuid": uuid, "causes": causes[uuid], **_advice(causes[uuid])}
+        for uuid in sorted(causes)
+    ]

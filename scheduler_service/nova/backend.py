@@ -24,10 +24,10 @@ from scheduler_service.nova.candidates import AllocationCandidates
 from scheduler_service.nova.claiming import Claiming
 from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.duties import Duties
-from scheduler_service.nova.survey import SECOND_LOOK_SECONDS, Records, Surveyor
-from scheduler_service.planning.platform import Platform
 from scheduler_service.nova.groups import GroupLocks
+from scheduler_service.nova.survey import SECOND_LOOK_SECONDS, Records, Surveyor
 from scheduler_service.planning.capacity import Supply
+from scheduler_service.planning.platform import Platform
 
 _REFRESHING_SHARE = 0.05  # Routine full refreshes may take this share of the time.
 

@@ -57,9 +57,7 @@ class AllocationCandidates:
         """Return what Placement offers a part on the whole fleet, if that has to be asked."""
         part = self._parts[number]
         shared = self._view.cache.shared
-        if not (
-            self.needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))
-        ):
+        if not (self.needs_offers(part) and (self._asks_about_all or self._mentions(part, shared))):
             return NO_FINDINGS
         if number not in self._offers:
             self._offers[number] = self.ask(part, [None])

@@ -213,7 +213,9 @@ def _at_rest(row: Any) -> Whereabouts:
     moment = rows.moment(updated_at)
     since = moment if (vm_state, task_state) in _CLAIMING_INSTANCE else None
     arrived = nodes[0] if nodes else None
-    return Whereabouts(nodes, bool(deleted), None, project, arrived, since, vm_state, task_state, name, moment)
+    return Whereabouts(
+        nodes, bool(deleted), None, project, arrived, since, vm_state, task_state, name, moment
+    )
 
 
 def _moving(where: Whereabouts, move: Any) -> Whereabouts:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 from msgspec import structs
 
 from scheduler_service.model.caches import memoized
@@ -17,19 +16,19 @@ from scheduler_service.model.hints import TOGETHER_HINTS
 from scheduler_service.model.host import Host, Inventory
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Part, Requirements
+from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
-from scheduler_service.model.values import Resources, by_class, fold
+from scheduler_service.model.values import Resources, fold
+from scheduler_service.nova import networks
 from scheduler_service.nova.cell import Whereabouts
+from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.planned_offers import PlannedOffers
 from scheduler_service.nova.survey import Places, Records, Survey
-from scheduler_service.nova import networks
-from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.wire import rows
-from scheduler_service.model.settings import Settings
 from scheduler_service.planning.audit import Finding
 from scheduler_service.planning.platform import Platform
 from scheduler_service.planning.sandbox import Sandbox
-from scheduler_service.rules.problem import Demand, Problem
+from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import Mask
 
 # The states in which Nova accepts each way of moving a server.

@@ -7,14 +7,14 @@ segment in Placement as a provider with the same uuid, and puts it in an aggrega
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.nova.cloud import Cloud
-from scheduler_service.nova.wire import rows
+from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.host import Host
 from scheduler_service.model.request import Network
+from scheduler_service.nova.cloud import Cloud
 from scheduler_service.nova.neutron import NeutronClient
 from scheduler_service.nova.placement import PlacementClient, Rejected
+from scheduler_service.nova.wire import rows
 
 
 class Reach(NamedTuple):

@@ -85,6 +85,7 @@ def instances(
             UNKNOWN_CALL if node in held else None,
             assignment=_IN_HOSTS_FIGURES if like.requirements.hardware else None,
             hints=like.hints,
+            name=like.name,
         )
 
     if not on:

@@ -331,11 +331,12 @@ class View:
         Only a running instance is movable. The claim of a migration, for example, is not.
         """
         running = {uuid: found[uuid] for uuid in uuids if uuid in found and found[uuid].nodes}
-        templates = {
-            uuid: Claim("", project_id=where.project_id) for uuid, where in running.items()
-        }
+        templates = dict.fromkeys(running, Claim(""))
         for uuid, text in self._api.request_specs(uuids):
             templates[uuid] = rows.template(text, self._settings, uuid in running)
+        for uuid, where in running.items():
+            project = templates[uuid].project_id or where.project_id
+            templates[uuid] = structs.replace(templates[uuid], project_id=project, name=where.name)
         for uuid, group in self._api.groups_of(templates).items():
             if not (uuid in found and found[uuid].is_deleted):
                 templates[uuid] = structs.replace(templates[uuid], groups=(group,))

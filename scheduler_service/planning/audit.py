@@ -89,7 +89,9 @@ def _overfull(sandbox: Sandbox) -> Iterator[Finding]:
             for name in {name for claim in claims for name, _ in claim.resources}:
                 holders[name].append(instance.key)
         capacity = {name: each.capacity for name, each in state.hosts[node].inventory}
-        over = {name: fleet.used_on(row, name) - capacity.get(name, 0) for name in holders}
+        over = {
+            name: fleet.used_on(row, name) - capacity.get(name, 0) for name in {*holders, *capacity}
+        }
         over[MEMORY_MB] = -int(memory_left[row])
         excess = {name: amount for name, amount in sorted(over.items()) if amount > 0}
         keys = {key for name in excess for key in holders[name]}
@@ -122,13 +124,19 @@ def _misplaced(sandbox: Sandbox) -> Iterator[Finding]:
         for rule in _lasting_rules(sandbox, part):
             for index in np.flatnonzero(~rule.fits(None)[rows]).tolist():
                 reason = rule.lack(None, int(rows[index]))
-                if reason.kind != "hinted_unknown":  # The instance that it was to join is gone.
+                if _is_fault(reason, sandbox.platform.pooled_traits):
                     lacks[index].setdefault(rule.cause, reason)
         for index, reasons in lacks.items():
             key, claim = residents[index]
             found.setdefault((claim.node, repr(reasons)), (reasons, []))[1].append(key)
     for (node, _), (reasons, keys) in found.items():
         yield _on_node(state, "misplaced", node, keys, reasons=reasons)
+
+
+def _is_fault(reason: Reason, pooled_traits: frozenset[str]) -> bool:
+    if reason.kind == "traits" and not reason.facts["forbidden"]:
+        return not pooled_traits.issuperset(reason.facts["missing"])
+    return reason.kind != "hinted_unknown"  # The instance that it was to join is gone.
 
 
 def _hints(key: str, claim: Claim) -> KeptHints:

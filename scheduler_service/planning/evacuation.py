@@ -92,7 +92,9 @@ class _Evacuation:
             else:  # It is on its way to other hosts already.
                 self._builder.adopt(instance)
         unplaced = {
-            i.uuid: {why: len(self._fleet)} for i in instances if (why := obstacle(i.key) or _why_immovable(i))
+            i.uuid: {why: len(self._fleet)}
+            for i in instances
+            if (why := obstacle(i.key) or _why_immovable(i))
         }
         free = largest_first(i for i in instances if i.uuid not in unplaced)
         primaries = [instance for instance in free if instance.claims[0].node in self._nodes]

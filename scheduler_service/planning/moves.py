@@ -252,7 +252,9 @@ class PlanBuilder:
             project_id=home.project_id,
             name=home.name,
             resources=dict(home.resources),
-            how="failover" if leg.is_failover else how_to_move(sandbox, instance, leg.role, leg.source),
+            how="failover"
+            if leg.is_failover
+            else how_to_move(sandbox, instance, leg.role, leg.source),
             why=staged.why,
             pending=staged.step is None,
         )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.claim import Instance
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.planning import shares
 from scheduler_service.planning.options import PlanOptions

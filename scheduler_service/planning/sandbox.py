@@ -20,8 +20,8 @@ from scheduler_service.model.hints import TOGETHER_HINTS, named_by
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
-from scheduler_service.rules import kept_hints
 from scheduler_service.planning.platform import Platform
+from scheduler_service.rules import kept_hints
 from scheduler_service.rules.problem import MAX_DEMANDS, Demand, Problem, pose
 from scheduler_service.rules.rulebook import Rulebook
 from scheduler_service.rules.shapes import Mask

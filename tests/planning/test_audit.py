@@ -142,6 +142,21 @@ def test_a_host_that_is_now_kept_for_one_project_may_not_run_the_others():
     assert found(cloud) == [("misplaced", ["a"], ["nobody", "other"])]
 
 
+def test_hints_that_a_later_move_has_broken_are_named():
+    filters = ["SameHostFilter", "DifferentHostFilter"]
+    cloud = Cloud([host("a", instances=[guest("db")]), host("b")], enabled_filters=filters)
+    cloud.place(["near"], scheduler_hints={"same_host": ["db"]})
+    cloud.place(["far", "farther"], scheduler_hints={"different_host": ["db"]})
+    assert found(cloud) == []
+    cloud.load({"hosts": [host("a", instances=[]), host("b", instances=[guest("db")])]})
+    assert found(cloud) == [
+        ("misplaced", ["a"], ["near"]),
+        ("misplaced", ["b"], ["far", "farther"]),
+    ]
+    cloud.call("release", instance_uuids=["db"])
+    assert found(cloud) == []
+
+
 def test_claims_that_reports_contradict_are_named():
     cloud = Cloud([host("a"), host("b", instances=[guest("lost")])])
     cloud.place(["x"], force_hosts=["a"])

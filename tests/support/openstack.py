@@ -156,7 +156,9 @@ class OpenStack(ExitStack):
 
     def set_server(self, instance, **columns):
         assignments = ", ".join(f"{name} = :{name}" for name in columns)
-        self.sql("cell1", f"UPDATE instances SET {assignments} WHERE uuid = :u", u=instance, **columns)
+        self.sql(
+            "cell1", f"UPDATE instances SET {assignments} WHERE uuid = :u", u=instance, **columns
+        )
 
     def add_instance(self, host, gib=4, uuid=None, **spec):
         self.allocate(uuid := uuid or new_uuid(), host, gib)

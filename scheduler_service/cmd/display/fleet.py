@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from scheduler_service.cmd.display import hardware
 from scheduler_service.cmd.display import audit as audit_display
+from scheduler_service.cmd.display import hardware
 from scheduler_service.cmd.display.tables import View, counts, fields, table, text
 from scheduler_service.exceptions import printable
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU

@@ -106,7 +106,7 @@ def group(uuid: str, policy: Any, rules: str | None) -> Group:
 
 
 def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
-    """Return a claim with the project, requirements and hints that a moving instance keeps.
+    """Return a claim with the size, project, requirements and hints that a moving instance keeps.
 
     The instance is immovable if it is not running, or its request spec is invalid or unsupported.
     """
@@ -117,6 +117,7 @@ def template(stored_spec: str, settings: Settings, is_running: bool) -> Claim:
     is_plain = not part.unsupported
     return Claim(
         "",
+        resources=part.resources,
         project_id=part.project_id,
         requirements=part.requirements.storable(),
         movable=is_running and is_plain,

@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from .cloud import restart_compute
 from .cloud_client import Cloud, Failed, expect, host_of
 from .record import Json
+from .seed import connect
 
 
 def _manage(*arguments: str) -> Json:
@@ -44,7 +45,7 @@ def _break_a_group(cloud: Cloud, flavor: str, host: str) -> list[str]:
         "INSERT INTO instance_group_member (instance_uuid, group_id) "
         "SELECT :server, id FROM instance_groups WHERE uuid = :group"
     )
-    with sa.create_engine(cloud.settings.database("api"), poolclass=sa.NullPool).begin() as db:
+    with connect(cloud.settings.database("api")) as db:
         db.execute(join, {"server": second, "group": group})
     return sorted([first, second])
 
