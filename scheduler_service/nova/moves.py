@@ -72,7 +72,7 @@ class NovaPlatform(Platform):
             else:
                 strays += record.claims
             if new and key in self._obstacles:
-                new = Instance(new.uuid, *(structs.replace(c, movable=False) for c in new.claims))
+                new = _changed(new, movable=False)
             if new != record:
                 changes.instances[key] = new
         state.apply(changes)
@@ -81,13 +81,12 @@ class NovaPlatform(Platform):
             self.offers.follow(state)
 
     def _of_server(self, record: Instance, where: Whereabouts) -> Instance:
-        group, claims = self.groups.get(record.key), record.claims[: 1 if where.is_at_rest else 2]
-        news: dict[str, Any] = {"groups": (group,) if group else ()}
+        if record.pending and where.is_at_rest:  # An allocation on another host is not a move.
+            record = Instance(record.uuid, record.claims[0])
         if record.key in self.sizes:
-            news["resources"] = self.sizes[record.key]
-        elif claims == record.claims and claims[0].groups == news["groups"]:
-            return record
-        return Instance(record.uuid, *(structs.replace(claim, **news) for claim in claims))
+            record = _changed(record, resources=self.sizes[record.key])
+        groups = (self.groups[record.key],) if record.key in self.groups else ()
+        return record if record.claims[0].groups == groups else _changed(record, groups=groups)
 
     def _judge(self, server: Instance, where: Whereabouts, host_is_up: bool) -> None:
         """Note how Nova would move a server, or else why it would not."""
@@ -157,6 +156,11 @@ class NovaPlatform(Platform):
             Finding("missing_allocation", (state.hosts[node].host,), (uuid,))
             for uuid, node in known(self.survey.missing)
         ]
+
+
+def _changed(record: Instance, **fields: Any) -> Instance:
+    old, new = (each and structs.replace(each, **fields) for each in (record.confirmed, record.pending))
+    return Instance(record.uuid, old, new)
 
 
 def _key_of(part: Part) -> str:
