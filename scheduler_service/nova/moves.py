@@ -159,7 +159,9 @@ class NovaPlatform(Platform):
 
 
 def _changed(record: Instance, **fields: Any) -> Instance:
-    old, new = (each and structs.replace(each, **fields) for each in (record.confirmed, record.pending))
+    old, new = (
+        each and structs.replace(each, **fields) for each in (record.confirmed, record.pending)
+    )
     return Instance(record.uuid, old, new)
 
 

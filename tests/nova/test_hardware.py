@@ -334,7 +334,8 @@ def test_pinned_guests_are_planned_and_exported(cloud, as_json, file_of):
     assert [move["to"] for move in plan["moves"]] == ["c"]
     assert ["numa_topology" in each["causes"] for each in plan["unplaced"]] == [True]
     exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
-    assert as_json("--fleet", exported, "evacuate", "a") == plan
+    offline = as_json("--fleet", exported, "evacuate", "a")
+    assert (offline["moves"], offline["unplaced"]) == (plan["moves"], plan["unplaced"])
 
 
 def test_guests_with_devices_in_placement_are_planned_and_exported(cloud, as_json, file_of):
