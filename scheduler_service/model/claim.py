@@ -1,5 +1,6 @@
 """Claims: the room that instances hold on hosts."""
 
+import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -46,7 +47,9 @@ class Claim(Struct, frozen=True, omit_defaults=True, gc=False):
     hints: KeptHints = ()
 
     def __post_init__(self) -> None:
-        for name in ("node", "resources", "project_id", "groups", "requirements", "hints"):
+        # A large fleet has too many nodes for ``shared`` to remember.
+        structs.force_setattr(self, "node", sys.intern(self.node))
+        for name in ("resources", "project_id", "groups", "requirements", "hints"):
             if value := getattr(self, name):
                 structs.force_setattr(self, name, shared(value))
 

@@ -36,7 +36,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 LARGE_GROUP = 16  # A roster is kept for a group with at least this many members.
-_LOADED_AT_ONCE = 100_000
+_LOADED_AT_ONCE = 20_000
 
 
 @dataclass
