@@ -37,17 +37,16 @@ def _expect_findings(*wanted: tuple[str, list[str], list[str]]) -> None:
 
 
 def _break_a_group(cloud: Cloud, flavor: str, host: str) -> list[str]:
-    """Nova's API will not do this, so the second member is added in its database."""
-    group = cloud.group("anti-affinity")
-    first, _ = cloud.boot(flavor, host=host, hints={"group": group})
-    second, _ = cloud.boot(flavor, host=host)
-    join = sa.text(
-        "INSERT INTO instance_group_member (instance_uuid, group_id) "
-        "SELECT :server, id FROM instance_groups WHERE uuid = :group"
+    """Nova's API will not break a group, so a soft one is made hard in its database."""
+    group = cloud.group("soft-anti-affinity")
+    members = cloud.boot_many(flavor, 2, host=host, hints={"group": group})
+    harden = sa.text(
+        "UPDATE instance_group_policy SET policy = 'anti-affinity' "
+        "WHERE group_id = (SELECT id FROM instance_groups WHERE uuid = :group)"
     )
-    with connect(cloud.settings.database("api")) as db:
-        db.execute(join, {"server": second, "group": group})
-    return sorted([first, second])
+    with connect(cloud.settings.database("api")) as connection:
+        connection.execute(harden, {"group": group})
+    return sorted(members)
 
 
 def _carry_out(cloud: Cloud, plan: Json) -> Counter[str]:
