@@ -482,10 +482,13 @@ class Manager:
             lambda state, now: (self._status(state, now), state.fleet, views.conflicts(state), now)
         )
         unseen = [{"kind": t.kind, "message": t.message} for t in self.backend.troubles()]
-        return status | {"warnings": unseen + conflicts + views.warnings(fleet, self.settings, now)}
+        warnings = unseen + conflicts + views.warnings(fleet, self.settings, now)
+        return status | {"zones": views.zones(self._occupancy(fleet, now)), "warnings": warnings}
 
     def occupancy(self) -> Occupancy:
-        fleet, now = self._hosts.read(lambda state, now: (state.fleet, now))
+        return self._hosts.read(lambda state, now: self._occupancy(state.fleet, now))
+
+    def _occupancy(self, fleet: Fleet, now: float) -> Occupancy:
         return Occupancy(fleet, fleet.usable(now, self.settings.service_down_time))
 
     def liveness(self) -> tuple[Fleet, Bools]:

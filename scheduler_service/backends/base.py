@@ -71,6 +71,10 @@ class FleetSource(Protocol):
         """
         return
 
+    def lag(self) -> float:
+        """Return the age in seconds of the oldest reading, just after a routine ``refresh``."""
+        return 0.0
+
     def warnings(self) -> list[str]:
         """Return a sentence for each part of the fleet that cannot be fully read."""
         return []

@@ -64,7 +64,7 @@ class Calls:
             self.record_failure(request_id, request, error)
             raise
         if decision.outcome == "refused":
-            self.metrics.refused(decision.diagnosis.causes)
+            self.metrics.refused(decision)
         return decision
 
     def record_failure(self, request_id: str, request: Request, error: Exception) -> None:

@@ -1,16 +1,18 @@
 """Prometheus metrics: each worker counts its own calls, and the monitoring server sums them."""
 
 from collections import Counter as Sums
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
+
+from scheduler_service.model.decision import Decision
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10, 30)
 _MOST_CAUSES = 200  # A cause may name any resource class that a caller invents, so limit them.
+_MOST_ZONED_CAUSES = 500  # A caller may invent zones, too.
 
 # The value of each series, by its family, its name and its labels.
 Samples = dict[tuple[str, str, tuple[tuple[str, str], ...]], float]
@@ -28,6 +30,12 @@ class CallMetrics:
         self._refusals = Counter(
             "scheduler_refusals", "Refusals that had this cause.", ["cause"], registry=registry
         )
+        self._refused = Counter(
+            "scheduler_requests_refused",
+            "Refused requests, other than dry runs, by the cause that decided each.",
+            ["cause", "zone"],
+            registry=registry,
+        )
         self._lapses = Counter(
             "scheduler_claims_lapsed", "Pending claims that lapsed.", ["kind"], registry=registry
         )
@@ -41,6 +49,7 @@ class CallMetrics:
             registry=registry,
         )
         self._causes: set[str] = set()
+        self._zoned_causes: set[tuple[str, str]] = set()
         # Finding a series by its labels costs more than adding to it.
         self._calls_of, self._seconds_of = cache(self._calls.labels), cache(self._seconds.labels)
 
@@ -48,12 +57,18 @@ class CallMetrics:
         self._calls_of(method, outcome).inc()
         self._seconds_of(method).observe(seconds)
 
-    def lapsed(self, kind: str) -> None:
-        self._lapses.labels(kind).inc()
+    def lapsed(self, kind: str, count: int = 1) -> None:
+        self._lapses.labels(kind).inc(count)
 
-    def refused(self, causes: Iterable[str]) -> None:
-        for cause in causes:
+    def refused(self, decision: Decision) -> None:
+        for cause in decision.diagnosis.causes:
             self._refusals.labels(self._label(cause)).inc()
+        request = decision.request
+        if request.claims or request.is_rebuild:
+            zones = {part.requirements.availability_zone or "" for part in request.parts}
+            labels = (decision.deciding_cause or "", zones.pop() if len(zones) == 1 else "")
+            is_kept = _admit(self._zoned_causes, labels, _MOST_ZONED_CAUSES)
+            self._refused.labels(*(labels if is_kept else ("other", ""))).inc()
 
     def expect_verdicts(self, verdicts: Iterable[str]) -> None:
         """Start these series at zero, so that the first call of each shows as an increase."""
@@ -66,9 +81,7 @@ class CallMetrics:
             self._differences.labels(verdict, self._label(cause)).inc()
 
     def _label(self, cause: str) -> str:
-        if len(self._causes) < _MOST_CAUSES:
-            self._causes.add(cause)
-        return cause if cause in self._causes else "other"
+        return cause if _admit(self._causes, cause, _MOST_CAUSES) else "other"
 
     def samples(self) -> Samples:
         """Return the current values, in a form that can be sent to the supervisor."""
@@ -87,35 +100,16 @@ class CallMetrics:
         yield from families.values()
 
 
+def _admit(known: set[Any], labels: Any, most: int) -> bool:
+    """Return whether these labels get a series of their own, as only the first few do."""
+    if len(known) < most:
+        known.add(labels)
+    return labels in known
+
+
 def added(workers: Iterable[Samples]) -> Samples:
     """Return the sum of each series over these workers."""
     sums: Sums[Any] = Sums()
     for samples in workers:
         sums.update(samples)
     return dict(sums)
-
-
-def gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
-    """Return a gauge with one series for each key of ``values``, which ``label`` names."""
-    family = GaugeMetricFamily(f"scheduler_{name}", meaning, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
-    return family
-
-
-def fleet_gauges(status: Mapping[str, Any]) -> Iterator[Metric]:
-    """Yield the gauges of hosts, claims and resources, from the manager's status."""
-    hosts = {state: status["hosts"][state] for state in ("up", "down", "disabled")}
-    yield gauge("hosts", "Nodes. A disabled one is also up or down.", "state", hosts)
-    yield gauge("claims", "Claims.", "state", status["claims"])
-    if audit := status.get("audit"):
-        yield gauge("audit_findings", "What the latest audit found.", "kind", audit["counts"])
-        moment = datetime.fromisoformat(audit["audited_at"]).timestamp()
-        yield GaugeMetricFamily("scheduler_audit_timestamp_seconds", "When it ended.", moment)
-    for key, meaning in (
-        ("capacity", "All there is."),
-        ("used", "Claimed."),
-        ("free", "Unclaimed on usable hosts."),
-    ):
-        amounts = {name: figures[key] for name, figures in status["resources"].items()}
-        yield gauge(f"resource_{key}", meaning, "resource_class", amounts)

@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from scheduler_service.daemon import metrics
+from scheduler_service.daemon import gauges
 from scheduler_service.daemon.metrics import CallMetrics, Samples
 
 _STALE_SECONDS = 10.0
@@ -20,6 +20,7 @@ class Report:
     ``status_at`` and ``pinged_at`` say when the database and the broker last answered, by the
     monotonic clock, which all processes on a machine share. ``fatal`` is the configuration error
     that stopped the worker, if one did. ``outages`` names the other servers that are down.
+    ``view_at`` says how old the worker's copy of the fleet is. One worker sends ``gauges``.
     """
 
     ready: bool = False
@@ -29,6 +30,8 @@ class Report:
     pinged_at: float = 0.0
     fatal: str | None = None
     outages: Sequence[str] = ()
+    view_at: float = 0.0
+    gauges: Sequence[Metric] = ()
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,16 @@ class Overview:
         reports = self.reports
         yield from CallMetrics().families([self.retired, *(report.samples for report in reports)])
         ready = sum(report.ready for report in reports)
-        yield metrics.gauge(
+        yield gauges.gauge(
             "workers", "Workers.", "state", {"ready": ready, "starting": len(reports) - ready}
         )
         if status := max(reports, key=lambda report: report.status_at).status:
-            yield from metrics.fleet_gauges(status)
+            yield from gauges.of_status(status)
+        yield from next((report.gauges for report in reports if report.gauges), ())
+        if viewed := [report.view_at for report in reports if report.view_at]:
+            meaning = "How long ago the worker that is furthest behind last read the fleet."
+            yield gauges.single("view_age_seconds", meaning, time.monotonic() - min(viewed))
+        yield gauges.single("healthy", "Whether /healthz answers 200.", not self.trouble())
 
     def trouble(self) -> str | None:
         """Return the reason that the daemon is unhealthy, or ``None`` if it is healthy."""

@@ -34,6 +34,8 @@ class Service:
         self._manager = manager
         self.calls = Calls(manager, conf.executor_thread_pool_size, self.is_read_only)
         manager.on_lapse(self._note_lapses)
+        for kind in ("placement", "move"):  # From zero, the first lapse shows as an increase.
+            self.calls.metrics.lapsed(kind, 0)
 
     def start(self) -> None:
         """Load the fleet and start listening. Retry until the database and the broker answer."""

@@ -17,6 +17,7 @@ from oslo_log import log
 from scheduler_service.clock import SteadyClock
 from scheduler_service.daemon.channel import Channel
 from scheduler_service.daemon.liveness import LivenessLog
+from scheduler_service.daemon.probe import Probe
 from scheduler_service.daemon.reports import Report
 from scheduler_service.daemon.roles import Role
 from scheduler_service.daemon.service import Service
@@ -88,8 +89,8 @@ class _Worker:
         self._ready = False
         self._failure: Exception | None = None
         self._status: dict[str, Any] | None = None
-        self._status_at = self._pinged_at = 0.0
-        self._outages: list[str] = []
+        self._status_at = self._pinged_at = self._view_at = 0.0
+        self._probe = Probe(self._manager)
 
     def serve(self, supervisor: Channel) -> None:
         # The handler takes no lock, as a second SIGTERM could interrupt the holder and deadlock.
@@ -128,7 +129,9 @@ class _Worker:
             self._status,
             self._status_at,
             self._pinged_at,
-            outages=self._outages,
+            outages=self._probe.outages,
+            view_at=self._view_at,
+            gauges=self._probe.gauges,
         )
 
     def _start_and_tend(self) -> None:
@@ -146,7 +149,7 @@ class _Worker:
             if self._manager.settings.metrics_bind:
                 threading.Thread(target=self._ping, daemon=True).start()
                 if self._liveness:
-                    threading.Thread(target=self._probe, daemon=True).start()
+                    self._probe.start(self._stopping)
             if self._audits:
                 threading.Thread(target=self._audit, daemon=True).start()
             for duty in self._manager.backend.duties:
@@ -161,6 +164,7 @@ class _Worker:
         while not self._stopping.is_set():
             try:
                 self._status, self._status_at = self._manager.refresh(), time.monotonic()
+                self._view_at = self._status_at - self._manager.backend.fleet.lag()
                 if self._liveness:
                     self._liveness.observe(*self._manager.liveness())
                 if time.monotonic() >= next_purge:
@@ -179,14 +183,6 @@ class _Worker:
             except SchedulerError as error:
                 LOG.warning("The fleet could not be audited: %s", error)
             self._stopping.wait(_AUDIT_SECONDS)
-
-    def _probe(self) -> None:
-        """Ask the backend what is down, for ``/healthz``. One worker does this for the daemon."""
-        while not self._stopping.is_set():
-            self._outages = [
-                each.outage for each in self._manager.backend.troubles() if each.outage
-            ]
-            self._stopping.wait(_PING_SECONDS)
 
     def _ping(self) -> None:
         """Ping the service through the broker, so that ``/healthz`` knows that calls arrive."""

@@ -17,6 +17,7 @@ from scheduler_service.model.hardware import Hardware
 from scheduler_service.model.host import Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
+from scheduler_service.planning.occupancy import Occupancy
 from scheduler_service.rules.filters.hardware import in_use
 
 _HOSTS_NAMED = 10
@@ -47,10 +48,23 @@ def totals(state: State, settings: Settings, now: float) -> dict[str, Any]:
     }
 
 
+def zones(use: Occupancy) -> dict[str, Any]:
+    """Return each zone's usable hosts and their room. Room in one zone is no help to another."""
+    found: dict[str, Any] = {
+        zone: {"usable_hosts": usable, "unusable_hosts": unusable, "resources": {}}
+        for zone, (usable, unusable) in sorted(use.hosts_by_zone().items())
+    }
+    for zone, name, capacity, free, largest in use.room_by_zone():
+        room = {"capacity": capacity, "free": free, "largest_free": largest}
+        found[zone]["resources"][name] = room
+    return found
+
+
 def warnings(fleet: Fleet, settings: Settings, now: float) -> list[dict[str, Any]]:
     """Return a warning for each kind of trouble that hosts have, naming the first few hosts."""
     is_up, overfull = fleet.up(now, settings.service_down_time), fleet.ledger().overfull
     is_silent = fleet.last_seen == NEVER_SEEN
+    is_silent &= not is_silent.all()  # A fleet may do without heartbeats altogether.
     troubles = {
         "down": ("Down", ~is_up),
         "overfull": ("Overfull", overfull),

@@ -184,6 +184,13 @@ class Ledger:
         used[self._rows, self._places] = self._used
         return read_only(used)
 
+    def lines(self, name: str) -> tuple[Ints, Ints, Ints]:
+        """Return the rows of the nodes that have a class, and the capacity and room of each."""
+        span = self._spans[name]
+        rows, capacity = self._rows[span], self._capacity[span]
+        kept = self.reserve[rows] if name == MEMORY_MB else 0
+        return rows, capacity, (capacity - self._used[span] - kept).clip(0)
+
     def totals(self, usable: Bools) -> dict[str, Totals]:
         """Return each class's totals. Only the room on ``usable`` nodes counts as free."""
         asked, totals = self._totals

@@ -76,7 +76,7 @@ class CloudFleet(FleetSource):
         self._cloud = cloud
         # If the heartbeats were read less often than this, hosts would be taken to be down.
         self._longest_pause = settings.service_down_time / 4
-        self._next_refresh = 0.0
+        self._next_refresh = self._refreshed_at = 0.0
 
     @property
     def location(self) -> str:
@@ -109,7 +109,10 @@ class CloudFleet(FleetSource):
         if (began := time.monotonic()) >= self._next_refresh:
             self._refresh_all()
             pause = (time.monotonic() - began) / _REFRESHING_SHARE
-            self._next_refresh = began + min(pause, self._longest_pause)
+            self._refreshed_at, self._next_refresh = began, began + min(pause, self._longest_pause)
+
+    def lag(self) -> float:
+        return time.monotonic() - self._refreshed_at
 
     def warnings(self) -> list[str]:
         return self._cloud.cells.troubles()

@@ -1,12 +1,23 @@
 """How well a fleet is used. Only the hosts that are enabled and up count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_class, exact_sum
+
+
+class ZoneRoom(NamedTuple):
+    """What the usable hosts of one zone have of one resource class."""
+
+    zone: str
+    resource_class: str
+    capacity: int
+    free: int
+    largest_free: int  # The most that is free on any one host.
 
 
 class Occupancy:
@@ -36,6 +47,32 @@ class Occupancy:
     @property
     def hosts_in_use(self) -> int:
         return int(np.count_nonzero(self._usable & (self._fleet.instances > 0)))
+
+    @property
+    def overfull_hosts(self) -> int:
+        """This counts every overfull host, whether or not it is usable."""
+        return int(np.count_nonzero(self._fleet.ledger().overfull))
+
+    def hosts_by_zone(self) -> dict[str, tuple[int, int]]:
+        """Return how many of each zone's hosts are usable, and how many are not."""
+        zones = self._fleet["zone"]
+        hosts, usable = np.bincount(zones.codes), np.bincount(zones.codes, self._usable)
+        return {
+            zones.values[code]: (int(usable[code]), int(hosts[code] - usable[code]))
+            for code in np.flatnonzero(hosts).tolist()
+        }
+
+    def room_by_zone(self) -> Iterator[ZoneRoom]:
+        """Yield the room of each class in each zone that has it, with the usual classes first."""
+        zones, ledger = self._fleet["zone"], self._fleet.ledger()
+        for name, _ in by_class(dict.fromkeys(self._fleet.resource_classes(), 0)):
+            rows, capacity, room = ledger.lines(name)
+            codes, usable = zones.codes[rows], self._usable[rows]
+            largest = np.zeros(len(zones.values), np.int64)
+            np.maximum.at(largest, codes, room * usable)
+            figures = (*(np.bincount(codes, each * usable) for each in (capacity, room)), largest)
+            for code in np.flatnonzero(np.bincount(codes)).tolist():
+                yield ZoneRoom(zones.values[code], name, *(int(each[code]) for each in figures))
 
     def stranded(self, sizes: Iterable[Resources]) -> dict[str, int]:
         """Return the free resources of the hosts that have room for none of these sizes."""

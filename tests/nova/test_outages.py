@@ -134,3 +134,6 @@ def test_health_covers_placement_and_the_cells(cloud, placement):
             proxy.is_down = is_down
             proxy.cut()
         servers.wait_until(lambda health=health: servers.fetch(port, "/healthz") == health)
+        served = servers.fetch(port, "/metrics").splitlines()
+        assert f"scheduler_placement_up {float(not is_down)}" in served
+        assert f"scheduler_cells_down {float(is_down)}" in served

@@ -8,7 +8,7 @@ from scheduler_service.cmd.display.tables import View, counts, fields, table, te
 from scheduler_service.exceptions import printable
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
-_TABLED = ("resources", "warnings", "audit")
+_TABLED = ("resources", "zones", "warnings", "audit")
 _BAR = 10
 
 
@@ -18,12 +18,24 @@ def status(report: View) -> Iterator[str]:
         yield ""
         rows = [(name, use["used"], use["free"], use["capacity"]) for name, use in resources]
         yield from table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
+    if len(zones := report.get("zones", ())) > 1:
+        yield ""
+        yield from _zones(zones)
     if warnings := report.get("warnings"):  # An older daemon sends none.
         yield ""
         yield from (printable(f"WARNING  {warning['message']}") for warning in warnings)
     if latest := report.get("audit"):
         yield ""
         yield audit_display.summary(latest["counts"], f"The audit at {latest['audited_at']}")
+
+
+def _zones(zones: View) -> Iterator[str]:
+    classes = (VCPU, MEMORY_MB, DISK_GB)
+    rows = (
+        [name, zone["usable_hosts"], *(zone["resources"].get(c, {}).get("free") for c in classes)]
+        for name, zone in zones.items()
+    )
+    return table(["ZONE", "USABLE HOSTS", *(f"FREE {name}" for name in classes)], rows)
 
 
 def hosts(views: Sequence[View]) -> Iterator[str]:

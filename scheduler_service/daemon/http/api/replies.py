@@ -30,6 +30,7 @@ class Refusal(Problem):
 
     request_id: str
     causes: Causes
+    deciding_cause: str
 
 
 class Placement(Struct):
@@ -126,6 +127,8 @@ class Decision(Struct):
     claimed: bool
     message: str
     causes: Causes
+    deciding_cause: str | None
+    asked: str
 
 
 class Explanation(Struct):
@@ -164,6 +167,7 @@ class Status(Struct):
     hosts: dict[str, int]
     claims: dict[str, int]
     resources: dict[str, Totals]
+    zones: dict[str, _Object]
     warnings: list[Trouble]
     audit: AuditSummary | None
 
