@@ -258,6 +258,8 @@ def _traces(top: Any) -> None:
     add = replay.add_argument
     add("trace", metavar="TRACE", help="JSON lines, or - for stdin")
     add("--seed", type=values.at_least(0), default=0, metavar="N", help="for any random choice")
-    add("--compare", action="append", default=[], metavar="OTHER.conf", help="may be repeated")
+    for flag, what in (("--overlay", "changes to the"), ("--compare", "a whole other")):
+        text = f"also try {what} configuration; may be repeated"
+        add(flag, action="append", default=[], metavar="OTHER.conf", help=text)
     add("--plot", metavar="FILE", help="draw the outcome, as PNG, SVG or PDF")
     _switch(replay, "--confirm", "confirm each claim at once, so that it is not I/O load")

@@ -39,17 +39,20 @@ def defaults() -> Configuration:
     return conf
 
 
-def load(sources: Sequence[str] = ()) -> Configuration:
-    """Read these files and folders, and those in the standard places. A folder ends in a slash."""
-    conf = load_leniently(sources)
+def load(sources: Sequence[str] = (), overlays: Sequence[str] = ()) -> Configuration:
+    """Read these files and folders, and those in the standard places. A folder ends in a slash.
+
+    The files in ``overlays`` are read last, and do not change which others are read.
+    """
+    conf = load_leniently(sources, overlays)
     for complaint in conf.faults.values():
         raise InvalidConfiguration(complaint)
     return conf
 
 
-def load_leniently(sources: Sequence[str]) -> Configuration:
+def load_leniently(sources: Sequence[str], overlays: Sequence[str] = ()) -> Configuration:
     """Read as ``load`` does, but leave the misspelt options in ``faults`` instead of raising."""
-    conf, paths = defaults(), files.to_read(sources)
+    conf, paths = defaults(), [*files.to_read(sources), *overlays]
     conf.sources, known = sources, _known(conf)
     mistakes = []
     for path in paths:
@@ -103,6 +106,17 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
     driver = values["driver"].lower()
     values["driver"] = options.DRIVER_ALIASES.get(driver, driver)
     return Settings(**values)
+
+
+def differences(first: cfg.ConfigOpts, other: cfg.ConfigOpts) -> list[dict[str, Any]]:
+    """Return each option of ours that differs between two configurations, except the secrets."""
+    return [
+        {"option": f"[{group}] {option.dest}", "first": before, "value": after}
+        for group, members in options.list_opts()
+        for option in members
+        for before, after in [[_section(conf, group)[option.dest] for conf in (first, other)]]
+        if before != after and not option.secret
+    ]
 
 
 def unused_options(conf: Configuration) -> list[str]:

@@ -11,7 +11,7 @@ from scheduler_service.exceptions import InvalidConfiguration, SchedulerError
 from scheduler_service.model.settings import DatabaseTuning
 
 _SILENCE_SECONDS = 20  # Requests wait for these databases, so give up soon on one that hangs.
-_TIMES = ("created_at", "updated_at", "last_seen_up")
+_TIMES = ("created_at", "updated_at", "deleted_at", "last_seen_up")
 
 
 def _table(name: str, columns: str) -> sa.TableClause:
@@ -83,6 +83,9 @@ SHADOW = (
         "source_compute source_node dest_compute dest_node",
     ),
 )
+
+# Only a trace's export reads these, in each cell. Nova archives deleted rows in the second.
+DELETED = tuple(_table(name, "uuid deleted_at") for name in ("instances", "shadow_instances"))
 
 
 class ForeignDatabase(Database):

@@ -91,6 +91,14 @@ class Occupancy:
             )
         return found
 
+    def zone_loads(self) -> dict[str, float]:
+        """Return for each zone with a usable host the share of its fullest resource not free."""
+        loads: dict[str, float] = {}
+        for zone, _, capacity, free, _ in self.room_by_zone():
+            if capacity:
+                loads[zone] = max(loads.get(zone, 0), 1 - free / capacity)
+        return loads
+
     def rack_loads(self) -> dict[str, float]:
         """Return for each named rack the used share of its fullest resource."""
         racks = self._fleet["racks"]

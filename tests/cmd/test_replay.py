@@ -98,11 +98,33 @@ def test_claims_stay_pending_unless_they_are_to_be_confirmed(replay):
 def test_a_compared_configuration_gives_what_it_would_alone(manage, as_json, tmp_path):
     command = ("replay", TRACE, "--fleet", FLEET)
     both = as_json(*command, "--compare", PACKING)
-    assert both.pop("compared") == [
-        {"config": str(PACKING), **as_json(*command, "--config-file", PACKING)}
-    ]
+    [compared] = both.pop("compared")
+    assert (compared.pop("overlay"), len(compared.pop("differences"))) == (False, 4)
+    assert compared == {"config": str(PACKING), **as_json(*command, "--config-file", PACKING)}
     assert both == as_json(*command)
     assert "3 of 5    5 of 5" in manage(*command, "--compare", PACKING).out
+
+
+def test_an_overlay_keeps_the_filters_in_force_and_a_whole_file_is_seen_to_drop_them(
+    replay, manage, tmp_path
+):
+    other = write_config(tmp_path / "other.conf", filter_scheduler={"ram_weight_multiplier": -9})
+    in_force = {
+        "filter_scheduler": {"enabled_filters": "NumInstancesFilter", "max_instances_per_host": 2},
+        "database": {"connection": "mysql+pymysql://me:hunter2@db/scheduler"},
+    }
+    flags = ("--overlay", other, "--compare", other)
+    report = replay([host("a", 32), host("b")], [select(1)] * 3, *flags, **in_force)
+    laid_over, whole = report["compared"]
+    assert (hosts_of(laid_over), hosts_of(whole)) == ([["a"], ["a"], ["b"]], [["a"]] * 3)
+    assert laid_over["differences"] == [
+        {"option": "[filter_scheduler] ram_weight_multiplier", "first": 1, "value": -9}
+    ]
+    assert "[filter_scheduler] enabled_filters" in [each["option"] for each in whole["differences"]]
+    config = ("--config-file", tmp_path / "replay.conf")
+    text = manage("replay", TRACE, "--fleet", FLEET, *config, *flags).out
+    assert "NumInstancesFilter" in text
+    assert "hunter2" not in text + json.dumps(report)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +134,7 @@ def test_a_plot_takes_names_as_text(replay, tmp_path, hosts):
     replay(hosts, [select(40)] * 3, "--plot", tmp_path / "plot.svg", "--compare", PACKING)
     picture = (tmp_path / "plot.svg").read_text()
     assert "Requests refused so far" in picture
+    assert ("Each zone" in picture) == bool(hosts)
     assert ("$\\oops$" in picture) == (len(hosts) == 2)
 
 
@@ -165,6 +188,7 @@ def test_a_bad_line_is_named(manage, tmp_path, text, message):
         (["--fleet", FLEET, "--plot", "use.doc"], "must end in .png"),
         (["--fleet", FLEET, "--plot", "nowhere/use.png"], "no directory nowhere"),
         (["--fleet", FLEET, "--compare", "none.conf"], "none.conf: No such file"),
+        (["--fleet", FLEET, "--overlay", "none.conf"], "none.conf: No such file"),
     ],
 )
 def test_bad_flags_are_refused_first(manage, flags, message):
