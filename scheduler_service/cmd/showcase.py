@@ -1,5 +1,6 @@
 """The made-up cloud that ``demo --serve`` shows: its fleet, and the last few hours of its life."""
 
+import itertools
 import random
 import time
 import uuid
@@ -37,7 +38,7 @@ class Showcase:
 
     def __init__(self, settings: Settings, backend: SqlBackend) -> None:
         self._rng, self._backend = random.Random(0), backend
-        self._minutes_ago = 180.0
+        self._minutes_ago, self._numbers = 180.0, itertools.count(1)
         self.manager = Manager(settings, backend, lambda: time.time() - 60 * self._minutes_ago, 0)
         fleet = self._fleet()
         self._hosts = [entry["host"] for entry in fleet["hosts"]]
@@ -59,7 +60,8 @@ class Showcase:
     def _guests(self, gib: float) -> Iterator[dict[str, Any]]:
         """Yield instances until the next would take their memory past this amount."""
         while (gib := gib - (guest := self._guest())["resources"]["MEMORY_MB"] / 1024) >= 0:
-            yield {"uuid": self._uuid(), **guest}
+            name = f"{guest['project_id']}-{next(self._numbers)}"
+            yield {"uuid": self._uuid(), "name": name, **guest}
 
     def _fleet(self) -> dict[str, Any]:
         hosts: dict[str, dict[str, Any]] = {}
@@ -72,8 +74,8 @@ class Showcase:
         hosts |= {name: _gpu_host(name) for name in ("gpu-1", "gpu-2", "gpu-3", "gpu-4")}
         # These are for the audit to find: a host that lost some memory, and a broken group.
         hosts["east-a3"]["inventory"]["MEMORY_MB"] = 256 * 1024
-        for guest in hosts["west-a2"]["instances"][:2]:
-            guest |= {"project_id": "search", "group": _CACHE}
+        for number, guest in enumerate(hosts["west-a2"]["instances"][:2], 1):
+            guest |= {"name": f"cache-{number}", "project_id": "search", "group": _CACHE}
         ssd = [name for name in hosts if name.startswith("east-")]
         return {
             "hosts": list(hosts.values()),
@@ -99,6 +101,7 @@ class Showcase:
         self._select(1, self._guest(), confirm=False)
         self._minutes_ago = 0
         self.send_heartbeats()
+        self.manager.fleet_audit()
 
     def _select(self, minutes_ago: float, asked: dict[str, Any], confirm: bool = True) -> Decision:
         self._minutes_ago = minutes_ago

@@ -174,6 +174,7 @@ def claim(instance: Instance, claim: Claim, records: Mapping[str, Host]) -> dict
         "state": "confirmed" if claim.expires_at is None else "pending",
         "expires_at": if_ever(claim.expires_at),
         "resources": dict(claim.resources),
+        "name": claim.name,
         "project_id": claim.project_id,
         "group": msgspec.to_builtins(claim.groups[0]) if claim.groups else None,
         "groups": [msgspec.to_builtins(group) for group in claim.groups],

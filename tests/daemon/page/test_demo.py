@@ -22,7 +22,9 @@ def test_one_command_serves_a_fleet_with_history_and_leaves_nothing_behind(page,
             page.goto(url)
             browser.sign_in(page, token)
             troubles = page.get_by_role("region", name="Needs attention").locator(".badge")
-            expect(troubles).to_have_text(["Down", "Overfull", "Refused", "Nearly full"])
+            expect(troubles).to_have_text(
+                ["Down", "Overfull", "Broken group", "Refused", "Nearly full"]
+            )
             for view, words in {
                 "host?name=gpu-1": "A100",
                 "audit": "Broken group",

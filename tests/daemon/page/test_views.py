@@ -173,7 +173,7 @@ def test_an_evacuation_is_previewed_from_its_host_and_claims_nothing(page, visit
     visit(cloud, "host?name=e2")
     page.get_by_role("link", name="Preview an evacuation").click()
     expect(region(page, "Summary")).to_contain_text("The plan empties e2")
-    expect_rows(page, "Hosts before and after", "e1 east 1 to 2 25% 37%", "e2 east 1 to 0 12% 0%")
+    expect_rows(page, "Hosts before and after", "e2 east 1 to 0 12% 0%", "e1 east 1 to 2 25% 37%")
     expect(region(page, "Moves").get_by_role("link")).to_have_text(["vm-b", "e2", "e1"])
     assert page.goto(page.url + "&claim=true").ok
 

@@ -88,6 +88,7 @@ class Claim(Struct):
     state: Literal["confirmed", "pending"]
     expires_at: str | None
     resources: dict[str, int]
+    name: str | None
     project_id: str | None
     group: _Object | None
     claim_id: str | None

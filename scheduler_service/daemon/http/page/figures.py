@@ -1,6 +1,7 @@
 """The templates' filters, which write numbers, amounts and times as people read them."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -81,6 +82,11 @@ def gist(message: str) -> str:
     return sentence(message.removeprefix(refusals.OPENING).strip().partition(". ")[0])
 
 
+def pieces(message: str) -> list[str]:
+    """Split a message so that every second piece is a uuid, or a command in backquotes."""
+    return re.split(r"(`[^`]+`|\b[0-9a-fA-F]{8}-[0-9a-fA-F-]{27}\b)", message)
+
+
 def short(host: str) -> str:
     """Leave out a host's domain, unless its name is an IPv4 address."""
     first = host.partition(".")[0]
@@ -103,9 +109,10 @@ def telling_weighers(finalists: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in scores[0] if len({each[name] for each in scores}) > 1]
 
 
-_OURS = (number, resource, amount, size, share, percent, band, age, plain, sentence, words)
+_OF_NUMBERS = (number, amount, size, share, percent, band, age, telling_weighers)
+_OF_TEXT = (resource, plain, sentence, gist, pieces, short, words, pairs)
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (*_OURS, gist, short, pairs, telling_weighers)},
+    **{each.__name__: each for each in (*_OF_NUMBERS, *_OF_TEXT)},
     "counted": quantities.counted,
     "lost": causes.counted,
     "all_lost": causes.listed,

@@ -55,7 +55,9 @@ async def view(
         status = problems.status_of(error)
         return page(request, "plans", status, **form, trouble=str(error), plan=None)
     moves, paging = paged(_moves(plan), number)
-    return page(request, "plans", **form, trouble=None, plan=plan, moves=moves, paging=paging)
+    hosts = sorted(plan["hosts"], key=lambda host: host["after"]["share"] - host["before"]["share"])
+    shown = {"plan": plan, "moves": moves, "paging": paging, "hosts": hosts}
+    return page(request, "plans", **form, **shown, trouble=None)
 
 
 def _fields(options: type[PlanOptions]) -> Iterator[Field]:

@@ -57,4 +57,4 @@ def page(
 def failure(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
     """Show the problem that the API would have replied with."""
     problem = problems.reply(request, error).content
-    return page(request, "failure", problem["status"], problem=problem)
+    return page(request, "failure", problems.status_of(error), problem=problem)
