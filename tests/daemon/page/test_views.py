@@ -1,6 +1,7 @@
 """What someone on call does with the page, in real Chromium."""
 
 import re
+from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
@@ -276,6 +277,25 @@ def test_bad_input_is_named_and_is_no_server_error(page, visit, cloud):
         reply = page.request.get(url + view)
         [message] = re.findall(r'role="alert">(.*?)<', reply.text())
         assert (reply.status // 100, words in message) == (4, True), (view, message)
+
+
+def test_a_database_that_does_not_answer_is_reported_without_its_password(
+    page, visit, refusing_port
+):
+    url = f"mysql+pymysql://scheduler:hunter2@127.0.0.1:{refusing_port}/scheduler"
+    with closing(SqlBackend(url)) as backend:
+        visit(Cloud(backend=backend))
+        expect(page.get_by_role("heading")).to_have_text("The service cannot answer now")
+        expect(page.get_by_role("alert")).to_contain_text("database")
+        assert "hunter2" not in page.content()
+
+
+def test_a_form_that_was_sent_shows_that_work_is_going_on(page, visit, cloud):
+    visit(cloud, "plans")
+    page.wait_for_load_state()
+    page.route("**/plans?*", lambda route: route.fulfill(status=204))  # The old view then stays.
+    page.get_by_role("button", name="Preview").click()
+    expect(page.get_by_role("status")).to_have_text("Working…")
 
 
 def test_a_view_keeps_itself_fresh_and_says_when_it_cannot(page, visit, cloud):
