@@ -172,7 +172,10 @@ def _fleet(top: Any) -> None:
     _add(fleet, "fleet:fleet_export", "Print the fleet as a fleet file.")
     _add(fleet, "fleet:fleet_audit", "Find what is wrong with the fleet now, and say what to do.")
     check = _add(fleet, "plans:fleet_check", "Find the single losses that could not be absorbed.")
-    check.add_argument("--lose", choices=["host", "rack"], default="host", help="default: host")
+    check.add_argument(
+        "--lose", choices=["host", "rack", "zone"], default="host", help="default: host"
+    )
+    _switch(check, "--cross-zones", "let instances restart outside their zones")
 
 
 def _groups(top: Any) -> None:
@@ -241,7 +244,11 @@ def _plans(top: Any) -> None:
     relocate = _add_plan(top, "relocate", "Plan a move for one instance, or for its secondary.")
     relocate.add_argument("uuid", metavar="UUID")
     _names(relocate, "--exclude", "HOST", "hosts that it must not end up on")
-    rebalance = _add_plan(top, "rebalance", "Plan the moves that even out the fleet.")
+    rebalance = _add_plan(top, "rebalance", "Plan the moves that mend the fleet and even it out.")
+    meaning = "even out the hosts' used shares (the default), their loads, or Ganeti's score"
+    rebalance.add_argument("--by", choices=["share", "load", "ganeti"], help=meaning)
+    meaning = "make only the moves that gain this many points (default: 5)"
+    rebalance.add_argument("--min-gain", type=values.percent, metavar="PERCENT", help=meaning)
     rebalance.add_argument(
         "--max-moves", type=values.at_least(0), metavar="N", help="default: no limit"
     )

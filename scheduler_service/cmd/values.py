@@ -20,6 +20,13 @@ def at_least(least: int) -> Callable[[str], int]:
     return number
 
 
+def percent(text: str) -> float:
+    """Read a number from 0 to 100, which may be written as in ``2.5%``."""
+    if not 0 <= (number := float(text.strip().removesuffix("%"))) <= 100:
+        raise ArgumentTypeError("it must be from 0 to 100")
+    return number
+
+
 def amount_of(resource_class: str) -> Callable[[str], int]:
     """Return a parser for an amount of this class, which may have a unit, as in ``16G``."""
 

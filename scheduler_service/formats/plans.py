@@ -6,15 +6,28 @@ from typing import Any
 import msgspec
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats.causes import OF_PLANS
+from scheduler_service.formats import quantities
+from scheduler_service.formats.causes import OF_PLANS, listed
 from scheduler_service.formats.schema import convert
-from scheduler_service.model.values import DISK_GB, MEMORY_MB
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, by_class
 from scheduler_service.planning import words
 from scheduler_service.planning.capacity import Headroom
 from scheduler_service.planning.commands import COMMANDS
+from scheduler_service.planning.losses import Loss
 from scheduler_service.planning.options import PlanOptions
 from scheduler_service.planning.plan import Move, Plan
 from scheduler_service.planning.sandbox import Causes
+
+# These causes are about the instance or the plan, and so rule out every host.
+_OBSTACLES = {
+    "immovable": "It is marked as not movable.",
+    "moving": "Another move of it is under way. Confirm or revert that first.",
+    "in_conflict": "Hosts' reports disagree about where it is. Wait for them to agree.",
+    "max_parallel": "It must move with more instances than --max-parallel allows in a wave.",
+    "max_per_host": "It must move with more instances than --max-per-host allows in a wave.",
+    "max_moves": "Moving it would take more moves than --max-moves allows.",
+    **{cause: OF_PLANS[cause].advice for cause in ("busy", "unconfirmed", "server_state")},
+}
 
 
 def decode_options(command: str, options: Mapping[str, Any] | PlanOptions) -> PlanOptions:
@@ -56,7 +69,7 @@ def _effort(made: Plan, copied: Mapping[str, int]) -> Iterator[str]:
         amounts = {"memory": copied[MEMORY_MB], "disk": copied[DISK_GB] * 1024}
         copies = [f"{words.size(amount)} of {kind}" for kind, amount in amounts.items() if amount]
         size = f"{words.counted(len(moves), 'move')} in {words.counted(moves[-1].wave, 'wave')}"
-        yield f"It takes {size}{', and copies ' * bool(copies)}{words.listed(copies)}."
+        yield f"It takes {size}{', and copies ' * bool(copies)}{words.joined(copies)}."
     else:
         yield "There are no moves."
     primaries = [move for move in moves if move.role == "primary"]
@@ -79,16 +92,36 @@ def headroom(found: Headroom) -> dict[str, Any]:
     return {"fits": found.fits, "causes": found.causes, **cut_short, **by}
 
 
-def losses(failing: Mapping[str, Mapping[str, Causes]]) -> dict[str, Any]:
-    """Return each host or rack whose loss would leave instances unplaced, with the causes."""
+def losses(failing: Sequence[Loss]) -> dict[str, Any]:
+    """Return each host, rack or zone whose loss would leave instances unplaced, with the causes."""
+    return {"survives": not failing, "failing": list(map(_loss, failing))}
+
+
+def _loss(loss: Loss) -> dict[str, Any]:
+    needed = dict(by_class(loss.resources))
+    size = f" ({words.counted(len(loss.hosts), 'host')})" * (list(loss.hosts) != [loss.name])
+    share = f"{len(loss.unplaced):,} of its {words.counted(loss.instances, 'instance')}"
+    need = f" That is {quantities.sizes(by_class(needed))}." * bool(needed)
     return {
-        "survives": not failing,
-        "failing": [{"lost": lost, "unplaced": _unplaced(left)} for lost, left in failing.items()],
+        "lost": loss.name,
+        "summary": f"Losing {loss.name}{size} leaves {share} with no host.{need}",
+        "hosts": list(loss.hosts),
+        "resources": needed,
+        "unplaced": _unplaced(loss.unplaced),
     }
 
 
 def _advice(causes: Causes) -> dict[str, str]:
     return next(({"advice": OF_PLANS[cause].advice} for cause in causes if cause in OF_PLANS), {})
+
+
+def why_unplaced(causes: Causes) -> str:
+    """Put an unplaced instance's causes into a sentence."""
+    if obstacles := [_OBSTACLES[cause] for cause in causes if cause in _OBSTACLES]:
+        return " ".join(obstacles)
+    others = {cause: hosts for cause, hosts in causes.items() if cause != "ignore_hosts"}
+    why = f"No other host fits: {listed(others)}." if others else "There is no other host."
+    return " ".join([why, *_advice(causes).values()])
 
 
 def _unplaced(causes: Mapping[str, Causes]) -> list[dict[str, Any]]:

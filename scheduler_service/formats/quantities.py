@@ -1,10 +1,11 @@
 """Amounts with units, as people write them. As in Nova, a GB is 1,024 MB, and so is a GiB."""
 
 import re
-from collections.abc import Sequence
 from decimal import Decimal
 
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Resources
+from scheduler_service.planning.words import counted as counted
+from scheduler_service.planning.words import joined as joined
 
 UNIT = r"[kmgt](?:i?b)?"
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
@@ -43,15 +44,6 @@ def parse(text: str, resource_class: str, default_unit: str | None = None) -> in
     if value is None:
         raise ValueError(f"{text} is not a whole amount of {resource_class}")
     return value
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def joined(items: Sequence[str]) -> str:
-    """Join the items as English does, as in "a, b and c"."""
-    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def noun(resource_class: str) -> str:

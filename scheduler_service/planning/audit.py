@@ -6,7 +6,6 @@ costs a pass over all the hosts, so instances that would ask the same one share 
 An instance that is moving is judged where it is bound for, so a planned move mends its finding.
 """
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -109,7 +108,7 @@ def _broken_groups(sandbox: Sandbox) -> Iterator[Finding]:
 def _misplaced(sandbox: Sandbox) -> Iterator[Finding]:
     """Find the instances whose requirements, project or hints forbid the host that they are on."""
     state = sandbox.state
-    named = _named_by_aggregates(state)
+    named = sandbox.named_by_aggregates
     alike: dict[tuple[Hashable, str | None, KeptHints], list[tuple[str, Claim]]] = defaultdict(list)
     for key, instance in state.instances.items():
         if key not in state.in_doubt:
@@ -144,12 +143,6 @@ def _hints(key: str, claim: Claim) -> KeptHints:
     if not claim.hints:
         return ()
     return tuple((hint, tuple(v for v in values if fold(v) != key)) for hint, values in claim.hints)
-
-
-def _named_by_aggregates(state: State) -> set[str]:
-    """Return the values in aggregates' metadata. The rules treat all other projects alike."""
-    tables = (aggregate.metadata for aggregate in state.aggregates.values())
-    return {item.strip() for _, text in itertools.chain(*tables) for item in text.split(",")}
 
 
 def _lasting_rules(sandbox: Sandbox, part: Part) -> list[Constraint]:

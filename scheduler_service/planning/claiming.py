@@ -5,7 +5,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from scheduler_service.model import lifecycle
-from scheduler_service.model.claim import Claim
+from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.state import State
 from scheduler_service.model.values import fold
@@ -23,13 +23,22 @@ def hold(edits: ClaimEdits, sandbox: Sandbox, plan: Plan, nonce: str) -> Plan | 
     if plan.unplaced:
         return plan
     plan = _without_released(plan, edits.state)
-    if any(edits.instance(key) != found for key, found in plan.found.items()):
+    if not all(_is_unchanged(edits.instance(key), found) for key, found in plan.found.items()):
         return None
     pending = _checked_claims(sandbox, plan)
     for position, (uuid, claim) in enumerate((pending or {}).items()):
         stamped = structs.replace(claim, id=f"{nonce}-{position}", made_at=edits.now)
         lifecycle.claim(edits, uuid, stamped)
     return None if pending is None else plan
+
+
+def _is_unchanged(now: Instance | None, found: Instance) -> bool:
+    """A newly reported load is no reason to plan again."""
+    if now and now.confirmed and found.confirmed:
+        now = structs.replace(
+            now, confirmed=structs.replace(now.confirmed, load=found.confirmed.load)
+        )
+    return now == found
 
 
 def _without_released(plan: Plan, state: State) -> Plan:

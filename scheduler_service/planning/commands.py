@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from scheduler_service.planning import evacuation
-from scheduler_service.planning.by_ganeti import rebalancing
+from scheduler_service.planning import evacuation, rebalancing
 from scheduler_service.planning.options import (
     HostsOptions,
     PlanOptions,

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from scheduler_service.drivers.base import Stuck
+from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits, lifecycle
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.host import host_of
 from scheduler_service.model.values import fold
-from scheduler_service.planning import words
+from scheduler_service.planning import nearness, words
 from scheduler_service.planning.moves import PlanBuilder
 from scheduler_service.planning.options import HostsOptions, RelocateOptions
 from scheduler_service.planning.plan import Plan, Step
@@ -18,9 +18,11 @@ from scheduler_service.planning.sandbox import (
     Unit,
     causes_of,
     largest_first,
+    narrowed,
     rehouse,
     units,
 )
+from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import SECONDARY, sift
 
 
@@ -29,7 +31,7 @@ def evacuate(sandbox: Sandbox, options: HostsOptions) -> Plan:
     state, hosts = sandbox.state, options.hosts_meant(sandbox.state)
     nodes = {name: edits.require_host(state, name) for name in hosts}
     residents = {i.key: i for own in nodes.values() for n in own for i in state.instances_on(n.key)}
-    builder = PlanBuilder(sandbox, options, avoid=hosts, close=hosts)
+    builder = PlanBuilder(sandbox, options, close=hosts)
     unplaced = move_off(builder, hosts, list(residents.values()), "Its host is being emptied.")
     kept = {host_of(node) for uuid in unplaced for node in _nodes_held(builder, fold(uuid))}
     emptied = [name for name in hosts if fold(name) not in kept]
@@ -58,7 +60,7 @@ def relocate(sandbox: Sandbox, options: RelocateOptions) -> Plan:
     excluded = {node.key for host in exclude for node in edits.require_host(state, host)}
     leaving = home.node if home.node in excluded else home.nodes[-1]
     hosts = [*exclude, state.hosts[leaving].host]
-    builder = PlanBuilder(sandbox, options, avoid=hosts)
+    builder = PlanBuilder(sandbox, options)
     unplaced = move_off(builder, hosts, [instance], "It was asked to move.")
     gain = f"The plan takes {home.name or instance.uuid} off {hosts[-1]}."
     return builder.finish(unplaced, [] if unplaced else [gain])
@@ -67,7 +69,7 @@ def relocate(sandbox: Sandbox, options: RelocateOptions) -> Plan:
 def move_off(
     builder: PlanBuilder, hosts: Sequence[str], instances: Sequence[Instance], why: str
 ) -> dict[str, Causes]:
-    """Add the moves that take these instances off hosts which the rules or the builder rule out.
+    """Add the moves that take these instances off these hosts.
 
     Return the causes for each uuid that must stay.
     """
@@ -79,7 +81,7 @@ class _Evacuation:
 
     def __init__(self, builder: PlanBuilder, hosts: Sequence[str], why: str) -> None:
         self._builder, self._sandbox, self._why = builder, builder.sandbox, why
-        self._fleet = self._sandbox.state.fleet
+        self._fleet, self._hosts = self._sandbox.state.fleet, hosts
         self._nodes = {node.key for host in hosts for node in self._sandbox.state.nodes_of(host)}
         self._tried, self._total = set[str](), 0
 
@@ -92,15 +94,15 @@ class _Evacuation:
             else:  # It is on its way to other hosts already.
                 self._builder.adopt(instance)
         unplaced = {
-            i.uuid: {why: len(self._fleet)}
-            for i in instances
-            if (why := obstacle(i.key) or _why_immovable(i))
+            i.uuid: {why: len(self._fleet)} for i in instances if (why := self._why_immovable(i))
         }
         free = largest_first(i for i in instances if i.uuid not in unplaced)
-        primaries = [instance for instance in free if instance.claims[0].node in self._nodes]
+        primaries = [
+            instance for instance in free if self._builder.ends(instance.key)[0] in self._nodes
+        ]
         self._total = len(primaries)
         for unit in units(primaries):  # Some are too many for a wave, wherever they might go.
-            if option := self._builder.too_wide({i.key: i.claims[0].nodes for i in unit}):
+            if option := self._builder.objection({i.key: self._builder.ends(i.key) for i in unit}):
                 unplaced |= {instance.uuid: {option: len(self._fleet)} for instance in unit}
         unplaced |= rehouse(self, (i for i in primaries if i.uuid not in unplaced))
         for instance in free:
@@ -124,42 +126,52 @@ class _Evacuation:
         """Move these instances together. Try a failover first, because it copies no disk."""
         step: Step = {key: self._builder.ends(key)[::-1] for key in keys}
         if any(ends[0] in self._nodes for ends in step.values()) or not self._builder.allows(step):
-            problem = self._builder.pose(keys)
-            result = self._sandbox.decide(problem)
-            if isinstance(result, Stuck):
+            problem = self._kindest(keys, self._builder.pose(keys, self._hosts))
+            if isinstance(result := self._sandbox.decide(problem), Stuck):
                 return causes_of(result)
-            assignments = problem.assignments([rows[:1] for rows in result.choices]) or [
-                [{}]
-            ] * len(keys)
-            step = {
-                key: tuple(
-                    self._fleet.keys[row]
-                    for row in (rows[0], assigned.get(SECONDARY))
-                    if row is not None
-                )
-                for key, rows, [assigned] in zip(keys, result.choices, assignments, strict=True)
-            }
-        if option := self._builder.too_wide(step):
+            step = step_of(keys, problem, result)
+        return self._take(step)
+
+    def _kindest(self, keys: Sequence[str], problem: Problem) -> Problem:
+        """Put a lone instance's soft groups before the weighers, which could outvote them."""
+        if len(keys) == 1 and (costs := nearness.soft_costs(self._builder, keys[0])):
+            allowed = problem.demands[0].sift({})[0]
+            return narrowed(problem, nearness.kindest(costs, allowed))
+        return problem
+
+    def _take(self, step: Step) -> Causes | None:
+        if option := self._builder.objection(step):
             return {option: len(self._fleet)}
         self._builder.take(step, self._why)
         return None
 
     def _replace_secondary(self, key: str) -> Causes | None:
         primary = self._builder.ends(key)[0]
-        [demand] = self._builder.pose([key]).demands
+        [demand] = self._builder.pose([key], self._hosts).demands
         assert demand.pairing
         row = self._fleet.row_of[primary]
         secondary = demand.pairing.assign(None, row)
         if secondary is None:
             return sift(demand.pairing.secondaries(None, row))[1]
-        self._builder.take({key: (primary, self._fleet.keys[secondary])}, self._why)
-        return None
+        return self._take({key: (primary, self._fleet.keys[secondary])})
+
+    def _why_immovable(self, instance: Instance) -> str | None:
+        """Return the reason why an instance cannot be moved, or None if it can."""
+        if obstacle := self._sandbox.platform.obstacle(instance.key):
+            return obstacle
+        if not instance.claims[0].movable:
+            return "immovable"
+        if instance.is_in_doubt:
+            return "in_conflict"
+        is_busy = instance.confirmed and not self._builder.is_free(instance)
+        return "moving" if is_busy else None
 
 
-def _why_immovable(instance: Instance) -> str | None:
-    """Return the reason why an instance cannot be moved, or None if it can."""
-    if not instance.claims[0].movable:
-        return "immovable"
-    if instance.is_in_doubt:
-        return "in_conflict"
-    return "moving" if instance.confirmed and instance.pending else None
+def step_of(keys: Sequence[str], problem: Problem, placed: Placed) -> Step:
+    """Return the step that takes these instances to the hosts that a driver has chosen."""
+    chosen = [rows[:1] for rows in placed.choices]
+    assignments = problem.assignments(chosen) or [[{}]] * len(keys)
+    return {
+        key: tuple(problem.fleet.keys[r] for r in (row, assigned.get(SECONDARY)) if r is not None)
+        for key, [row], [assigned] in zip(keys, chosen, assignments, strict=True)
+    }

@@ -38,6 +38,18 @@ class _Member(NamedTuple):
     group: Group
 
 
+def strays(sandbox: Sandbox, group: GroupKey) -> tuple[str, ...]:
+    """Return the keys of the members that one group's policy objects to."""
+    state = sandbox.state
+    claims = {key: state.instances[key].claims[-1] for key in state.member_keys(group)}
+    members = [
+        _Member(key, claim, claim.memberships[group])
+        for key, claim in claims.items()
+        if group in claim.memberships and key not in state.in_doubt
+    ]
+    return tuple(members[n].key for n in _rejected(sandbox, members)) if members[1:] else ()
+
+
 def groups(sandbox: Sandbox, soft: bool = True) -> Iterator[GroupHealth]:
     """Yield the health of each group, or without ``soft`` of each that has a hard policy."""
     state = sandbox.state

@@ -1,15 +1,25 @@
-"""Finds the hosts or racks whose loss would leave some instances with nowhere to go."""
+"""Finds the hosts, racks or zones whose loss would leave some instances with nowhere to go."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Literal
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
 
 from scheduler_service.drivers.base import Stuck
+from scheduler_service.drivers.feasible import FeasibleHosts
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.findings import Findings
+from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.group import Scope
 from scheduler_service.model.host import host_of
+from scheduler_service.model.request import Part
+from scheduler_service.model.state import Changes
+from scheduler_service.model.values import fold
 from scheduler_service.planning.sandbox import (
     Causes,
     Sandbox,
@@ -18,28 +28,48 @@ from scheduler_service.planning.sandbox import (
     largest_first,
     rehouse,
     settled,
+    within_zones,
+)
+from scheduler_service.rules.problem import Problem, Tally
+
+_KINDS_AT_ONCE = (
+    200  # Each kind of instance in a problem takes several arrays as long as the fleet.
 )
 
 
-def failing(sandbox: Sandbox, scope: Literal["host", "rack"]) -> dict[str, dict[str, Causes]]:
-    """Return the hosts or racks whose loss strands instances, with the causes for each instance."""
-    fleet = sandbox.state.fleet
-    losses: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for row in range(len(fleet)):
-        host = fleet["name"][row]
-        racks = [("rack", rack) for rack in fleet["racks"][row] if scope == "rack"]
-        for loss in racks or [("host", host)]:  # A host with no rack is its own.
-            losses[loss][host] = None
-    failures: dict[str, dict[str, Causes]] = {}
-    for done, ((_, name), hosts) in enumerate(sorted(losses.items()), 1):
-        if unplaced := _lose(sandbox, list(hosts)):
-            failures[name] = failures.get(name, {}) | unplaced
-        sandbox.progress(done, len(losses))
+class Loss(NamedTuple):
+    """A host, rack or zone that the fleet could not do without."""
+
+    name: str
+    hosts: Sequence[str]
+    instances: int  # How many run there.
+    unplaced: Mapping[str, Causes]  # By uuid.
+    resources: Mapping[str, int]  # What the unplaced instances need in all.
+
+
+def failing(sandbox: Sandbox, scope: Scope, cross_zones: bool = False) -> list[Loss]:
+    """Take each host, rack or zone away in turn, and return the losses that strand instances."""
+    domains, failures = _domains(sandbox.state.fleet, scope), []
+    for done, ((name, _), hosts) in enumerate(sorted(domains.items()), 1):
+        if loss := _lose(sandbox, name, tuple(hosts), cross_zones):
+            failures.append(loss)
+        sandbox.progress(done, len(domains))
     return failures
 
 
-def _lose(sandbox: Sandbox, hosts: Sequence[str]) -> dict[str, Causes]:
-    """Simulate losing these hosts, and return the causes for each instance that finds no other.
+def _domains(fleet: Fleet, scope: Scope) -> dict[tuple[str, Scope], dict[str, None]]:
+    """Return the hosts of each failure domain. A host with no rack is a domain of its own."""
+    found: dict[tuple[str, Scope], dict[str, None]] = defaultdict(dict)
+    for row in range(len(fleet)):
+        host = fleet["name"][row]
+        names = {"host": (), "rack": fleet["racks"][row], "zone": (fleet["zone"][row],)}[scope]
+        for name in names or [host]:
+            found[name, scope if names else "host"][host] = None
+    return found
+
+
+def _lose(sandbox: Sandbox, name: str, hosts: tuple[str, ...], cross_zones: bool) -> Loss | None:
+    """Simulate losing these hosts, and return what that strands, if anything.
 
     As in Ganeti, mirrored instances fail over. The rest restart elsewhere, even if immovable.
     """
@@ -52,17 +82,32 @@ def _lose(sandbox: Sandbox, hosts: Sequence[str]) -> dict[str, Causes]:
         if instance.claims[0].node in lost
     }
     if not victims:
-        return {}
-    undo = [sandbox.disable(hosts), sandbox.put(dict.fromkeys(victims))]
+        return None
+    restarts = _Restarts(sandbox, hosts, {} if cross_zones else _zones_kept(sandbox, lost))
+    # Changing the state is the slow part, and no rule notices an ordinary instance on a lost host.
+    noticed = {key for key, each in victims.items() if sandbox.is_singular(key, each.claims[0])}
+    undo = [sandbox.disable(hosts), sandbox.put(dict.fromkeys(noticed))] if noticed else []
     homeless = [
-        settled(victim.uuid, victim.claims[0], secondary=None)
-        for victim in largest_first(victims.values())
-        if not _fail_over(sandbox, victim)
+        settled(each.uuid, each.claims[0], secondary=None) if each.key in noticed else each
+        for each in largest_first(victims.values())
+        if not _fail_over(sandbox, each)
     ]
-    unplaced = rehouse(_Restarts(sandbox, tuple(hosts)), homeless)
+    unplaced: dict[str, Causes] = {}
+    if not restarts.all_fit(homeless, noticed):
+        undo += [sandbox.disable(hosts), sandbox.put(dict.fromkeys(victims.keys() - noticed))]
+        unplaced = rehouse(restarts, homeless)
     for changes in reversed(undo):
         state.apply(changes)
-    return unplaced
+    needed = (Counter(dict(victims[fold(uuid)].claims[0].resources)) for uuid in unplaced)
+    return Loss(name, hosts, len(victims), unplaced, sum(needed, Counter())) if unplaced else None
+
+
+def _zones_kept(sandbox: Sandbox, lost: set[str]) -> dict[str, str]:
+    """Return the zone of each lost node, except where the whole zone is lost."""
+    zones, column = {node: sandbox.zone_of(node) for node in lost}, sandbox.state.fleet["zone"]
+    counts = Counter(zones.values())
+    left = {z for z, n in counts.items() if np.count_nonzero(column.where(str.__eq__, z)) > n}
+    return {node: zone for node, zone in zones.items() if zone in left}
 
 
 def _fail_over(sandbox: Sandbox, victim: Instance) -> bool:
@@ -89,20 +134,65 @@ class _Restarts:
 
     sandbox: Sandbox
     lost: tuple[str, ...]
+    zones: Mapping[str, str]  # The zone that the instances of each lost node must stay in, if any.
+
+    def all_fit(self, instances: Sequence[Instance], singular: Container[str]) -> bool:
+        """Try the quick way, which is enough for most losses, and leave the state as it was.
+
+        Instances that the rules treat alike are posed once, and take the first hosts that fit.
+        """
+        alike: dict[Hashable, list[Instance]] = defaultdict(list)
+        for instance in instances:
+            key, claim = instance.key, instance.claims[0]
+            likeness = key if key in singular else self.sandbox.likeness(key, claim)
+            alike[likeness, self.zones.get(claim.node)].append(instance)
+        kinds, fit = list(alike.values()), True
+        with ExitStack() as undo:
+            while kinds and fit:
+                some, kinds = kinds[:_KINDS_AT_ONCE], kinds[_KINDS_AT_ONCE:]
+                problem = self._pose(some, weighed=False)
+                if (fit := bool(rows := _first_fit(problem))) and kinds:
+                    started = self._start([each for kind in some for each in kind], problem, rows)
+                    undo.callback(self.sandbox.state.apply, started)
+        return fit
+
+    def _pose(self, kinds: Sequence[Sequence[Instance]], weighed: bool = True) -> Problem:
+        zones = [self.zones.get(each.claims[0].node) for kind in kinds for each in kind]
+        return within_zones(self.sandbox.pose(map(self._part, kinds), weighed=weighed), zones)
+
+    def _part(self, kind: Sequence[Instance]) -> Part:
+        part = self.sandbox.part_for(kind[0].uuid, kind[0].claims[0], ignore_hosts=self.lost)
+        if kind[0].key in self.sandbox.state.instances:  # With uuids, this would ask for moves.
+            return structs.replace(part, count=len(kind), instance_uuids=())
+        return part
+
+    def _start(self, instances: Unit, problem: Problem, rows: Sequence[int]) -> Changes:
+        arrivals = zip(instances, self.sandbox.arrivals(problem, rows), strict=True)
+        return self.sandbox.put({i.key: settled(i.uuid, i.claims[0], **at) for i, at in arrivals})
 
     def place(self, unit: Unit) -> Causes | None:
-        problem = self.sandbox.pose(
-            self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=self.lost) for i in unit
-        )
+        problem = self._pose([[instance] for instance in unit])
         result = self.sandbox.decide(problem)
         if isinstance(result, Stuck):
             return causes_of(result)
-        found = self.sandbox.arrivals(problem, [row for row, *_ in result.choices])
-        self.sandbox.put(
-            {i.key: settled(i.uuid, i.claims[0], **f) for i, f in zip(unit, found, strict=True)}
-        )
+        self._start(unit, problem, [row for row, *_ in result.choices])
         return None
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
         records = {i.key: self.sandbox.state.instances.get(i.key) for i in instances}
         return partial(self.sandbox.put, records)
+
+
+def _first_fit(problem: Problem) -> list[int]:
+    """Give each instance in turn the first host that fits. If one gets none, return no rows."""
+    tally: Tally = {}
+    rows = [0] * problem.count
+    for demand in problem.demands:
+        feasible = FeasibleHosts(demand, tally)
+        for position in demand.positions:
+            rows[position] = row = int(feasible.open.argmax())
+            if not feasible.open[row]:
+                return []
+            feasible.take(row)
+        tally = demand.charged(tally, feasible.rows)
+    return rows

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from msgspec import structs
 
 from scheduler_service.model import transitions
 from scheduler_service.model.claim import Claim, Instance
+from scheduler_service.model.group import Scope
 from scheduler_service.model.host import node_key
+from scheduler_service.model.usage import Usage
 from scheduler_service.planning import waves
 from scheduler_service.planning.by_ganeti.balance import Balance
 from scheduler_service.planning.options import PlanOptions
@@ -25,7 +28,6 @@ from scheduler_service.planning.sandbox import (
     Causes,
     Sandbox,
     Unit,
-    groups_with,
     settled,
     units,
     within_zones,
@@ -35,6 +37,7 @@ from scheduler_service.rules.problem import Problem
 from scheduler_service.rules.shapes import SECONDARY
 
 _CLAIMED_EARLIER = "This move is claimed already, and has yet to be confirmed."
+_WAITING = ("spread", "affinity")
 
 
 class _Staged(NamedTuple):
@@ -52,14 +55,14 @@ class PlanBuilder:
         self,
         sandbox: Sandbox,
         options: PlanOptions,
-        avoid: Sequence[str] = (),
         close: Sequence[str] = (),
+        max_moves: int | None = None,
         scored: bool = True,
     ) -> None:
-        """No instance is sent to the hosts to ``avoid``. Those to ``close`` are disabled."""
+        """The hosts to ``close`` are disabled, for the plan and while it is run."""
         sandbox.disable(close)
         self._closed = close
-        self.sandbox, self.options, self._avoid = sandbox, options, tuple(avoid)
+        self.sandbox, self.options, self.max_moves = sandbox, options, max_moves
         self._state, self._fleet_before = sandbox.state, sandbox.state.fleet
         self._score_before = Balance(sandbox).score.value if scored else math.nan
         self._found: dict[str, Instance] = {}
@@ -67,6 +70,23 @@ class PlanBuilder:
         self._stage: dict[str, _Staged] = {}
         self._moves: list[Move] = []
         self.move_count = 0
+        # This shows the use of each host once every move, the plan's or not, has finished.
+        self.fleet_after = self._state.fleet
+        self._follow((i, Instance(i.uuid, i.pending)) for i in self._under_way())
+
+    @property
+    def moves_left(self) -> float:
+        return math.inf if self.max_moves is None else self.max_moves - self.move_count
+
+    def is_moving(self, key: str) -> bool:
+        """Return whether the plan moves an instance in its current stage."""
+        return key in self._stage and self._stage[key].step is not None
+
+    def is_free(self, instance: Instance) -> bool:
+        """Return whether a plan that has a choice may move an instance."""
+        is_busy = instance.pending and not self.is_moving(instance.key)
+        is_held = is_busy or instance.is_in_doubt or self.sandbox.platform.obstacle(instance.key)
+        return instance.claims[0].movable and not is_held
 
     def cost(self, key: str, ends: Ends) -> int:
         """Return the most moves that sending an instance to ``ends`` would add to the plan."""
@@ -80,8 +100,8 @@ class PlanBuilder:
         """Return the nodes that an instance is on after the moves so far."""
         return self._state.instances[key].claims[-1].nodes
 
-    def pose(self, keys: Iterable[str]) -> Problem:
-        """Return the problem of placing these instances again."""
+    def pose(self, keys: Iterable[str], avoid: Sequence[str] = (), weighed: bool = True) -> Problem:
+        """Return the problem of placing these instances again, on no host that is to ``avoid``."""
         instances = [self._state.instances[key] for key in keys]
         for instance in instances:
             self._found.setdefault(instance.key, instance)
@@ -89,16 +109,17 @@ class PlanBuilder:
         self.sandbox.put(
             {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
         )
-        problem = self.sandbox.pose(
-            self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=self._avoid) for i in instances
+        parts = (
+            self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=tuple(avoid)) for i in instances
         )
+        problem = self.sandbox.pose(parts, weighed=weighed)
         if self.options.cross_zones:
             return problem
         return within_zones(problem, [self.sandbox.zone_of(i.claims[0].node) for i in instances])
 
     def allows(self, step: Step) -> bool:
         """Return whether the rules allow a step. An instance may always stay where it is."""
-        problem, row_of = self.pose(step), self._state.fleet.row_of
+        problem, row_of = self.pose(step, weighed=False), self._state.fleet.row_of
         ledger, primaries = None, {}
         for demand, (key, ends) in zip(problem.demands, step.items(), strict=True):
             home = self._state.instances[key].claims[0]
@@ -111,8 +132,10 @@ class PlanBuilder:
         moving = Problem(problem.fleet, list(primaries), (), False)
         return moving.allows(list(primaries.values())) and (ledger is None or ledger.is_sound)
 
-    def too_wide(self, step: Step) -> str | None:
-        """Return the option, if any, that keeps a step's tied instances from sharing a wave."""
+    def objection(self, step: Step) -> str | None:
+        """Return the option, if any, that a step would take more moves than, in all or at once."""
+        if sum(itertools.starmap(self.cost, step.items())) > self.moves_left:
+            return "max_moves"
         for unit in units(map(self._state.instances.__getitem__, step)) if len(step) > 1 else ():
             legs = [Leg(i.key, "primary", i.claims[0].node, step[i.key][0]) for i in unit]
             if option := waves.exceeded(legs, self.options):
@@ -129,8 +152,16 @@ class PlanBuilder:
             home = instance.claims[0]
             new = None if ends == home.nodes else _claim(home, ends, expiry, inside.get(key, {}))
             self.sandbox.put({key: Instance(instance.uuid, home, new)})
+            self._follow([(Instance(key, instance.claims[-1]), Instance(key, new or home))])
             first = self._stage.get(key) or _Staged(0, why, len(self._steps))
             self._add(key, first._replace(moves=count_legs(home.nodes, ends)))
+
+    def _follow(self, changes: Iterable[tuple[Instance, Instance]]) -> None:
+        usage = Usage()
+        for old, new in changes:
+            usage.count(old, -1)
+            usage.count(new, 1)
+        self.fleet_after = self.fleet_after.with_usage(usage)
 
     def adopt(self, instance: Instance) -> None:
         """List a move that was claimed before this plan among the moves of the current stage."""
@@ -156,16 +187,34 @@ class PlanBuilder:
             zip(keys, self.sandbox.arrivals(replace(whole, demands=demands), rows), strict=True)
         )
 
+    def must_wait(self, keys: Sequence[str]) -> bool:
+        """Return whether these instances can be judged only after the current stage.
+
+        The rules see a moving instance at both of its ends. That is safe for keeping others away
+        from it, but not for keeping them with it, or for finding a spread's emptiest domain.
+        """
+        for key in keys:
+            if any(map(self.is_moving, self.sandbox.hinted(key))):
+                return True
+            for group_key, group in self._state.instances[key].claims[0].memberships.items():
+                members = self._state.member_keys(group_key) if group.policy in _WAITING else ()
+                if any(
+                    self._leaves(other, group.scope) for other in members if other in self._stage
+                ):
+                    return True
+        return False
+
+    def _leaves(self, key: str, scope: Scope) -> bool:
+        fleet, claims = self._state.fleet, self._state.instances[key].claims
+        old, new = (fleet.domains(scope).of(fleet.row_of[claims[end].node]) for end in (0, -1))
+        return old != new
+
     def attempt(self, keys: Sequence[str], move: Callable[[], Causes | None]) -> Causes | None:
         """Try ``move`` in the current stage, and then in a new one.
 
         Return the causes if it fails.
         """
-        instances = [self._state.instances[key] for key in keys]
-        # A spread depends on its emptiest domain, which a member's pending move may be about to
-        # drain.
-        groups = {key for instance in instances for key in groups_with("spread", instance)}
-        if any(key in self._stage for g in groups for key in self._state.member_keys(g)):
+        if self.must_wait(keys):
             self.end_stage()
         causes = move()
         return move() if causes is not None and self.end_stage() else causes
@@ -175,14 +224,26 @@ class PlanBuilder:
         records = {
             key: self._state.instances[key] for key in [*self._stage, *(i.key for i in instances)]
         }
-        saved = (list(self._steps), dict(self._stage), list(self._moves), self.move_count)
+        saved = (list(self._steps), dict(self._stage), list(self._moves))
+        totals = (self.move_count, self.fleet_after)
         records |= {key: self._state.instances[key] for key in self._found}
 
         def restore() -> None:
             self.sandbox.put(records)
-            self._steps, self._stage, self._moves, self.move_count = saved
+            self._steps, self._stage, self._moves = saved
+            self.move_count, self.fleet_after = totals
 
         return restore
+
+    @contextmanager
+    def finished(self) -> Iterator[None]:
+        """Show the sandbox, for a moment, as it will be once every move has finished."""
+        undo = self.sandbox.put({i.key: transitions.arrived(i) for i in self._under_way()})
+        yield
+        self._state.apply(undo)
+
+    def _under_way(self) -> list[Instance]:
+        return [each for each in self._state.instances.values() if each.confirmed and each.pending]
 
     def finish(self, unplaced: Mapping[str, Causes], gains: Sequence[str], **extras: Any) -> Plan:
         """Return the plan. ``extras`` are the command's own keys in the plan's JSON."""

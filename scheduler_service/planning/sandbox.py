@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 from msgspec import structs
@@ -20,6 +20,7 @@ from scheduler_service.model.hints import TOGETHER_HINTS, named_by
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import NovaSpec, Part, Request, Target
 from scheduler_service.model.state import Changes, State
+from scheduler_service.model.values import MEMORY_MB, Bools, Resources
 from scheduler_service.planning.platform import Platform
 from scheduler_service.rules import kept_hints
 from scheduler_service.rules.problem import MAX_DEMANDS, Demand, Problem, pose
@@ -63,12 +64,21 @@ class Sandbox:
         return self
 
     def pose(
-        self, parts: Iterable[Part], findings: Sequence[Findings] = (), nova: NovaSpec | None = None
+        self,
+        parts: Iterable[Part],
+        findings: Sequence[Findings] = (),
+        nova: NovaSpec | None = None,
+        weighed: bool = True,
     ) -> Problem:
-        """Apply the rules to these parts, and return the problem for ``decide``."""
+        """Apply the rules to these parts, and return the problem for ``decide``.
+
+        A caller that only asks where they may go saves time if they are not ``weighed``.
+        """
         request = Request(tuple(parts), nova=nova)
         findings = self.platform.findings(self.state, request.parts, findings)
-        problem = pose(self.state, request, self.rulebook, self.now, findings)
+        problem = pose(
+            self.state, request, self.rulebook if weighed else self._filters, self.now, findings
+        )
         return self.platform.narrowed(self, problem)
 
     def pose_for_checking(self, parts: Sequence[Part]) -> Problem:
@@ -98,6 +108,36 @@ class Sandbox:
         """
         is_nova = self.rulebook.settings.backend == "nova"
         return is_nova or key in self.state.instances or key in self._lifted
+
+    def likeness(self, key: str, claim: Claim) -> Hashable:
+        """Return a value that is equal for instances that the filters allow the same hosts.
+
+        A planner that has thousands of instances to ask about can then ask once for each kind.
+        """
+        if self.is_singular(key, claim):
+            return key
+        project = claim.project_id if claim.project_id in self.named_by_aggregates else None
+        return claim.resources, claim.requirements, self.state.hosts[claim.node].cell_uuid, project
+
+    def hinted(self, key: str) -> set[str]:
+        """Return the keys of the instances that this one's hints name, or whose hints name it."""
+        own = named_by(self.state.instances[key].claims[0].hints)
+        return {*own, *self.state.keys_that_name(key)} - {key}
+
+    def is_singular(self, key: str, claim: Claim) -> bool:
+        """Return whether a rule may care where this very instance is, or where others are to it."""
+        is_linked = claim.groups or claim.hints or claim.secondary or self.state.keys_that_name(key)
+        return bool(is_linked) or self._sees_residents
+
+    @cached_property
+    def _sees_residents(self) -> bool:
+        return self.rulebook.has_plugins or self.rulebook.looks_at_residents
+
+    @cached_property
+    def named_by_aggregates(self) -> set[str]:
+        """The values in aggregates' metadata. Rules on aggregates treat other projects alike."""
+        tables = (aggregate.metadata for aggregate in self.state.aggregates.values())
+        return {item.strip() for _, text in itertools.chain(*tables) for item in text.split(",")}
 
     def decide(
         self, problem: Problem, seconds_left: Callable[[], float] | None = None
@@ -154,6 +194,12 @@ def within_zones(problem: Problem, zones: Sequence[str | None]) -> Problem:
     return replace(problem, demands=list(map(confined, problem.demands)))
 
 
+def narrowed(problem: Problem, hosts: Bools) -> Problem:
+    """Allow only those of a problem's hosts that a planner has picked."""
+    picked = Mask("destination", hosts, Reason("not_destination", {"level": "host"}), steers=True)
+    return replace(problem, demands=[d.under([*d.constraints, picked]) for d in problem.demands])
+
+
 def causes_of(stuck: Stuck) -> Causes:
     return stuck.demand.sift(stuck.tally)[1]
 
@@ -196,11 +242,12 @@ def units(instances: Iterable[Instance]) -> list[Unit]:
 
 
 def largest_first(instances: Iterable[Instance]) -> list[Instance]:
-    def size(instance: Instance) -> tuple[int, ...]:
-        resources = dict(instance.claims[0].resources)
-        return (-resources.get("MEMORY_MB", 0), -sum(resources.values()))
+    @cache
+    def size(resources: Resources) -> tuple[int, ...]:
+        amounts = dict(resources)
+        return (-amounts.get(MEMORY_MB, 0), -sum(amounts.values()))
 
-    return sorted(instances, key=lambda instance: (size(instance), instance.key))
+    return sorted(instances, key=lambda each: (size(each.claims[0].resources), each.key))
 
 
 class Rehousing(Protocol):

@@ -1,8 +1,6 @@
 """Numbers and names as a plan's sentences give them."""
 
-from collections.abc import Mapping, Sequence
-
-from scheduler_service.model.values import DISK_GB, MEMORY_MB
+from collections.abc import Sequence
 
 _MOST_NAMED = 4
 
@@ -17,19 +15,11 @@ def size(megabytes: float) -> str:
     return f"{round(megabytes / 1024**power, 1):,g} {('MiB', 'GiB', 'TiB')[power]}"
 
 
-def resources(amounts: Mapping[str, int]) -> str:
-    """Describe a size, as in ``4 VCPU, 16 GiB RAM, 80 GiB disk``."""
-    in_bytes = {MEMORY_MB: (1, "RAM"), DISK_GB: (1024, "disk")}
-    return ", ".join(
-        f"{size(n * in_bytes[name][0])} {in_bytes[name][1]}" if name in in_bytes else f"{n} {name}"
-        for name, n in amounts.items()
-    )
-
-
-def listed(items: Sequence[str]) -> str:
+def joined(items: Sequence[str]) -> str:
+    """Join the items as English does, as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def hosts(names: Sequence[str]) -> str:
     """Name a few hosts, or count many."""
-    return listed(names) if 0 < len(names) <= _MOST_NAMED else counted(len(names), "host")
+    return joined(names) if 0 < len(names) <= _MOST_NAMED else counted(len(names), "host")

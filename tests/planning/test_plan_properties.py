@@ -123,7 +123,7 @@ def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
 def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation(fleet):
     sandbox = Cloud(**fleet).manager.sandbox()
     before = dict(sandbox.state.instances), dict(sandbox.state.hosts)
-    failing = losses.failing(sandbox, "rack")
+    failing = [loss.name for loss in losses.failing(sandbox, "rack", cross_zones=True)]
     assert (sandbox.state.instances, sandbox.state.hosts) == before
     for rack in ("r0", "r1"):
         hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]

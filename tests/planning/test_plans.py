@@ -6,7 +6,8 @@ from functools import partial
 
 import pytest
 
-from scheduler_service.planning import evacuation
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.planning import evacuation, losses
 from scheduler_service.planning.options import HostsOptions
 from tests.conftest import needing
 from tests.support import ganeti
@@ -176,14 +177,14 @@ def test_rebalancing_repairs_a_broken_group_and_does_not_skew_a_spread(on):
     assert on(hosts, "rebalance")[1]["moves"] == []
 
 
-def test_rebalancing_moves_a_diskless_instance_to_a_host_that_is_over_on_disk(on):
+def test_ganetis_score_moves_a_diskless_instance_to_a_host_that_is_over_on_disk(on):
     inventory = {"VCPU": 64, "MEMORY_MB": 65536, "DISK_GB": 10}
     bulky = guest("bulky", movable=False, resources={"DISK_GB": 11})
     hosts = [
         host("a", inventory=inventory, instances=[guest(f"vm{n}", 8) for n in range(5)]),
         host("b", inventory=inventory, instances=[bulky]),
     ]
-    assert {move["to"] for move in on(hosts, "rebalance")[1]["moves"]} == {"b"}
+    assert {move["to"] for move in on(hosts, "rebalance", "--by=ganeti")[1]["moves"]} == {"b"}
 
 
 def test_capacity_counts_beyond_any_batch_and_names_what_runs_out(on, file_of):
@@ -232,9 +233,109 @@ def test_scores_are_hbals(as_json, tmp_path, cluster):
             path = ganeti.cases() / f"{cluster}.data"
         output = ganeti.hbal("-t", path)
     scores = [float(score) for score in re.findall(r"\d+\.\d{8}", output)]
-    plan = as_json("--fleet", path, "rebalance")
+    plan = as_json("--fleet", path, "rebalance", "--by", "ganeti")
     # Disks are rounded to GiB, which the smallest of these clusters feel.
     assert plan["score_before"] == pytest.approx(
         scores[0], abs=0.2 if cluster == "hbal-evac" else 1e-3
     )
     assert plan["score_after"] <= scores[-1] + 0.1
+
+
+def zoned(name, zone, gib=64, **fields):
+    return host(name, gib, availability_zone=zone, racks=[f"rack-{name}"], **fields)
+
+
+def test_an_evacuation_keeps_to_the_zone_and_says_how_to_leave_it(on, manage, file_of):
+    hosts = [zoned("a", "z1", instances=[guest("x"), guest("y", 8)]), zoned("b", "z1", 4)]
+    hosts.append(zoned("c", "z2"))
+    status, plan = on(hosts, "evacuate", "a")
+    assert (status, legs(plan)) == (3, [(1, "x", "primary", "a", "b")])
+    assert causes(plan) == {"y": {"ignore_hosts": 1, "MEMORY_MB": 1, "availability_zone": 1}}
+    out = manage("--fleet", file_of({"hosts": hosts}), "evacuate", "a").out
+    assert "1 lacks the memory and 1 is in another zone" in out and "--cross-zones" in out
+    status, plan = on(hosts, "evacuate", "--zone", "z1", "--cross-zones")
+    assert (status, plan["closed"], {m["to_zone"] for m in plan["moves"]}) == (
+        0,
+        ["a", "b"],
+        {"z2"},
+    )
+
+
+def test_a_plan_opens_with_a_summary_and_describes_each_move(manage, as_json, file_of):
+    residents = [guest("x", 16, name="db\x1b1", project_id="shop")]
+    fleet = {"hosts": [host("a", instances=residents), host("b")]}
+    fleet["aggregates"] = [{"name": "old", "hosts": ["a"]}]
+    command = ["--fleet", file_of(fleet), "evacuate", "--aggregate", "old"]
+    assert as_json(*command)["moves"] == [
+        {"instance_uuid": "x", "name": "db\x1b1", "project_id": "shop", "resources": ram(16)}
+        | {"from": "a", "from_node": "a", "from_zone": "nova", "role": "primary", "wave": 1}
+        | {"to": "b", "to_node": "b", "to_zone": "nova", "how": "live", "pending": False}
+        | {"why": "Its host is being emptied."}
+    ]
+    lines = manage(*command).out.splitlines()
+    assert lines[:2] == [
+        "The plan empties a.",
+        "It takes 1 move in 1 wave, and copies 16 GiB of memory.",
+    ]
+    assert re.search(r"x +db\\x1b1 +shop +1 VCPU, 16 GiB +a +b +live +Its host", lines[-1])
+
+
+def test_a_wave_has_only_so_many_moves_at_each_host(on):
+    hosts = [host(n, instances=[guest(f"{n}{i}", 32) for i in range(2)]) for n in "ab"]
+    hosts += [host(n, 32) for n in "cdef"]
+    plan = on(hosts, "evacuate", "a", "b", "--max-per-host", 1)[1]
+    assert [(m["wave"], m["from"]) for m in plan["moves"]] == [
+        (1, "a"),
+        (1, "b"),
+        (2, "a"),
+        (2, "b"),
+    ]
+
+
+def test_an_evacuation_puts_a_soft_group_before_free_room(on):
+    shy = {"id": "db", "policy": "soft-anti-affinity"}
+    hosts = [
+        host("a", instances=[guest("x", group=shy)]),
+        host("b", 1024, instances=[guest("y", group=shy)]),
+        host("c", 128, instances=[guest(f"vm{n}", 2) for n in range(60)]),
+    ]
+    assert legs(on(hosts, "evacuate", "a")[1]) == [(1, "x", "primary", "a", "c")]
+
+
+def test_a_daemon_plans_in_a_child_and_refuses_options_that_it_does_not_know():
+    cloud = Cloud([host("a", instances=[guest("x")]), host("b")])
+    cloud.manager.serve_concurrently()
+    assert cloud.manager.plan("evacuate", {"hosts": ["a"], "claim": True})["claimed"]
+    assert cloud.claims() == [("x", "a", "confirmed"), ("x", "b", "pending")]
+    with pytest.raises(InvalidRequest, match="evacuate: unknown key `host`"):
+        cloud.manager.plan("evacuate", {"host": "a"})
+
+
+def test_a_lost_zones_instances_restart_in_others_unless_they_asked_for_it(on):
+    residents = [guest("free"), guest("bound", 8, request={"availability_zone": "z1"})]
+    hosts = [zoned("a", "z1", instances=residents), zoned("b", "z1"), zoned("c", "z2")]
+    status, report = on(hosts, "fleet", "check", "--lose", "zone")
+    [loss] = report["failing"]
+    assert (status, list(causes(loss)), loss["resources"]) == (3, ["bound"], ram(8))
+    assert loss["summary"] == (
+        "Losing z1 (2 hosts) leaves 1 of its 2 instances with no host. "
+        "That is 1 vCPU and 8 GiB of memory."
+    )
+
+
+def test_a_lost_racks_instances_restart_in_their_own_zone(on):
+    hosts = [zoned("a", "z1", instances=[guest("x", 8)]), zoned("b", "z1", 4), zoned("c", "z2")]
+    assert on(hosts, "fleet", "check", "--lose", "rack")[0] == 3
+    assert on(hosts, "fleet", "check", "--lose", "rack", "--cross-zones")[0] == 0
+
+
+@pytest.mark.parametrize(("spare", "stranded"), [(210, 0), (209, 1)])
+def test_a_loss_counts_every_kind_of_instance_against_the_same_room(spare, stranded):
+    residents = [guest(f"vm{n}", 1, request={"flavor_name": f"f{n}"}) for n in range(210)]
+    inventory = {"VCPU": 999, "MEMORY_MB": spare * 1024}
+    sandbox = Cloud(
+        [host("a", instances=residents), host("b", inventory=inventory)]
+    ).manager.sandbox()
+    before = dict(sandbox.state.instances)
+    assert sum(len(loss.unplaced) for loss in losses.failing(sandbox, "host")) == stranded
+    assert sandbox.state.instances == before

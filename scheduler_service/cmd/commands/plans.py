@@ -24,6 +24,7 @@ def plan(session: Session, arguments: Namespace) -> Result:
 
 def fleet_check(session: Session, arguments: Namespace) -> Result:
     with progress.bar(f"{arguments.lose}s") as show:
-        report = plans.losses(losses.failing(session.manager.sandbox(show), arguments.lose))
+        sandbox = session.manager.sandbox(show)
+        report = plans.losses(losses.failing(sandbox, arguments.lose, arguments.cross_zones))
     status = exits.DONE if report["survives"] else exits.UNPLACED
     return Result(report, lambda: display.losses(report, arguments.lose), status)

@@ -1,17 +1,16 @@
 """Formats plans and checks of host losses as text."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from scheduler_service.cmd.display.tables import View, counts, table, text
+from scheduler_service.cmd.display.tables import View, table, text
+from scheduler_service.formats.plans import why_unplaced
+from scheduler_service.model.values import DISK_GB, MEMORY_MB
 from scheduler_service.planning import words
 
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
-
-
-def _lost(causes: Mapping[str, int]) -> str:
-    return ", ".join(f"{number} to {cause}" for cause, number in causes.items())
 
 
 def plan(report: View) -> Iterator[str]:
@@ -21,12 +20,16 @@ def plan(report: View) -> Iterator[str]:
         yield from moves(report["moves"])
     if report["unplaced"]:
         yield ""
-        rows = [
-            [entry["instance_uuid"], _lost(entry["causes"]), entry.get("advice", "")]
-            for entry in report["unplaced"]
-        ]
-        advice = "WHAT TO DO" * any(row[-1] for row in rows)
-        yield from table(["CANNOT MOVE", "HOSTS LOST", advice], rows)
+        rows = ([e["instance_uuid"], why_unplaced(e["causes"])] for e in report["unplaced"])
+        yield from table(["CANNOT MOVE", "WHY"], rows)
+        if not report["options"]["cross_zones"]:
+            yield from _on_zones(report["unplaced"])
+
+
+def _on_zones(unplaced: Iterable[View]) -> Iterator[str]:
+    if any("availability_zone" in entry["causes"] for entry in unplaced):
+        yield ""
+        yield "With --cross-zones, an instance may leave its zone unless it asked for that zone."
 
 
 def moves(listed: Sequence[View]) -> Iterator[str]:
@@ -46,7 +49,7 @@ def _move(move: View) -> dict[str, Any]:
         "INSTANCE": move["instance_uuid"],
         "NAME": move["name"],
         "PROJECT": move["project_id"],
-        "SIZE": words.resources(move["resources"]) or None,
+        "SIZE": [_amount(*each) for each in move["resources"].items()] or None,
         "FROM": source,
         "TO": target,
         "HOW": move["how"],
@@ -54,15 +57,24 @@ def _move(move: View) -> dict[str, Any]:
     }
 
 
+def _amount(resource_class: str, number: int) -> str:
+    if resource_class == MEMORY_MB:
+        return words.size(number)
+    return f"{number} GiB disk" if resource_class == DISK_GB else f"{number} {resource_class}"
+
+
 def losses(report: View, scope: str) -> Iterator[str]:
     if report["survives"]:
         yield f"The fleet can absorb the loss of any one {scope}."
         return
-    yield f"The fleet cannot absorb the loss of {counts({f'{scope}s': len(report['failing'])})}."
-    yield ""
-    rows = (
-        (loss["lost"], entry["instance_uuid"], _lost(entry["causes"]))
-        for loss in report["failing"]
-        for entry in loss["unplaced"]
-    )
-    yield from table([scope.upper(), "LEFT WITH NO HOST", "HOSTS LOST"], rows)
+    failing = report["failing"]
+    yield f"The fleet cannot absorb the loss of {words.counted(len(failing), scope)}."
+    for loss in failing:
+        yield ""
+        yield text(loss["summary"])
+        alike: dict[frozenset[str], list[View]] = defaultdict(list)
+        for entry in loss["unplaced"]:
+            alike[frozenset(entry["causes"])].append(entry)
+        for first, *others in alike.values():
+            more = f" and {len(others):,} more" * bool(others)
+            yield text(f"  {first['instance_uuid']}{more}: {why_unplaced(first['causes'])}")

@@ -35,7 +35,7 @@ class _ScoredMoves(NamedTuple):
 def rebalance(sandbox: Sandbox, options: RebalanceOptions) -> Plan:
     """Plan up to ``max_moves`` moves that lower the cluster score."""
     builder = PlanBuilder(sandbox, options)
-    _Rebalancing(sandbox, builder, options.max_moves).run()
+    _Rebalancing(sandbox, builder, options).run()
     plan = builder.finish({}, ["No move lowers Ganeti's score of the fleet's unevenness."])
     scores = f"from {plan.score_before:.2f} to {plan.score_after:.2f}"
     gain = f"Ganeti's score, which is 0 for a perfectly even fleet, falls {scores}."
@@ -45,8 +45,9 @@ def rebalance(sandbox: Sandbox, options: RebalanceOptions) -> Plan:
 class _Rebalancing:
     """Searches greedily for good moves. A *mover* is an index into the movable instances."""
 
-    def __init__(self, sandbox: Sandbox, builder: PlanBuilder, max_moves: int | None) -> None:
-        self._sandbox, self._builder, self._max_moves = sandbox, builder, max_moves
+    def __init__(self, sandbox: Sandbox, builder: PlanBuilder, options: RebalanceOptions) -> None:
+        self._sandbox, self._builder, self._max_moves = sandbox, builder, options.max_moves
+        self._least_share = (options.min_gain or 0) / 100  # Of the score, for each move.
         # This shows the fleet as it will be after the moves so far.
         self._balance = Balance(sandbox)
         self._instances = [
@@ -65,7 +66,7 @@ class _Rebalancing:
         self._descend()
         # Each detour (see _make_way) repeats the whole search, which is too slow for a large fleet.
         is_small = len(self._instances) * len(self._balance.fleet) <= _MOST_PAIRS
-        while is_small and any(map(self._make_way, self._most_idle())):
+        while is_small and not self._least_share and any(map(self._make_way, self._most_idle())):
             pass
 
     def _most_idle(self) -> list[int]:
@@ -134,6 +135,7 @@ class _Rebalancing:
         """
         options, start = self._options(movers), self._balance.score.value
         least_gain = _LEAST_GAIN if start > _GOOD_SCORE else _WORTHWHILE_GAIN
+        least_gain = max(least_gain, start * self._least_share)
         if off is not None:
             leaves = "primary" if self._ends[movers[0], 0] == off else "secondary"
             least_gain, options = -np.inf, [each for each in options if leaves not in each.kind]

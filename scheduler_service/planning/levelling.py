@@ -1,0 +1,123 @@
+"""Evens out the hosts' levels, by always relieving the highest host that can be relieved.
+
+A move must lower its source, and leave its target at least the *least gain* below where the source
+was. So the highest levels only ever fall, which means that the search ends and never goes back.
+"""
+
+import heapq
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from scheduler_service.model.values import MEMORY_MB, Bools
+from scheduler_service.planning.exits import Exit, exits
+from scheduler_service.planning.gauges import Gauge
+from scheduler_service.planning.moves import PlanBuilder
+
+_ROUNDING = 1e-9
+_NEAR_BEST = 0.7  # A smaller instance is preferred if its move does this share of the most good.
+
+
+class Levelling:
+    """A *pool* is the hosts that may exchange instances: a zone's, or with ``cross_zones`` all."""
+
+    def __init__(
+        self, builder: PlanBuilder, gauge: Gauge, usable: Bools, least_gain: float
+    ) -> None:
+        self._builder, self._sandbox, self._gauge = builder, builder.sandbox, gauge
+        self._fleet, self._usable, self._least_gain = (
+            builder.sandbox.state.fleet,
+            usable,
+            least_gain,
+        )
+        zones = self._fleet["zone"].codes
+        self._pools = np.zeros_like(zones) if builder.options.cross_zones else zones
+        self._summaries: dict[int, tuple[Bools, int, float]] = {}
+        # The lowest level that each kind of move was last seen to reach. It spares a pass over all
+        # the hosts for each of the many instances that are alike, and that no move would help.
+        self._floors: dict[Hashable, float] = {}
+
+    def run(self) -> None:
+        """Go round until a round finds no move, even with the earlier moves finished."""
+        while self._round() or (self._builder.moves_left and self._builder.end_stage()):
+            pass
+
+    def _round(self) -> bool:
+        """Visit the hosts from the highest down. Return whether anything moved."""
+        levels, rows = self._gauge.levels, np.flatnonzero(self._usable)
+        queue = list(zip((-levels[rows]).tolist(), rows.tolist(), strict=True))
+        heapq.heapify(queue)
+        self._floors, has_moved = {}, False
+        while queue and self._builder.moves_left:
+            negated, source = heapq.heappop(queue)
+            if -negated == levels[source] and (target := self._relieve(source)) is not None:
+                has_moved = True
+                for row in (source, target):
+                    heapq.heappush(queue, (-levels.item(row), row))
+                self._sandbox.progress(self._builder.move_count, self._builder.max_moves)
+        return has_moved
+
+    def _summary(self, pool: int) -> tuple[Bools, int, float]:
+        """Return a pool's hosts, the row of its lowest, and their mean level."""
+        if pool not in self._summaries:
+            inside, levels = self._usable & (self._pools == pool), self._gauge.levels
+            lowest = int(np.where(inside, levels, np.inf).argmin())
+            self._summaries[pool] = inside, lowest, float(levels[inside].mean())
+        return self._summaries[pool]
+
+    def _relieve(self, source: int) -> int | None:
+        """Make the best move off a host, and return the row of its target."""
+        gauge, pool = self._gauge, self._pools.item(source)
+        _, lowest, mean = self._summary(pool)
+        ceiling = gauge.levels[source] - max(self._least_gain - _ROUNDING, _ROUNDING)
+        if gauge.levels[lowest] >= ceiling:
+            return None
+        ways = list(exits(self._builder, self._fleet.keys[source]))
+        for way in self._in_order(ways, source, lowest, mean):
+            if (target := self._target(way, pool, ceiling)) is not None:
+                self._move(way, source, target)
+                del self._summaries[pool]
+                return target
+        return None
+
+    def _in_order(self, ways: Sequence[Exit], source: int, lowest: int, mean: float) -> list[Exit]:
+        """Return the moves that lower a host, the best first, as if each went to the lowest host.
+
+        Taking a host below the mean does no further good, as it would only have to be filled again.
+        """
+        if not ways:
+            return []
+        gauge, level = self._gauge, self._gauge.levels[source]
+        amounts = np.array(list(map(gauge.amounts, ways)))
+        left = gauge.with_each(source, -amounts)
+        good = level - np.maximum(left, gauge.with_each(lowest, amounts))
+        if level > mean:
+            good = np.minimum(good, level - mean)
+        good = np.minimum(good, _NEAR_BEST * good.max()).tolist()
+        helpful = np.flatnonzero(left < level - _ROUNDING).tolist()
+        helpful.sort(
+            key=lambda n: (-good[n], ways[n].amounts.get(MEMORY_MB, 0), left[n], ways[n].key)
+        )
+        return [ways[n] for n in helpful]
+
+    def _target(self, way: Exit, pool: int, ceiling: float) -> int | None:
+        """Return the allowed host that a move would leave lowest, if that is below the ceiling."""
+        builder, amounts = self._builder, self._gauge.amounts(way)
+        by_size = (pool, amounts)
+        by_rules = (*by_size, way.kind, self._sandbox.likeness(way.key, way.claim))
+        if max(self._floors.get(kind, 0) for kind in (by_size, by_rules)) > ceiling:
+            return None
+        after = np.where(self._summary(pool)[0], self._gauge.with_one(amounts), np.inf)
+        self._floors[by_size] = after.min()
+        if self._floors[by_size] > ceiling or builder.must_wait([way.key]):
+            return None
+        targets = way.targets(builder)
+        self._floors[by_rules] = np.where(targets, after, np.inf).min()
+        return way.best(builder, targets & (after <= ceiling), after)
+
+    def _move(self, way: Exit, source: int, target: int) -> None:
+        gauge, before = self._gauge, self._gauge.levels[source]
+        gauge.move(gauge.amounts(way), source, target)
+        after = gauge.levels[target]
+        why = f"Its host is {before:.0%} {gauge.adjective}, and the new one will be {after:.0%}."
+        self._builder.take({way.key: way.ends(self._fleet.keys[target])}, why)
