@@ -44,7 +44,7 @@ def _listed(names: Sequence[str]) -> str:
     shown = list(names)
     if len(names) > _MOST_NAMED + 1:
         shown[_MOST_NAMED:] = [f"{len(names) - _MOST_NAMED} more"]
-    return words.listed(shown)
+    return words.joined(shown)
 
 
 def _host_down(host: str, instances: str) -> tuple[str, str]:
