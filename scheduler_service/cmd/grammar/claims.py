@@ -1,0 +1,32 @@
+"""The ``claim`` commands."""
+
+from typing import Any
+
+from scheduler_service.cmd.grammar.parts import command, group, switch
+
+
+def add_commands(top: Any) -> None:
+    claim = group(top, "claim", "List or change claims: the room that instances hold on hosts.")
+    _list(claim)
+    _settling(claim)
+
+
+def _list(claim: Any) -> None:
+    meaning = "List the claims. A moving instance has two."
+    listing = command(claim, "claims:claim_list", meaning, "claim list --host a7")
+    listing.add_argument("--host", help="only the claims on this host")
+    listing.add_argument("--state", choices=["pending", "confirmed"])
+
+
+def _settling(claim: Any) -> None:
+    meaning = "List the claims that their hosts no longer report."
+    audit = command(claim, "claims:claim_audit", meaning, "claim audit --fix")
+    switch(audit, "--fix", "release those claims")
+    for action, meaning in (
+        ("confirm", "Keep the pending claims of these instances for good."),
+        ("renew", "Start the time of these instances' pending claims again."),
+        ("revert", "Drop the pending claims of these instances, and keep any confirmed ones."),
+        ("release", "Drop all the claims of these instances."),
+    ):
+        parser = command(claim, f"claims:claim_{action}", meaning, f"claim {action} vm-42")
+        parser.add_argument("uuids", metavar="UUID", nargs="+", help="the id of an instance")

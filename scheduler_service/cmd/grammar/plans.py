@@ -1,0 +1,54 @@
+"""The commands that plan moves."""
+
+from argparse import ArgumentParser
+from functools import partial
+from typing import Any
+
+from scheduler_service.cmd import iallocator, values
+from scheduler_service.cmd.grammar.parts import command, hosts_meant, names, switch
+
+
+def add_commands(top: Any) -> None:
+    _moving(top)
+    _rebalance(top)
+    _ganeti(top)
+
+
+def _plan(top: Any, name: str, meaning: str, *examples: str) -> ArgumentParser:
+    """Add a command of ``planning/commands.py``. Its arguments are named after its options."""
+    parser = command(top, f"plans:{name}", meaning, *examples)
+    parser.set_defaults(command="plans:plan", plan=name)
+    add = partial(parser.add_argument, type=values.at_least(1), metavar="N")
+    add("--max-parallel", help="the most moves in a wave")
+    add("--max-per-host", help="the most moves into or out of one host in a wave")
+    switch(parser, "--cross-zones", "let instances leave their zones")
+    switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
+    return parser
+
+
+def _moving(top: Any) -> None:
+    examples = ("evacuate a7", "evacuate --rack r3 --max-parallel 4")
+    hosts_meant(_plan(top, "evacuate", "Plan the moves that empty hosts.", *examples))
+
+    meaning = "Plan a move for one instance, or for its secondary."
+    relocate = _plan(top, "relocate", meaning, "relocate vm-42 --exclude a8")
+    relocate.add_argument("uuid", metavar="UUID", help="the id of the instance")
+    names(relocate, "--exclude", "HOST", "hosts that it must not end up on")
+
+
+def _rebalance(top: Any) -> None:
+    meaning = "Plan the moves that mend the fleet and even it out."
+    rebalance = _plan(top, "rebalance", meaning, "rebalance --max-moves 20")
+    meaning = "even out the hosts' used shares (the default), their loads, or Ganeti's score"
+    rebalance.add_argument("--by", choices=["share", "load", "ganeti"], help=meaning)
+    meaning = "make only the moves that gain this many points (default: 5)"
+    rebalance.add_argument("--min-gain", type=values.percent, metavar="PERCENT", help=meaning)
+    meaning = "the most moves in the plan (default: no limit)"
+    rebalance.add_argument("--max-moves", type=values.at_least(0), metavar="N", help=meaning)
+
+
+def _ganeti(top: Any) -> None:
+    meaning = "Answer Ganeti's allocator protocol, as hail."
+    allocator = command(top, "ganeti:iallocator", meaning, "iallocator request.json", sources=())
+    allocator.set_defaults(stands_alone=True)
+    iallocator.add_arguments(allocator)
