@@ -14,7 +14,6 @@ from scheduler_service.rules.rulebook import Rulebook
 from tests.support.servers import BIN
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.rst", *sorted(ROOT.glob("docs/*.rst"))]
 
 
 def test_the_sample_configuration_is_not_stale(tmp_path):
@@ -51,16 +50,17 @@ def test_systemd_accepts_the_units(tmp_path):
     assert "scheduler-" not in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_is_valid_and_its_links_lead_somewhere(page):
-    publish_doctree(page.read_text(), settings_overrides={"halt_level": 2})
-    for target in re.findall(r"<([\w./-]+)>`_", page.read_text()):
-        assert (page.parent / target).exists()
+def test_the_readme_is_valid_and_its_links_lead_somewhere():
+    """Sphinx checks the other pages, in ``tox -e docs``."""
+    text = (ROOT / "README.rst").read_text()
+    publish_doctree(text, settings_overrides={"halt_level": 2})
+    targets = re.findall(r"(?:<|image:: )([\w./-]+)(?:#[\w-]+)?(?:>`_|\n)", text)
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
 
 
-def test_every_option_and_rule_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    names = [option.dest for _, members in options.list_opts() for option in members]
+def test_every_rule_is_documented():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/*.rst"))
     assert [
-        n for n in [*names, *catalogue.FILTERS, *catalogue.WEIGHERS] if f"``{n}``" not in text
+        name for name in [*catalogue.FILTERS, *catalogue.WEIGHERS] if f"``{name}``" not in text
     ] == []

@@ -14,7 +14,7 @@ from scheduler_service.rules.rulebook import Rulebook
 LOG = log.getLogger(__name__)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def build_parser() -> exits.Parser:
     parser = exits.Parser(
         prog="scheduler-service", description="Serve scheduling calls over RPC and HTTP."
     )
@@ -24,6 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--config-dir", metavar="DIR", type=values.folder, help=values.FOLDER_HELP)
     meaning = "decide a copy of each call to nova-scheduler, and neither answer nor claim"
     parser.add_argument("--shadow", action="store_true", help=meaning)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
     arguments = parser.parse_args(argv)
     return exits.guarded(parser.prog, lambda: _serve(arguments.sources, arguments.shadow))
 
