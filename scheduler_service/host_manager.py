@@ -41,6 +41,7 @@ _LAPSES_PER_TURN = 250  # When a great many claims come due together, placement 
 _STALE_SECONDS = 2.0  # An older state catches up before it takes the lock, not after.
 _MOST_NEWS = 2000  # More changed records than this are applied after letting go of the lock.
 _CHILDREN = 4
+_WAIT_FOR_CHILD_SECONDS = 60.0  # By then, an RPC caller has usually given up.
 
 
 class _Entry(NamedTuple):
@@ -163,8 +164,15 @@ class HostManager:
         """
         if not self.forks:
             return work(*self.read(lambda state, now: (state.copy(), now)))
-        with self._children:
+        if not self._children.acquire(timeout=_WAIT_FOR_CHILD_SECONDS):
+            raise Unavailable(
+                f"this worker is busy with {_CHILDREN} other long requests, such as plans or large "
+                "batches, so nothing was done: try again"
+            )
+        try:
             return self.read(lambda state, now: Child(partial(work, state, now), seconds)).result()
+        finally:
+            self._children.release()
 
     def require_own_fleet(self) -> None:
         if not self._store:

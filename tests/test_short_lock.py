@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from scheduler_service import deciding
+from scheduler_service import deciding, host_manager
 from scheduler_service.backends.base import Backend, ClaimsInFleet, Interrupted
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.backends.sql.backend import SqlBackend
@@ -161,6 +161,16 @@ def test_work_past_the_limit_is_refused_and_claims_nothing(monkeypatch):
     with pytest.raises(InvalidRequest, match=r"stopped after 0\.01 seconds.*fewer instances"):
         cloud.place(5000, mirrored=True)
     assert cloud.claims() == []
+
+
+def test_long_work_is_refused_while_every_child_is_busy(monkeypatch):
+    monkeypatch.setattr(host_manager, "_CHILDREN", 0)
+    monkeypatch.setattr(host_manager, "_WAIT_FOR_CHILD_SECONDS", 0.01)
+    cloud = Cloud([host("a"), host("b")])
+    cloud.manager.serve_concurrently()
+    with pytest.raises(Unavailable, match="other long requests"):
+        cloud.manager.plan("rebalance", {})
+    assert len(cloud.place()) == 1
 
 
 def test_a_plan_is_claimed_without_the_instances_released_meanwhile(connect):
