@@ -1,6 +1,6 @@
 """Nova's arithmetic: normalise each weigher over the candidates, multiply, and add up."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,17 +58,18 @@ class _WeigherColumn:
             weights *= multiplier
         return weights
 
-    def add_shares(self, shares: Mapping[int, dict[str, float]]) -> None:
-        """Add this weigher's share to those of each of a few rows."""
-        name = self.score.name
-        multiplier: Any = self.score.multiplier
-        raw, floor, low, span = self.raw.item, self._floor, self._low, self._high - self._low
-        is_plain = not isinstance(multiplier, np.ndarray)
-        for row, found in shares.items():
-            value = raw(row)
-            share = ((floor if value < floor else value) - low) / span if span > 0 else 0.0
-            share *= multiplier if is_plain else multiplier.item(row)
-            found[name] = found.get(name, 0.0) + share  # Each group has a column of its own.
+    def shares_of(self, rows: Sequence[int]) -> list[float]:
+        """Return what ``scaled`` would for a few rows, without the cost of making arrays."""
+        if not self.varies:
+            return [0.0] * len(rows)
+        values, multiplier = self.raw.take(rows).tolist(), self.score.multiplier
+        floor, low, span = self._floor, self._low, self._high - self._low
+        if min(values) < floor:
+            values = [max(value, floor) for value in values]
+        if isinstance(multiplier, np.ndarray):
+            pairs = zip(values, multiplier.take(rows).tolist(), strict=True)
+            return [(value - low) / span * own + 0.0 for value, own in pairs]
+        return [(value - low) / span * multiplier + 0.0 for value in values]  # Never minus zero.
 
     def own_raw(self) -> None:
         if self.raw is self.score.measure.base:
@@ -196,11 +197,22 @@ class Ranking:
 
     def shares(self) -> dict[str, Floats]:
         """Return each weigher's part of every score, leaving out any that rates all hosts alike."""
-        return {each.score.name: each.scaled() for each in self._columns if each.varies}
+        return _by_name((each.score.name, each.scaled()) for each in self._columns if each.varies)
 
     def breakdowns(self, rows: Sequence[int]) -> dict[int, dict[str, float]]:
         """Return each weigher's part of these hosts' scores."""
-        found: dict[int, dict[str, float]] = {row: {} for row in rows}
-        for column in self._columns:
-            column.add_shares(found)
-        return found
+        names = [column.score.name for column in self._columns]
+        shares = [column.shares_of(rows) for column in self._columns]
+        gather = dict if len(set(names)) == len(names) else _by_name
+        return {
+            row: gather(zip(names, own, strict=True))
+            for row, *own in zip(rows, *shares, strict=True)
+        }
+
+
+def _by_name(shares: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Add up the shares of each weigher. One has a column for each of an instance's groups."""
+    totals: dict[str, Any] = {}
+    for name, share in shares:
+        totals[name] = totals.get(name, 0.0) + share
+    return totals

@@ -97,6 +97,16 @@ class Instance(Struct, frozen=True, omit_defaults=True, gc=False):
         return [claim for claim in (self.confirmed, self.pending, *self.disputed) if claim]
 
     @property
+    def plain_claim(self) -> Claim | None:
+        """The instance's only claim, if that holds nothing but amounts on one node, as most do."""
+        if self.disputed or (self.confirmed and self.pending):
+            return None
+        claim = self.confirmed or self.pending
+        if not claim or claim.secondary or claim.assignment or claim.requirements.hardware:
+            return None
+        return claim
+
+    @property
     def is_in_doubt(self) -> bool:
         return bool(self.disputed or (self.confirmed and self.confirmed.doubt))
 

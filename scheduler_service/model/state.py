@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -280,28 +280,9 @@ class State:
         usage = Usage()
         for key, new in changes.instances.items():
             if old := undo.instances[key]:
-                self._count(old, -1, usage)
-                self.in_doubt.pop(key, None)
-                for claim in old.holdings:
-                    for node in claim.nodes:
-                        _discard(self._on_node, node, key)
-                    for group in claim.groups:
-                        _discard(self._in_group, (claim.project_id, group.id), key)
-                    for named in named_by(claim.hints) if claim.hints else ():
-                        _discard(self._naming, named, key)
+                self._count(key, old, -1, usage)
             if new:
-                self._count(new, 1, usage)
-                if new.is_in_doubt:
-                    self.in_doubt[key] = None
-                for claim in new.holdings:
-                    for node in claim.nodes:
-                        self._on_node[node][key] = None
-                    for group in claim.groups:
-                        self._in_group[claim.project_id, group.id][key] = None
-                    for named in named_by(claim.hints) - {key} if claim.hints else ():
-                        self._naming[named][key] = None
-                    if claim.expires_at is not None and claim.expires_at < NEVER:
-                        heapq.heappush(self._expiries, (claim.expires_at, key))
+                self._count(key, new, 1, usage)
         entries = usage.entries(self.fleet.row_of)
         self.fleet = self.fleet.with_usage(usage, entries)
         if self.gauges:
@@ -321,15 +302,29 @@ class State:
             if len(self.member_keys(group)) >= LARGE_GROUP:
                 self._rosters[group] = roster.after(self.fleet.row_of, members)
 
-    def _count(self, instance: Instance, number: int, usage: Usage) -> None:
+    def _count(self, key: str, instance: Instance, number: int, usage: Usage) -> None:
+        """Put an instance into every index or, if ``number`` is -1, take it out of them."""
         self.confirmed_claims += number * (instance.confirmed is not None)
         usage.count(instance, number)
         if self._census:
             self._census.count(instance, number)
+        if number < 0:
+            self.in_doubt.pop(key, None)
+        elif instance.is_in_doubt:
+            self.in_doubt[key] = None
+        note = _include if number > 0 else _discard
         for claim in instance.holdings:
+            for node in claim.nodes:
+                note(self._on_node, node, key)
+            for group in claim.groups:
+                note(self._in_group, (claim.project_id, group.id), key)
+            for named in named_by(claim.hints) - {key} if claim.hints else ():
+                note(self._naming, named, key)
             _add(self.projects, claim.project_id, claim.node, number)
             if image := claim.requirements.image_properties:
                 _add(self.images, image, claim.node, number)
+            if number > 0 and claim.expires_at is not None and claim.expires_at < NEVER:
+                heapq.heappush(self._expiries, (claim.expires_at, key))
 
 
 def _is_due(expiries: list[tuple[float, str]], now: float) -> bool:
@@ -338,14 +333,17 @@ def _is_due(expiries: list[tuple[float, str]], now: float) -> bool:
 
 
 def _add(index: dict[K, dict[str, int]], bucket: K, key: str, number: int) -> None:
-    index[bucket][key] = index[bucket].get(key, 0) + number
-    if not index[bucket][key]:
+    counts = index[bucket]
+    if total := counts.get(key, 0) + number:
+        counts[key] = total
+    else:
         _discard(index, bucket, key)
 
 
 def _swap(records: dict[str, V], changes: Mapping[str, V | None]) -> dict[str, V | None]:
-    previous = {key: records.get(key) for key in changes}
+    previous = {}
     for key, record in changes.items():
+        previous[key] = records.get(key)
         if record is None:
             records.pop(key, None)
         else:
@@ -353,7 +351,11 @@ def _swap(records: dict[str, V], changes: Mapping[str, V | None]) -> dict[str, V
     return previous
 
 
-def _discard(index: dict[K, dict[str, V]], bucket: K, key: str) -> None:
+def _include(index: dict[K, dict[str, None]], bucket: K, key: str) -> None:
+    index[bucket][key] = None
+
+
+def _discard(index: dict[K, dict[str, Any]], bucket: K, key: str) -> None:
     members = index[bucket]
     members.pop(key, None)
     if not members:

@@ -23,6 +23,9 @@ class Usage:
         self.assignments: dict[tuple[str, Assignment | None], int] = defaultdict(int)
 
     def count(self, instance: Instance, number: int) -> None:
+        if claim := instance.plain_claim:
+            self.primaries[claim.node, claim.resources, claim is instance.pending] += number
+            return
         for held in instance.footprint():
             self.primaries[held] += number
         for mirror in instance.mirrors():
