@@ -45,7 +45,7 @@ from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.updates import AggregateUpdate, Sighting
-from scheduler_service.model.values import Bools
+from scheduler_service.model.values import Bools, fold
 from scheduler_service.planning import capacity, claiming
 from scheduler_service.planning.capacity import Division, Headroom
 from scheduler_service.planning.commands import COMMANDS
@@ -239,6 +239,13 @@ class Manager:
     ) -> Changes:
         return self._edit_claims(lambda e: lifecycle.confirm(e, uuids, claim_ids, sender))
 
+    def confirm_lapsed(self, uuid: str, nodes: Sequence[str]) -> None:
+        arrival = partial(lifecycle.confirm_lapsed, uuid=uuid, nodes=nodes)
+        self._hosts.write(partial(self._reported, arrival))
+
+    def instance(self, uuid: str) -> Instance | None:
+        return self._hosts.read(lambda state, _: state.instances.get(fold(uuid)))
+
     def renew(self, uuids: Sequence[str]) -> Changes:
         return self._edit_claims(lambda e: lifecycle.renew(e, uuids))
 
@@ -412,7 +419,7 @@ class Manager:
             return COMMANDS[command].planner(sandbox, given)
 
         made = self.claim_plan(planner) if given.claim else self._ask_sandbox(planner)
-        return plans.plan(command, made)
+        return plans.plan(command, made) | {"made_at": views.timestamp(self._clock())}
 
     def claim_plan(self, planner: Callable[[Sandbox], Plan]) -> Plan:
         """Plan, and hold all the destinations. A plan that leaves anything out holds none."""

@@ -17,7 +17,8 @@ DONE = 0
 FAILED = 1
 BAD_INPUT = 2
 UNPLACED = 3
-_INTERRUPTED = 130
+NOT_YET = 4  # A plan is waiting for the operator, or for another run.
+INTERRUPTED = 130
 
 
 class _Version(argparse.Action):
@@ -55,7 +56,7 @@ def guarded(program: str, command: Callable[[], int]) -> int:
         print(f"{program}: {printable(str(error))}", file=sys.stderr)
         return FAILED
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
 
 
 def _abandon_output() -> None:

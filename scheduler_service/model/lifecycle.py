@@ -75,6 +75,19 @@ def confirm(
             edits.put(instance.uuid, structs.replace(after, confirmed=certain), "confirmed")
 
 
+def confirm_lapsed(edits: ClaimEdits, uuid: str, nodes: Sequence[str]) -> None:
+    """Record that a move whose claim had lapsed was made after all, even if that overfills a host.
+
+    ``nodes`` are the keys of the instance's primary, and of its secondary if it has one.
+    """
+    [instance] = edits.find([uuid])
+    if instance.lapsed_to == nodes[0] and all(node in edits.state.hosts for node in nodes):
+        home, secondary = instance.claims[0], next(iter(nodes[1:]), None)
+        kept = home.assignment if home.node == nodes[0] else None
+        there = structs.replace(home, node=nodes[0], secondary=secondary, assignment=kept, id=None)
+        edits.put(uuid, arrived(structs.replace(instance, pending=there), edits.now), "confirmed")
+
+
 def renew(edits: ClaimEdits, uuids: Sequence[str]) -> None:
     """Give each pending claim a whole ``ttl`` from now."""
     _check_size(edits, uuids, kept=-1)

@@ -23,7 +23,7 @@ LOG = log.getLogger(__name__)
 # A row's time is in whole seconds, by another machine's clock, so a second change may leave it the
 # same. A row that is newer than this is therefore read again at the next full refresh.
 _SETTLING_SECONDS = 5
-_FINISHED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
+FINISHED = ("confirmed", "reverted", "error", "failed", "completed", "cancelled", "done")
 # nova-compute claims for an instance, or for its migration, while that is in one of these states.
 _CLAIMING_INSTANCE = (("building", None), ("shelved_offloaded", "spawning"))
 _CLAIMING_MIGRATION = ("accepted", "pre-migrating")
@@ -41,7 +41,7 @@ _HARDWARE = sa.select(_n.uuid, _n.updated_at, *_n[_INSIDE]).where(_n.deleted == 
 _INSTANCES = t.instances.select().where(among(t.instances.c.uuid))
 _ALL_INSTANCES = t.instances.select().where(t.instances.c.deleted == 0)
 _ALL_MIGRATIONS = (
-    t.migrations.select().where(_m.deleted == 0, _m.status.not_in(_FINISHED)).order_by(_m.id)
+    t.migrations.select().where(_m.deleted == 0, _m.status.not_in(FINISHED)).order_by(_m.id)
 )
 _MIGRATIONS = _ALL_MIGRATIONS.where(among(_m.instance_uuid))
 _NETWORK_INFO = t.info_caches.select().where(among(t.info_caches.c.instance_uuid))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from keystoneauth1 import exceptions, loading
 from oslo_config import cfg
 
@@ -62,6 +63,15 @@ class ServiceClient:
         """Return the error for an answer that blames the call itself, or None for any other."""
         raise NotImplementedError
 
+    def _field(self, body: Any, name: str, kind: Any) -> Any:
+        """Return one member of an answer, as the type ``kind``."""
+        try:
+            return msgspec.convert(msgspec.convert(body, dict).get(name), kind)
+        except msgspec.ValidationError as error:
+            raise Unavailable(
+                f"{self.name} answered, but not in its own form: {name}: {error}"
+            ) from None
+
     def _call(
         self,
         method: str,
@@ -100,7 +110,8 @@ class ServiceClient:
         if status in _SERVER_ERRORS:
             raise ServerError(failure, service=self.name, status=status)
         try:
-            body: Any = response.json() if status != 204 else None
+            is_empty = status == 204 or (method == "POST" and not response.content)
+            body: Any = None if is_empty else response.json()
             rejection = self._rejection(status, body)
         except (ValueError, TypeError, LookupError):
             raise Unavailable(f"{self.name} answered {status}, but not in its own form") from None

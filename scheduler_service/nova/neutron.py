@@ -3,10 +3,9 @@
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import msgspec
 from msgspec import Struct
 
-from scheduler_service.exceptions import InvalidRequest, Unavailable
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.request import Network
 from scheduler_service.nova.client import ServiceClient
 
@@ -42,7 +41,7 @@ class NeutronClient(ServiceClient):
     needed_by = "[scheduler] query_placement_for_routed_network_aggregates"
 
     def has_segment_extension(self) -> bool:
-        extensions = _field(self._get("extensions"), "extensions", list[_Extension])
+        extensions = self._field(self._get("extensions"), "extensions", list[_Extension])
         return _Extension("segment") in extensions
 
     def segments(self, network: Network) -> frozenset[str]:
@@ -62,15 +61,17 @@ class NeutronClient(ServiceClient):
         marker = None
         while True:
             body = self._get("subnets", network_id=network_id, marker=marker)
-            page = [each for each in _field(body, "subnets", list[_Subnet]) if each.id not in found]
+            page = [
+                each for each in self._field(body, "subnets", list[_Subnet]) if each.id not in found
+            ]
             found |= {subnet.id: subnet for subnet in page}
-            links = _field(body, "subnets_links", list[_Link] | None) or ()
+            links = self._field(body, "subnets_links", list[_Link] | None) or ()
             if not page or _Link("next") not in links:
                 return list(found.values())
             marker = page[-1].id
 
     def _show(self, name: str, uuid: str, kind: type[T]) -> T:
-        found: T = _field(self._get(f"{name}s/{quote(uuid, safe='')}"), name, kind)
+        found: T = self._field(self._get(f"{name}s/{quote(uuid, safe='')}"), name, kind)
         return found
 
     def _get(self, path: str, **query: str | None) -> Any:
@@ -81,10 +82,3 @@ class NeutronClient(ServiceClient):
         if error and error["type"] in ("PortNotFound", "SubnetNotFound"):
             return InvalidRequest(f"Neutron answered {status}: {error['message']}")
         return None
-
-
-def _field(body: Any, name: str, kind: Any) -> Any:
-    try:
-        return msgspec.convert(msgspec.convert(body, dict).get(name), kind)
-    except msgspec.ValidationError as error:
-        raise Unavailable(f"Neutron answered, but not in its own form: {name}: {error}") from None

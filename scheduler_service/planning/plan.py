@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.fleet import Fleet
+from scheduler_service.model.host import node_key
+from scheduler_service.model.values import fold
 from scheduler_service.planning import shares
 from scheduler_service.planning.options import PlanOptions
 from scheduler_service.planning.sandbox import Causes, Sandbox
@@ -40,6 +42,25 @@ class Move(Struct, frozen=True):
     how: How
     why: str
     pending: bool  # The move was claimed before this plan was made, and has yet to be confirmed.
+
+    @property
+    def key(self) -> str:
+        return fold(self.instance_uuid)
+
+    @property
+    def source_key(self) -> str:
+        return node_key(self.source, self.from_node)
+
+    @property
+    def target_key(self) -> str:
+        return node_key(self.target, self.to_node)
+
+    @property
+    def label(self) -> str:
+        """The move in words, as in "web-1 (vm-42) from a7 to b2"."""
+        name = f"{self.name} ({self.instance_uuid})" if self.name else self.instance_uuid
+        whose = "the mirror of " * (self.role == "secondary")
+        return f"{whose}{name} from {self.source} to {self.target}"
 
 
 class Use(Struct, frozen=True):

@@ -4,6 +4,7 @@ from scheduler_service.backends.base import Backend, ClaimsInFleet
 from scheduler_service.backends.sql.comparisons import SqlComparisons
 from scheduler_service.backends.sql.fleet import SqlFleet
 from scheduler_service.backends.sql.history import SqlHistory
+from scheduler_service.backends.sql.runs import SqlRuns
 from scheduler_service.backends.sql.schema import OwnDatabase
 
 
@@ -15,6 +16,7 @@ class SqlBackend(Backend):
         fleet = SqlFleet(self._database)
         super().__init__(fleet, ClaimsInFleet(), SqlHistory(self._database), store=fleet)
         self.comparisons = SqlComparisons(self._database)
+        self.runs = SqlRuns(self._database)
         self.resources.callback(self._database.close)
 
     def check(self) -> None:

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from scheduler_service.cmd import iallocator, values
-from scheduler_service.cmd.grammar.parts import command, hosts_meant, names, switch
+from scheduler_service.cmd.grammar.parts import command, group, hosts_meant, names, switch
 
 
 def add_commands(top: Any) -> None:
     _moving(top)
     _rebalance(top)
+    _running(top)
     _ganeti(top)
 
 
@@ -45,6 +46,24 @@ def _rebalance(top: Any) -> None:
     rebalance.add_argument("--min-gain", type=values.percent, metavar="PERCENT", help=meaning)
     meaning = "the most moves in the plan (default: no limit)"
     rebalance.add_argument("--max-moves", type=values.at_least(0), metavar="N", help=meaning)
+
+
+def _running(top: Any) -> None:
+    run = command(
+        group(top, "plan", "Carry out a saved plan."),
+        "running:plan_run",
+        "Make a plan's moves, wave by wave, or carry on where a run of it stopped.",
+        "plan run plan.json --command ./move-instance",
+        "plan run patching.json --after-round ./patch-hosts --yes",
+        sources=(),
+    )
+    add = run.add_argument
+    add("file", metavar="FILE", help="a plan that was printed with --format json, or - for stdin")
+    meaning = "without Nova, the program that moves an instance; it is given UUID FROM TO HOW"
+    add("--command", dest="program", metavar="PROGRAM", help=meaning)
+    meaning = "the program that works on a round's empty hosts; it is given their names"
+    add("--after-round", metavar="PROGRAM", help=f"{meaning} (default: stop after each round)")
+    switch(run, "--yes", "do not ask before starting")
 
 
 def _ganeti(top: Any) -> None:
