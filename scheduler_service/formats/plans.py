@@ -47,7 +47,7 @@ def plan(command: str, made: Plan) -> dict[str, Any]:
         "summary": " ".join([*made.gains, *_effort(made, copied)]),
         "claimed": made.is_claimed,
         "copied": copied,
-        "moves": made.moves,
+        **({"moves": made.moves} if made.rounds is None else {"rounds": made.rounds}),
         "unplaced": _unplaced(made.unplaced),
         "hosts": made.hosts,
         "closed": made.closed,

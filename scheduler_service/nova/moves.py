@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -101,6 +101,11 @@ class NovaPlatform(Platform):
             self._obstacles[key] = "server_state" if ways else "immovable"
         else:
             self._ways[key] = allowed[0]
+
+    def likeness(self, state: State, key: str) -> Hashable:
+        source = state.hosts[state.instances[key].claims[0].node]
+        way = (self._ways.get(key), source.hypervisor_type, source.hypervisor_version)
+        return way, self.reach.get(key), self.offers is not None and key in self.offers
 
     def obstacle(self, key: str) -> str | None:
         return self._obstacles.get(key)

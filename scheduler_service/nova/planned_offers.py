@@ -56,6 +56,9 @@ class PlannedOffers:
             if found := kinds.get(kind):
                 self._servers[key] = _Server(*found, home.node, allocations)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._servers
+
     def follow(self, state: State) -> Changes:
         """Return the records of a sandbox that have changed since this was first called on it."""
         return state.watchers.setdefault(id(self), Changes())

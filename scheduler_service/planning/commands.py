@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from scheduler_service.planning import evacuation, rebalancing
+from scheduler_service.planning import evacuation, maintenance, rebalancing
 from scheduler_service.planning.options import (
     HostsOptions,
+    MaintenanceOptions,
     PlanOptions,
     RebalanceOptions,
     RelocateOptions,
@@ -24,4 +25,5 @@ COMMANDS = {
     "evacuate": Command(HostsOptions, evacuation.evacuate, "instances"),
     "relocate": Command(RelocateOptions, evacuation.relocate, "instances"),
     "rebalance": Command(RebalanceOptions, rebalancing.rebalance, "moves"),
+    "maintenance": Command(MaintenanceOptions, maintenance.maintain, "hosts"),
 }

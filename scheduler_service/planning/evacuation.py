@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from scheduler_service.drivers.base import Placed, Stuck
 from scheduler_service.model import edits, lifecycle
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.host import host_of
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import Ints, fold
 from scheduler_service.planning import nearness, words
 from scheduler_service.planning.moves import PlanBuilder
 from scheduler_service.planning.options import HostsOptions, RelocateOptions
@@ -67,25 +69,34 @@ def relocate(sandbox: Sandbox, options: RelocateOptions) -> Plan:
 
 
 def move_off(
-    builder: PlanBuilder, hosts: Sequence[str], instances: Sequence[Instance], why: str
+    builder: PlanBuilder,
+    hosts: Sequence[str],
+    instances: Sequence[Instance],
+    why: str,
+    ranks: Ints | None = None,
+    with_secondaries: bool = True,
 ) -> dict[str, Causes]:
     """Add the moves that take these instances off these hosts.
 
-    Return the causes for each uuid that must stay.
+    A host is used only if none of a lower rank will do. Return the causes for each uuid that must
+    stay.
     """
-    return _Evacuation(builder, hosts, why).run(instances)
+    return _Evacuation(builder, hosts, why, ranks).run(instances, with_secondaries)
 
 
 class _Evacuation:
     """Moves the primaries off some hosts, and then replaces the secondaries on them."""
 
-    def __init__(self, builder: PlanBuilder, hosts: Sequence[str], why: str) -> None:
+    def __init__(
+        self, builder: PlanBuilder, hosts: Sequence[str], why: str, ranks: Ints | None
+    ) -> None:
         self._builder, self._sandbox, self._why = builder, builder.sandbox, why
+        self._preferred = [] if ranks is None else [ranks <= n for n in np.unique(ranks)[:-1]]
         self._fleet, self._hosts = self._sandbox.state.fleet, hosts
         self._nodes = {node.key for host in hosts for node in self._sandbox.state.nodes_of(host)}
         self._tried, self._total = set[str](), 0
 
-    def run(self, residents: Sequence[Instance]) -> dict[str, Causes]:
+    def run(self, residents: Sequence[Instance], with_secondaries: bool) -> dict[str, Causes]:
         instances, obstacle = [], self._sandbox.platform.obstacle
         for instance in residents:
             stays = self._nodes.intersection(instance.claims[-1].nodes)
@@ -105,7 +116,7 @@ class _Evacuation:
             if option := self._builder.objection({i.key: self._builder.ends(i.key) for i in unit}):
                 unplaced |= {instance.uuid: {option: len(self._fleet)} for instance in unit}
         unplaced |= rehouse(self, (i for i in primaries if i.uuid not in unplaced))
-        for instance in free:
+        for instance in free if with_secondaries else ():
             if self._nodes.intersection(self._builder.ends(instance.key)[1:]):
                 move = partial(self._replace_secondary, instance.key)
                 if (causes := self._builder.attempt([], move)) is not None:
@@ -127,7 +138,10 @@ class _Evacuation:
         step: Step = {key: self._builder.ends(key)[::-1] for key in keys}
         if any(ends[0] in self._nodes for ends in step.values()) or not self._builder.allows(step):
             problem = self._kindest(keys, self._builder.pose(keys, self._hosts))
-            if isinstance(result := self._sandbox.decide(problem), Stuck):
+            for each in (*(narrowed(problem, hosts) for hosts in self._preferred), problem):
+                if isinstance(result := self._sandbox.decide(each), Placed):
+                    break
+            if isinstance(result, Stuck):
                 return causes_of(result)
             step = step_of(keys, problem, result)
         return self._take(step)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from scheduler_service.model import transitions
@@ -20,6 +21,7 @@ from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.group import Scope
 from scheduler_service.model.host import node_key
 from scheduler_service.model.usage import Usage
+from scheduler_service.model.values import Ints
 from scheduler_service.planning import waves
 from scheduler_service.planning.by_ganeti.balance import Balance
 from scheduler_service.planning.options import PlanOptions
@@ -69,7 +71,7 @@ class PlanBuilder:
         self._steps: list[Step] = []
         self._stage: dict[str, _Staged] = {}
         self._moves: list[Move] = []
-        self.move_count = 0
+        self.move_count = self._moves_in_rounds = 0
         # This shows the use of each host once every move, the plan's or not, has finished.
         self.fleet_after = self._state.fleet
         self._follow((i, Instance(i.uuid, i.pending)) for i in self._under_way())
@@ -77,6 +79,12 @@ class PlanBuilder:
     @property
     def moves_left(self) -> float:
         return math.inf if self.max_moves is None else self.max_moves - self.move_count
+
+    def pools(self) -> Ints:
+        """Number the hosts, so that those that may exchange instances have the same number."""
+        cells, zones = (self._state.fleet[column].codes for column in ("cell", "zone"))
+        pairs = cells * (zones.max(initial=0) + 1) + zones * (not self.options.cross_zones)
+        return np.unique(pairs, return_inverse=True)[1]
 
     def is_moving(self, key: str) -> bool:
         """Return whether the plan moves an instance in its current stage."""
@@ -150,6 +158,7 @@ class PlanBuilder:
         for key, ends in step.items():
             instance = self._state.instances[key]
             home = instance.claims[0]
+            self._found.setdefault(key, instance)
             new = None if ends == home.nodes else _claim(home, ends, expiry, inside.get(key, {}))
             self.sandbox.put({key: Instance(instance.uuid, home, new)})
             self._follow([(Instance(key, instance.claims[-1]), Instance(key, new or home))])
@@ -229,7 +238,8 @@ class PlanBuilder:
         records |= {key: self._state.instances[key] for key in self._found}
 
         def restore() -> None:
-            self.sandbox.put(records)
+            now = self._state.instances
+            self.sandbox.put({key: old for key, old in records.items() if now[key] is not old})
             self._steps, self._stage, self._moves = saved
             self.move_count, self.fleet_after = totals
 
@@ -271,6 +281,13 @@ class PlanBuilder:
             return False
         self._settle()
         return True
+
+    def end_round(self) -> list[Move]:
+        """End the stage, and return the moves since the last round. These cannot be claimed."""
+        self._settle()
+        moves, self._moves_in_rounds = self._moves[self._moves_in_rounds :], len(self._moves)
+        self._steps, self._found = [], {}
+        return moves
 
     def _settle(self) -> None:
         moving = [i for key in self._stage if (i := self._state.instances[key]).pending]

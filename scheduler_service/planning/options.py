@@ -35,6 +35,12 @@ class HostsOptions(PlanOptions, frozen=True, kw_only=True):
         return edits.hosts_meant(state, self.hosts, self.racks, self.zones, self.aggregates)
 
 
+class MaintenanceOptions(HostsOptions, frozen=True, kw_only=True):
+    """The hosts to take down, which are all of them if none is given, and how many at a time."""
+
+    max_down: Bound
+
+
 class RelocateOptions(PlanOptions, frozen=True, kw_only=True):
     """The instance to move, and the hosts that it must not end up on."""
 

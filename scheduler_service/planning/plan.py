@@ -63,6 +63,13 @@ class Move(Struct, frozen=True):
         return f"{whose}{name} from {self.source} to {self.target}"
 
 
+class Round(Struct, frozen=True):
+    """Hosts that are down together, and the moves that must finish before they go down."""
+
+    hosts: Sequence[str]
+    moves: Sequence[Move]
+
+
 class Use(Struct, frozen=True):
     """What a node holds. ``share`` is how full that makes it, from 0 to 1."""
 
@@ -99,6 +106,7 @@ class Plan:
     found: Mapping[str, Instance]  # The instances that move, as they were.
     steps: Sequence[Step]
     extras: Mapping[str, Any] = field(default_factory=dict)  # A command's own keys in the JSON.
+    rounds: Sequence[Round] | None = None  # A maintenance divides its moves among these.
 
     @property
     def is_claimed(self) -> bool:

@@ -1,6 +1,6 @@
 """What the platform that runs the instances knows about them, beyond the scheduler's state."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from scheduler_service.model.findings import Findings
@@ -35,6 +35,11 @@ class Platform:
     def narrowed(self, sandbox: "Sandbox", problem: Problem) -> Problem:
         """Return the problem without the moves that the platform itself would refuse."""
         return problem
+
+    def likeness(self, state: State, key: str) -> Hashable:
+        """Return a value that is equal for the instances that ``findings`` and ``narrowed`` treat
+        alike."""
+        return None
 
     def obstacle(self, key: str) -> str | None:
         """Return the cause, if the platform cannot move this instance now."""

@@ -170,6 +170,11 @@ class Sandbox:
     def zone_of(self, node: str) -> str:
         return self.state.fleet["zone"][self.state.fleet.row_of[node]]
 
+    def usable(self) -> Bools:
+        """Flag the hosts that a move may go to, because they are enabled and up."""
+        down_time = self.rulebook.settings.service_down_time
+        return self.state.fleet.usable(self.now, down_time, within_cell=True)
+
     def disable(self, hosts: Sequence[str]) -> Changes:
         return self.state.apply(edits.set_enabled(self.state, hosts, False))
 

@@ -18,7 +18,7 @@ def plan(session: Session, arguments: Namespace) -> Result:
     options = {name: value for name, value in given.items() if value is not None}
     with progress.bar(command.counts) as show:
         report = session.manager.plan(arguments.plan, options, show)
-    status = exits.UNPLACED if report["unplaced"] else exits.DONE
+    status = exits.UNPLACED if report["unplaced"] or report.get("skipped") else exits.DONE
     return Result(report, lambda: display.plan(report), status, is_edit=arguments.claim)
 
 

@@ -15,9 +15,17 @@ _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
 
 def plan(report: View) -> Iterator[str]:
     yield from _BETWEEN_SENTENCES.split(text(report["summary"]))
-    if report["moves"]:
+    if report.get("moves"):
         yield ""
         yield from moves(report["moves"])
+    for number, each in enumerate(report.get("rounds", ()), 1):
+        yield ""
+        yield text(f"Round {number} takes down {words.joined(each['hosts'])}.")
+        if each["moves"]:
+            yield from moves(each["moves"])
+    if report.get("skipped"):
+        yield ""
+        yield from table(["LEFT OUT", "WHY"], ([e["host"], e["why"]] for e in report["skipped"]))
     if report["unplaced"]:
         yield ""
         rows = ([e["instance_uuid"], why_unplaced(e["causes"])] for e in report["unplaced"])

@@ -12,10 +12,13 @@ def add_commands(top: Any) -> None:
     _moving(top)
     _rebalance(top)
     _running(top)
+    _maintenance(top)
     _ganeti(top)
 
 
-def _plan(top: Any, name: str, meaning: str, *examples: str) -> ArgumentParser:
+def _plan(
+    top: Any, name: str, meaning: str, *examples: str, is_claimable: bool = True
+) -> ArgumentParser:
     """Add a command of ``planning/commands.py``. Its arguments are named after its options."""
     parser = command(top, f"plans:{name}", meaning, *examples)
     parser.set_defaults(command="plans:plan", plan=name)
@@ -23,7 +26,9 @@ def _plan(top: Any, name: str, meaning: str, *examples: str) -> ArgumentParser:
     add("--max-parallel", help="the most moves in a wave")
     add("--max-per-host", help="the most moves into or out of one host in a wave")
     switch(parser, "--cross-zones", "let instances leave their zones")
-    switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
+    parser.set_defaults(claim=False)
+    if is_claimable:
+        switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
     return parser
 
 
@@ -64,6 +69,17 @@ def _running(top: Any) -> None:
     meaning = "the program that works on a round's empty hosts; it is given their names"
     add("--after-round", metavar="PROGRAM", help=f"{meaning} (default: stop after each round)")
     switch(run, "--yes", "do not ask before starting")
+
+
+def _maintenance(top: Any) -> None:
+    meaning = "Plan the rounds that take hosts down in turn. With no host named, plan for all."
+    examples = ("maintenance --max-down 2", "maintenance --zone east --max-down 5 --format json")
+    maintenance = _plan(top, "maintenance", meaning, *examples, is_claimable=False)
+    hosts_meant(maintenance)
+    meaning = "the most hosts that may be down at once"
+    maintenance.add_argument(
+        "--max-down", type=values.at_least(1), required=True, metavar="N", help=meaning
+    )
 
 
 def _ganeti(top: Any) -> None:

@@ -200,6 +200,10 @@ class Shape(Constraint):
         """
         return None
 
+    def dimensions(self) -> Sequence[Dimension]:
+        """Return the amounts that a packing must fit on each host."""
+        return ()
+
     def may_leave(self, home: int) -> Bools | bool:
         """Flag the hosts for which an instance may leave ``home`` without harm to those left."""
         return True
@@ -229,10 +233,6 @@ class ModelledShape(Shape):
     def quota(self, use: Use) -> Ints | int:
         """Return, for each host, a bound on how many identical instances its domain can get."""
         return use.instances
-
-    def dimensions(self) -> Sequence[Dimension]:
-        """Return the amounts that a packing must fit on each host."""
-        return ()
 
     def disprove_alone(self, use: Use) -> Reason | None:
         """Show by a simple sum that one demand cannot fit, if that can be done."""

@@ -7,7 +7,11 @@ from scheduler_service.daemon.http.api.route import Call, Route
 from scheduler_service.formats import plans
 from scheduler_service.planning.commands import COMMANDS
 
-_EXAMPLES: dict[str, Any] = {"evacuate": {"hosts": ["kvm-1"]}, "relocate": {"uuid": "web-1"}}
+_EXAMPLES: dict[str, Any] = {
+    "evacuate": {"hosts": ["kvm-1"]},
+    "relocate": {"uuid": "web-1"},
+    "maintenance": {"max_down": 2},
+}
 
 
 def _route(command: str) -> Route:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, defstruct
 
-from scheduler_service.planning.plan import Move
+from scheduler_service.planning.plan import Move, Round
 
 Causes = dict[str, int]
 Done = dict[str, list[str]]  # What was done, such as "confirmed", and to which instances or hosts.
@@ -195,6 +195,7 @@ class Plan(Struct):
     claimed: bool
     unplaced: list[Unplaced]
     moves: list[Move] | None = None
+    rounds: list[Round] | None = None  # `maintenance` has these in place of `moves`.
 
 
 class Finding(Trouble):

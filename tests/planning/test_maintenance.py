@@ -1,0 +1,103 @@
+"""Rounds of maintenance, replayed by a checker that shares no code with the planner."""
+
+import random
+
+import pytest
+
+from scheduler_service.exceptions import InvalidRequest
+from tests.support.cloud import Cloud, guest, host
+from tests.support.plans import Yard, unlike_fleet
+from tests.support.properties import EXAMPLES
+from tests.support.upkeep import filled_fleet, replay_rounds
+
+
+def planned(*hosts, **options):
+    return Cloud(hosts).manager.plan("maintenance", options)
+
+
+def loaded(name, count, **fields):
+    return host(name, instances=[guest(f"{name}-{n}", 8) for n in range(count)], **fields)
+
+
+def moves_of(plan):
+    return [move for each in plan["rounds"] for move in each["moves"]]
+
+
+def test_every_state_is_valid_and_every_host_is_taken_down_once_or_listed():
+    done = moves = 0
+    for seed in range(EXAMPLES // 10):
+        fleet = unlike_fleet(rng := random.Random(seed), faulty=seed % 3 == 0)
+        limits = {"max_parallel": rng.choice([None, 5]), "max_per_host": rng.choice([None, 2])}
+        options = {"max_down": rng.randint(1, 4), "cross_zones": seed % 2 == 0, **limits}
+        plan = Cloud(**fleet).manager.plan("maintenance", options)
+        down = replay_rounds(Yard(fleet), plan, rng, **limits)
+        listed = [each["host"] for each in plan["skipped"]]
+        assert sorted(down + listed) == sorted(each["host"] for each in fleet["hosts"]), seed
+        done, moves = done + len(down), moves + len(moves_of(plan))
+    assert done > 3 * EXAMPLES // 10 and moves > done
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fleet_that_is_60_percent_full_takes_four_rounds_and_few_move_twice(seed):
+    fleet = filled_fleet(24, 0.6, seed)
+    plan = Cloud(**fleet).manager.plan("maintenance", {"max_down": 6})
+    assert [len(each["hosts"]) for each in plan["rounds"]] == [6] * 4
+    assert len(moves_of(plan)) <= 1.3 * len(Yard(fleet).claims)
+
+
+def test_room_limits_a_round():
+    plan = planned(*(loaded(name, 6) for name in "abcdefgh"), max_down=8)
+    assert [len(each["hosts"]) for each in plan["rounds"]] == [2] * 4
+    assert "would allow 1 round, but room" in plan["summary"]
+    assert "moves" not in plan
+
+
+def test_an_empty_host_goes_first_so_that_nothing_moves_twice():
+    plan = planned(loaded("a", 5), loaded("b", 5), loaded("c", 0), max_down=1)
+    assert plan["rounds"][0] == {"hosts": ["c"], "moves": []}
+    assert len(moves_of(plan)) == 10
+
+
+def test_instances_go_to_a_host_that_is_not_named():
+    hosts = [loaded("a", 2), loaded("b", 1), loaded("c", 4)]
+    plan = Cloud(hosts).manager.plan("maintenance", {"hosts": ["A", "b"], "max_down": 1})
+    assert [each["hosts"] for each in plan["rounds"]] == [["b"], ["a"]]
+    assert len(moves_of(plan)) == 3
+
+
+def test_hosts_that_cannot_be_emptied_are_listed_and_the_rest_are_done():
+    pinned = host("a", instances=[guest("pinned", movable=False), guest("other")])
+    plan = planned(pinned, loaded("b", 1), loaded("c", 1, forced_down=True), max_down=2)
+    assert [each["hosts"] for each in plan["rounds"]] == [["b"]]
+    assert [(each["host"], each["why"][:18]) for each in plan["skipped"]] == [
+        ("a", "The plan finds no "),
+        ("c", "It is down already"),
+    ]
+    assert [(e["instance_uuid"], *e["causes"]) for e in plan["unplaced"]] == [
+        ("pinned", "immovable")
+    ]
+    assert [move["instance_uuid"] for move in moves_of(plan)] == ["b-0"]
+
+
+def test_a_mirror_fails_over_and_copies_no_disk():
+    plan = planned(host("a", instances=[guest("db", secondary="b")]), host("b"), max_down=2)
+    assert len(plan["rounds"]) == 2
+    assert {move["how"] for move in moves_of(plan)} == {"failover"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "max_down"),
+        ({"max_down": 0}, "max_down"),
+        ({"max_down": 1, "claim": True}, "cannot be claimed"),
+        ({"max_down": 1, "hosts": ["z"]}, "no host named z"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InvalidRequest, match=message):
+        Cloud([host("a")]).manager.plan("maintenance", options)
+
+
+def test_an_empty_fleet_has_no_rounds():
+    assert planned(max_down=1)["rounds"] == []
