@@ -5,7 +5,6 @@ from typing import Any
 
 from scheduler_service.nova.wire import objects
 
-_DATA = "nova_object.data"
 _OF_THE_SPEC = (
     "ignore_hosts instance_uuid project_id user_id availability_zone num_instances scheduler_hints"
 )
@@ -18,12 +17,22 @@ _OF_AN_IMAGE = (
     "disk_format created_at updated_at tags direct_url min_ram min_disk"
 )
 _OF_A_GROUP = "uuid name user_id project_id policies members hosts policy"
+_OF_A_NUMA_CELL = (
+    "id cpuset pcpuset cpuset_reserved memory pagesize cpu_pinning_raw cpu_policy cpu_thread_policy"
+)
+_OF_A_PCI_REQUEST = "count spec alias_name request_id numa_policy"
 _SECRET_PROPERTY = "hw_ephemeral_encryption_secret_uuid"
 
 
 def _fields(value: Any) -> Mapping[str, Any]:
-    value = value.get(_DATA) if objects.is_object(value) else value
+    value = value.get(objects.DATA) if objects.is_object(value) else value
     return value if isinstance(value, dict) else {}
+
+
+def _unwrapped(value: Any, listed: str) -> dict[str, Any] | None:
+    """Return an object's fields, with those of each object in its field ``listed``."""
+    fields = _fields(value)
+    return {**fields, listed: _listed(fields, listed)} if fields else None
 
 
 def _picked(fields: Mapping[str, Any], names: str) -> dict[str, Any]:
@@ -42,9 +51,10 @@ def legacy(document: Any) -> dict[str, Any]:
     image, flavor = dict(_fields(spec.get("image"))), _fields(spec.get("flavor"))
     if "properties" in image:
         image["properties"] = _fields(image["properties"])
-    instance = _picked(spec, "numa_topology project_id user_id availability_zone")
+    instance = _picked(spec, "project_id user_id availability_zone")
     instance |= _picked(flavor, "root_gb ephemeral_gb memory_mb vcpus")
-    instance |= {"pci_requests": _fields(spec.get("pci_requests")) or None}
+    instance["numa_topology"] = _unwrapped(spec.get("numa_topology"), "cells")
+    instance["pci_requests"] = _unwrapped(spec.get("pci_requests"), "requests")
     request_spec = {
         "num_instances": spec.get("num_instances", 1),
         "image": image,
@@ -55,22 +65,19 @@ def legacy(document: Any) -> dict[str, Any]:
 
 
 def versioned(document: Any) -> dict[str, Any]:
-    """Build the payload of a versioned notification from a ``RequestSpec``.
-
-    NUMA topologies and PCI devices are left out, because a request that has any is refused.
-    """
+    """Build the payload of a versioned notification from a ``RequestSpec``."""
     spec = _fields(document)
+    owner = _picked(spec, "instance_uuid")
     nested = {
         "flavor": lambda flavor: _payload("Flavor", "1.4", _picked(flavor, _OF_A_FLAVOR)),
         "image": _image,
         "instance_group": _group,
         "requested_destination": _destination,
         "retry": _retry,
-        "pci_requests": lambda _: _payload(
-            "InstancePCIRequests", "1.0", _picked(spec, "instance_uuid") | {"requests": []}
-        ),
+        "numa_topology": lambda topology: _numa_topology({**owner, **topology}),
+        "pci_requests": lambda requests: _pci_requests({**owner, **requests}),
     }
-    data = _picked(spec, _OF_THE_SPEC) | {"numa_topology": None}
+    data = _picked(spec, _OF_THE_SPEC)
     for name, build in nested.items():
         data[name] = build(_fields(spec[name])) if spec.get(name) else None
     for name in ("force_hosts", "force_nodes"):
@@ -81,9 +88,33 @@ def versioned(document: Any) -> dict[str, Any]:
     return _payload("RequestSpec", "1.1", data)
 
 
-def _listed(value: Any) -> list[Mapping[str, Any]]:
-    items = _fields(value).get("objects")
+def _listed(value: Any, name: str = "objects") -> list[Mapping[str, Any]]:
+    items = _fields(value).get(name)
     return list(map(_fields, items)) if isinstance(items, list) else []
+
+
+def _numa_topology(topology: Mapping[str, Any]) -> dict[str, Any]:
+    cells = list(map(_numa_cell, _listed(topology, "cells")))
+    data = _picked(topology, "instance_uuid emulator_threads_policy") | {"cells": cells}
+    return _payload("InstanceNUMATopology", "1.0", data)
+
+
+def _numa_cell(cell: Mapping[str, Any]) -> dict[str, Any]:
+    data = _picked(cell, _OF_A_NUMA_CELL) | {"cpu_topology": None}
+    if cpus := _fields(cell.get("cpu_topology")):
+        data["cpu_topology"] = _payload(
+            "VirtCPUTopology", "1.0", _picked(cpus, "sockets cores threads")
+        )
+    return _payload("InstanceNUMACell", "1.2", data)
+
+
+def _pci_requests(requests: Mapping[str, Any]) -> dict[str, Any]:
+    listed = [
+        _payload("InstancePCIRequest", "1.1", _picked(each, _OF_A_PCI_REQUEST))
+        for each in _listed(requests, "requests")
+    ]
+    data = _picked(requests, "instance_uuid") | {"requests": listed}
+    return _payload("InstancePCIRequests", "1.0", data)
 
 
 def _image(image: Mapping[str, Any]) -> dict[str, Any]:

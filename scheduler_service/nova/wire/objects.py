@@ -17,6 +17,7 @@ from scheduler_service.formats.schema import (
     convert,
 )
 
+DATA = "nova_object.data"  # This key of a versioned object holds its fields.
 _NAME = "nova_object.name"
 _Objects = Annotated[list[Any], Meta(max_length=schema.MAX_INSTANCES)]
 # Nova passes on whatever keys its users wrote, and ignores those that mean nothing to it.
@@ -36,7 +37,7 @@ class NovaObject(Struct, kw_only=True):
 class _Envelope(Struct):
     name: Name = field(name=_NAME)
     version: Annotated[str, Meta(max_length=16)] = field(name="nova_object.version")
-    data: dict[str, Any] = field(name="nova_object.data")
+    data: dict[str, Any] = field(name=DATA)
 
 
 class RequestSpec(NovaObject):
@@ -216,6 +217,6 @@ def primitive(name: str, version: str, data: dict[str, Any]) -> dict[str, Any]:
         _NAME: name,
         "nova_object.namespace": "nova",
         "nova_object.version": version,
-        "nova_object.data": data,
+        DATA: data,
         "nova_object.changes": list(data),
     }

@@ -17,11 +17,10 @@ from scheduler_service.model.hardware import Hardware, HardwareRequest
 from scheduler_service.model.host import FREE_DISK_STAT, Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import shared
-from scheduler_service.nova.wire import spec
+from scheduler_service.nova.wire import objects, spec
 
 T = TypeVar("T")
 
-_DATA = "nova_object.data"
 _CPU_RATIO, _RAM_RATIO = 4.0, 1.0  # These are Nova's defaults, for a row that has no ratios.
 
 
@@ -43,7 +42,7 @@ def _count(value: Any) -> int:
 
 
 def _dicts(items: Any) -> list[dict[str, Any]]:
-    unwrapped = (item.get(_DATA, item) for item in items if isinstance(item, dict))
+    unwrapped = (item.get(objects.DATA, item) for item in items if isinstance(item, dict))
     return [item for item in unwrapped if isinstance(item, dict)]
 
 
@@ -81,7 +80,7 @@ def hardware(row: Any) -> Hardware | None:
 
 def guest(stored_spec: str) -> HardwareRequest | None:
     """Decode what a stored request spec asks of a host's cells and devices, if anything."""
-    fields = _json(stored_spec, dict).get(_DATA)
+    fields = _json(stored_spec, dict).get(objects.DATA)
     if not isinstance(fields, dict):
         return None
     try:
