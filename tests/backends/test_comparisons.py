@@ -2,6 +2,7 @@
 
 import time
 
+from scheduler_service.backends.sql import pipeline
 from scheduler_service.model.comparison import Comparison
 from scheduler_service.model.history import Query
 from tests.support import servers
@@ -38,3 +39,11 @@ def test_the_report_counts_every_call_and_lists_the_newest_differences(
     assert list(backend.decisions.search(Query())) == list(backend.decisions.events(0)) == []
     backend.decisions.purge(now - 3600, now)
     assert as_json(*report)["calls"] == 3
+
+
+def test_recording_a_comparison_does_not_push_other_statements_out_of_the_cache(connect):
+    record, comparison = connect().comparisons.record, Comparison("req", 1.0, "same", (), ())
+    record(comparison)
+    compiled = pipeline._compiled.cache_info().misses
+    record(comparison)
+    assert pipeline._compiled.cache_info().misses == compiled

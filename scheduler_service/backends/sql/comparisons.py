@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from scheduler_service.backends.sql import tables
+from scheduler_service.backends.sql import history, tables
 from scheduler_service.backends.sql.database import Database, retried, write
 from scheduler_service.model.comparison import DIFFERENCES, Comparison
 
@@ -47,7 +47,7 @@ class SqlComparisons:
             self._database.pipeline(connection) as pipeline,
         ):
             row["version"] = self._database.raise_version(pipeline)
-            write(pipeline, tables.history.insert(), [row])
+            write(pipeline, history.ADD, [row])
             pipeline.commit()
 
     def counts(self, since: float) -> list[tuple[str, str | None, int]]:

@@ -7,14 +7,11 @@ import msgspec
 from msgspec import structs
 
 from scheduler_service.backends.sql.fleet_records import (
-    Amounts,
-    Names,
     StoredGroup,
     StoredRequirements,
-    Unreadable,
     adopt_lone_group,
 )
-from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.backends.sql.formats import Amounts, Names, Stored, Unreadable, known_part
 from scheduler_service.backends.sql.hardware_records import StoredAssignment
 from scheduler_service.model import sharing
 from scheduler_service.model.decision import Decision, Destination, Placement

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from scheduler_service.backends.base import FleetStore, News, OutOfStep
 from scheduler_service.backends.sql import history, tables
 from scheduler_service.backends.sql.database import CHUNK, Database, chunks, retried, write
-from scheduler_service.backends.sql.fleet_records import CODECS, Unreadable
+from scheduler_service.backends.sql.fleet_records import CODECS
+from scheduler_service.backends.sql.formats import Unreadable
 from scheduler_service.backends.sql.pipeline import Pipeline
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.host import host_of

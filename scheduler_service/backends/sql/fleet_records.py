@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import structs
 
-from scheduler_service.backends.sql.formats import Stored, known_part
+from scheduler_service.backends.sql.formats import (
+    Amounts,
+    Names,
+    Pairs,
+    Stored,
+    Unreadable,
+    known_part,
+)
 from scheduler_service.backends.sql.hardware_records import (
     StoredAssignment,
     StoredDeviceRequest,
@@ -18,10 +25,6 @@ from scheduler_service.model.host import Aggregate, Host
 from scheduler_service.model.trail import Departure, Trail
 
 FORMAT = 1
-
-Amounts = tuple[tuple[str, int], ...]
-Pairs = tuple[tuple[str, str], ...]
-Names = tuple[str, ...]
 
 
 class StoredInventory(Stored, frozen=True):
@@ -147,10 +150,6 @@ class StoredTrail(Stored, frozen=True):
     last_claim: StoredClaim | None = None
     ignored_reports: int = 0
     format: int = 1
-
-
-class Unreadable(Exception):
-    """So little of a record is understood that it is not safe to schedule beside it."""
 
 
 class Reading(NamedTuple):

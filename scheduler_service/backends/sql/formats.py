@@ -9,6 +9,14 @@ from typing import Any, get_args, get_origin
 
 from msgspec import Struct, structs
 
+Amounts = tuple[tuple[str, int], ...]
+Pairs = tuple[tuple[str, str], ...]
+Names = tuple[str, ...]
+
+
+class Unreadable(Exception):
+    """So little of a record is understood that it is not safe to use."""
+
 
 class Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """The base of the stored types. Reading fails on an unknown field, so that it is noticed."""

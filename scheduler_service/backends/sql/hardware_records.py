@@ -1,9 +1,8 @@
 """Hardware, requests for it and assignments of it, as they are stored."""
 
-from scheduler_service.backends.sql.formats import Stored
+from scheduler_service.backends.sql.formats import Names, Pairs, Stored
 
 Cpus = tuple[int, ...]
-Names = tuple[str, ...]
 
 
 class StoredPages(Stored, frozen=True):
@@ -35,7 +34,7 @@ class StoredDevice(Stored, frozen=True):
     cell: int | None = None
     slots: int = 1
     used: int = 0
-    tags: tuple[tuple[str, str], ...] = ()
+    tags: Pairs = ()
     provider: str | None = None
 
 

@@ -11,7 +11,7 @@ from oslo_log import log
 from scheduler_service.backends.base import DecisionLog
 from scheduler_service.backends.sql import decision_records, tables
 from scheduler_service.backends.sql.database import CHUNK, Database, retried, write
-from scheduler_service.backends.sql.fleet_records import Unreadable
+from scheduler_service.backends.sql.formats import Unreadable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Position, Query, Release
 from scheduler_service.model.values import fold

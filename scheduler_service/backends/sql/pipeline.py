@@ -5,7 +5,7 @@ more than the decision does.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,10 +22,7 @@ class _Compiled:
         compiled = statement.compile(dialect=dialect, column_keys=keys)
         self.sql, self._order = str(compiled), compiled.positiontup
         self._constants = {k: v for k, v in compiled.params.items() if k not in keys}
-        converters = {
-            key: compiled.binds[key].type.dialect_impl(dialect).bind_processor(dialect)
-            for key in keys
-        }
+        converters = {key: _converter(compiled.binds[key].type, dialect) for key in keys}
         self._converters = [(key, convert) for key, convert in converters.items() if convert]
 
     def parameters(self, row: Row) -> Any:
@@ -38,11 +35,17 @@ class _Compiled:
 _compiled = functools.lru_cache(256)(_Compiled)
 
 
-def _with_body_as_bytes(row: Row) -> Row:
+def _converter(kind: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> Callable[[Any], Any] | None:
+    """Return the function that prepares a value of this type for the driver, if it needs one."""
+    if dialect.driver == "pymysql" and isinstance(kind, sa.Text):
+        return _as_bytes
+    return kind.dialect_impl(dialect).bind_processor(dialect)
+
+
+def _as_bytes(text: str | None) -> str | bytes | None:
     """PyMySQL is slow to escape text that has many quotes, as JSON has, but not to write bytes."""
-    body = row["body"]
-    is_small = body and len(body) < _MOST_HELD // 8 and body.isascii()  # Bytes may be sent as hex.
-    return {**row, "body": body.encode()} if is_small else row
+    # Bytes may be sent as hex, which would double the size of a long text.
+    return text.encode() if text and len(text) < _MOST_HELD // 8 and text.isascii() else text
 
 
 class Pipeline:
@@ -96,8 +99,6 @@ class Pipeline:
     def write(self, statement: sa.Executable, rows: Sequence[Row]) -> None:
         """Run a statement for each of these rows, which all have the same keys."""
         compiled = _compiled(self._dialect, statement, tuple(rows[0]))
-        if self._joins and "body" in rows[0]:
-            rows = list(map(_with_body_as_bytes, rows))
         parameters = list(map(compiled.parameters, rows))
         if len(rows) > 1:
             self._send()
