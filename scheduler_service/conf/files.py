@@ -16,6 +16,7 @@ PROJECT = "scheduler-service"
 
 Entries = dict[tuple[str, str], str]  # This has the text of each option, by its group and name.
 
+NO_EFFECT = "it has no effect"
 _NOVAS_FOLDERS = ("nova.conf.d", "nova-scheduler.conf.d")
 # These are the defaults of the options of Nova's that other options most often refer to.
 _NOVAS_DEFAULTS = {"my_ip": netutils.get_my_ipv4, "console_host": socket.gethostname}
@@ -78,6 +79,11 @@ def entries(path: str) -> Entries:
         for group, names in sections.items()
         for name, texts in names.items()
     }
+
+
+def section(conf: cfg.ConfigOpts, group: str) -> Any:
+    """Return a group's options. oslo.config keeps those of DEFAULT in the configuration itself."""
+    return conf if group == "DEFAULT" else conf[group]
 
 
 class Configuration(cfg.ConfigOpts):

@@ -13,7 +13,6 @@ from scheduler_service.conf.files import Configuration
 from scheduler_service.conf.kinds import Ratios
 from scheduler_service.rules import names
 
-_NO_EFFECT = "it has no effect"
 # Every option in these groups would matter to nova-scheduler.
 _SCHEDULERS_GROUPS = ("scheduler", "filter_scheduler", "database", "api_database")
 _DEFAULT_PERIOD = 60  # This is what oslo.service makes of a period of 0.
@@ -33,10 +32,8 @@ def adapt(conf: Configuration) -> None:
 
 def _adapt_value(conf: Configuration, group: str, option: cfg.Opt, text: str) -> None:
     with suppress(cfg.Error, ValueError, RecursionError):
-        if (conf if group == "DEFAULT" else conf[group])[
-            option.dest
-        ] is not None or option.default is None:
-            return
+        if files.section(conf, group)[option.dest] is not None or option.default is None:
+            return  # The value is one that we accept as it is.
     with suppress(ValueError, TypeError):  # Nova refuses such a value too.
         value = _nearest(option, text)
         shown = ", ".join(value) or "nothing" if isinstance(value, list) else value
@@ -77,7 +74,7 @@ def settle(conf: Configuration) -> None:
         is_former = group == "DEFAULT" and name.startswith("scheduler_")
         is_unknown = group in _SCHEDULERS_GROUPS and (group, name) not in known
         if is_former or is_unknown or (group, name) in options.WITHOUT_EFFECT:
-            conf.not_honoured.setdefault(f"[{group}] {name}", _NO_EFFECT)
+            conf.not_honoured.setdefault(f"[{group}] {name}", files.NO_EFFECT)
     for path in files.passed_over(conf.sources, conf.config_file):
         conf.not_honoured[path] = "it is not read; if nova-scheduler reads it, name it with a flag"
 

@@ -11,7 +11,7 @@ from oslo_log import log
 from oslo_messaging import opts as messaging_options
 
 from scheduler_service.conf import files, like_nova, options, spelling
-from scheduler_service.conf.files import PROJECT, Configuration
+from scheduler_service.conf.files import NO_EFFECT, PROJECT, Configuration, section
 from scheduler_service.conf.kinds import MULTIPLIER_SUFFIX, Ratios
 from scheduler_service.exceptions import InvalidConfiguration
 from scheduler_service.model.settings import DatabaseTuning, Settings
@@ -82,7 +82,7 @@ def load_leniently(sources: Sequence[str], overlays: Sequence[str] = ()) -> Conf
     else:
         known -= nova_options.ONLY_FOR_A_CLOUD
         unused = (f"[{group}] {name}" for group, name in conf.entries if (group, name) not in known)
-        conf.not_honoured |= dict.fromkeys(unused, "it has no effect")
+        conf.not_honoured |= dict.fromkeys(unused, NO_EFFECT)
     return conf
 
 
@@ -95,7 +95,7 @@ def settings_from(conf: cfg.ConfigOpts) -> Settings:
     }
     for group, members in options.list_opts():
         for option in (each for each in members if each not in nova_options.TUNING):
-            value = _section(conf, group)[option.dest]
+            value = section(conf, group)[option.dest]
             name = f"{group}_{option.dest}" if group in _PREFIXED_GROUPS else option.dest
             if name.endswith(MULTIPLIER_SUFFIX):
                 values["multipliers"][name.removesuffix(MULTIPLIER_SUFFIX)] = value
@@ -114,7 +114,7 @@ def differences(first: cfg.ConfigOpts, other: cfg.ConfigOpts) -> list[dict[str, 
         {"option": f"[{group}] {option.dest}", "first": before, "value": after}
         for group, members in options.list_opts()
         for option in members
-        for before, after in [[_section(conf, group)[option.dest] for conf in (first, other)]]
+        for before, after in [[section(conf, group)[option.dest] for conf in (first, other)]]
         if before != after and not option.secret
     ]
 
@@ -128,15 +128,11 @@ def unused_options(conf: Configuration) -> list[str]:
     return [name for name in conf.not_honoured if name.startswith("[")]
 
 
-def _section(conf: cfg.ConfigOpts, group: str) -> Any:
-    return conf if group == "DEFAULT" else conf[group]
-
-
 def _registered(conf: cfg.ConfigOpts) -> Iterator[tuple[str, str]]:
     groups = {group for group, _ in [*options.list_opts(), *messaging_options.list_opts()]}
     others = {*groups, "oslo_concurrency"}  # A configuration lists its groups among its options.
     for group in sorted(filter(None, groups)):
-        yield from ((group, name) for name in _section(conf, group) if name not in others)
+        yield from ((group, name) for name in section(conf, group) if name not in others)
 
 
 @functools.cache
@@ -171,7 +167,7 @@ def _check_log_options(path: str, entries: files.Entries) -> None:
 def _check_value(conf: cfg.ConfigOpts, group: str, name: str) -> None:
     place = f"[{group}] {name}"
     try:
-        value = _section(conf, group)[name]
+        value = section(conf, group)[name]
     except (cfg.NoSuchOptError, cfg.TemplateSubstitutionError, RecursionError):
         raise InvalidConfiguration(f"{place}: {nova_options.BAD_REFERENCE}") from None
     except (cfg.Error, ValueError) as error:

@@ -23,6 +23,8 @@ _SHARED_GROUPS = (
 # Many programs have options with these names, so one in another group is not taken for ours.
 _COMMON_NAMES = ("backend", "bind", "connection", "driver", "objective", "rpc", "topic")
 
+_TOLERATED = options.WITHOUT_EFFECT | options.HONOURED_IN_REQUESTS
+
 Option = tuple[str, str]  # This is a group and a name.
 
 
@@ -40,10 +42,7 @@ def mistakes(entries: Entries, known: Collection[Option]) -> Iterator[Mistake]:
         entry = f"[{group}] {name}"
         if indented := names.intersection(re.findall(r"\n\s*(\w+)\s*[=:]", text)):
             yield Mistake(entry, f"{min(indented)} is indented, and so is part of {entry}")
-        elif (group, name) in known or (
-            group,
-            name,
-        ) in options.WITHOUT_EFFECT | options.HONOURED_IN_REQUESTS:
+        elif (group, name) in known or (group, name) in _TOLERATED:
             continue
         elif name in options.LEFT_OUT:
             yield Mistake(entry, f"{entry} is left out; {options.LEFT_OUT[name]}")

@@ -97,10 +97,6 @@ TUNING: list[cfg.Opt] = [
     ),
 ]
 
-ONLY_FOR_A_CLOUD = {
-    *(("scheduler", option.dest) for option in SCHEDULER[1:]),
-    *((group, option.dest) for group in DATABASE_GROUPS for option in TUNING),
-}
 
 NOTIFICATIONS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -116,3 +112,17 @@ NOTIFICATIONS: list[cfg.Opt] = [
         help="Where the versioned ones go.",
     ),
 ]
+
+# Each of these is a group and a name. Without backend = nova, the option has no effect.
+ONLY_FOR_A_CLOUD = {
+    (group, option.dest)
+    for group, members in [
+        ("DEFAULT", DEFAULT),
+        ("scheduler", SCHEDULER),
+        ("database", TUNING),
+        ("api_database", API_DATABASE + TUNING),
+        ("placement_database", PLACEMENT_DATABASE + TUNING),
+        ("notifications", NOTIFICATIONS),
+    ]
+    for option in members
+} - {("scheduler", "backend")}

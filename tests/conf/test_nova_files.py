@@ -106,6 +106,23 @@ def test_a_value_that_only_nova_takes_becomes_the_nearest_that_we_take(
         load(f"[{group}]\n{name} = {text}", backend="sql")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[DEFAULT] report_interval = 5",
+        "[scheduler] state_connection = sqlite:////state",
+        "[database] max_pool_size = 1",
+        "[api_database] connection = sqlite:////api",
+        "[placement_database] connection = sqlite:////placement",
+        "[notifications] notification_format = both",
+    ],
+)
+def test_a_clouds_option_is_listed_if_the_backend_is_not_nova(load, line):
+    text = line.replace("] ", "]\n")
+    assert list(load(text, backend="sql")[0]) == [line.partition(" =")[0]]
+    assert not load(text)[0]
+
+
 def test_a_filter_that_we_lack_is_fatal_only_if_it_is_enabled(load):
     available = "[filter_scheduler]\navailable_filters = acme.PowerFilter\n"
     assert list(load(available)[0]) == ["acme.PowerFilter"]
