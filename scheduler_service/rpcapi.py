@@ -196,7 +196,7 @@ class SchedulerAPI:
 
         With ``by``, which is ``zone``, ``rack`` or ``aggregate``, also count them in each of those.
         """
-        more = {"by": by} if by else {}  # An older daemon does not know the argument.
+        more = _given(by=by)
         return self._call(
             self._fleet, context, "capacity", request=request, without=without, **more
         )

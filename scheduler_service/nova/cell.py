@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from oslo_log import log
 
 from scheduler_service.exceptions import SchedulerError
-from scheduler_service.model.host import Host, node_key
+from scheduler_service.model.host import Host
 from scheduler_service.model.settings import DatabaseTuning
 from scheduler_service.model.values import fold
 from scheduler_service.nova import tables as t
@@ -209,7 +209,7 @@ class Cell:
 
 def _at_rest(row: Any) -> Whereabouts:
     _, deleted, host, node, project, updated_at, vm_state, task_state, name = row
-    nodes = () if deleted else _keys((host, node))
+    nodes = () if deleted else _keys(host, node)
     moment = rows.moment(updated_at)
     since = moment if (vm_state, task_state) in _CLAIMING_INSTANCE else None
     arrived = nodes[0] if nodes else None
@@ -219,9 +219,9 @@ def _at_rest(row: Any) -> Whereabouts:
 
 
 def _moving(where: Whereabouts, move: Any) -> Whereabouts:
-    target = _keys((move.dest_compute, move.dest_node))
+    target = _keys(move.dest_compute, move.dest_node)
     return where._replace(
-        nodes=_keys((move.source_compute, move.source_node)) + where.nodes + target,
+        nodes=_keys(move.source_compute, move.source_node) + where.nodes + target,
         migration=move.uuid or "",
         # An operator may name the target's host, but its node is not filled in before the claim.
         arrived=target[0] if target and move.dest_node else None,
@@ -229,6 +229,5 @@ def _moving(where: Whereabouts, move: Any) -> Whereabouts:
     )
 
 
-def _keys(place: tuple[str | None, str | None]) -> tuple[str, ...]:
-    host, node = place
-    return (node_key(host, node or host),) if host else ()
+def _keys(host: str | None, node: str | None) -> tuple[str, ...]:
+    return (key,) if (key := rows.key(host, node)) else ()

@@ -27,7 +27,7 @@ from scheduler_service.model.hardware import (
 )
 from scheduler_service.rules import fitting
 from tests.support.brute_fitter import Ledger
-from tests.support.oracle import Recording
+from tests.support.oracle import Recording, is_free
 from tests.support.properties import examples
 from tests.support.random_hardware import random_hardware, random_request
 
@@ -67,7 +67,7 @@ def test_a_batch_gets_what_brute_force_allows(rng, pack):
         given = fitting.fit(hardware, request, pack)
         assert isinstance(given, Assignment) == ledger.can_fit(request)
         if isinstance(given, Assignment):
-            assert fitting.is_free(hardware, given)
+            assert is_free(hardware, given)
             ledger.take(request, given)
             hardware = fitting.consumed(hardware, given)
             held.append(given)
@@ -104,8 +104,8 @@ def test_a_column_answers_by_row_as_its_hosts_change():
     before = Column().updated(rows * 0 - 1, rows, [None, *map(host, range(1, 20))])
     assert fitting.room(before, pinned(6), 2).tolist() == [0] * 6 + [1] * 6 + [2] * 8
     after = before.updated(None, rows[[0, 19]], [host(3, 6), host(5, 5)])
-    assert np.flatnonzero(fitting.passing(after, pinned(6))).tolist() == [0, *range(6, 19)]
-    assert np.flatnonzero(fitting.passing(before, pinned(6))).tolist() == [*range(6, 20)]
+    assert np.flatnonzero(fitting.room(after, pinned(6), 1)).tolist() == [0, *range(6, 19)]
+    assert np.flatnonzero(fitting.room(before, pinned(6), 1)).tolist() == [*range(6, 20)]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_an_assignment_that_no_longer_matches_holds_what_is_left_of_it():
     hardware = host(4, devices=gpus(0))
     cells = AssignedCell(0, 1024, 2048, pinned_cpus=(3, 4)), AssignedCell(7, 1024)
     stale = Assignment(cells, (AssignedDevice("gone"), AssignedDevice("gpu0")))
-    assert not fitting.is_free(hardware, stale)
+    assert not is_free(hardware, stale)
     after = fitting.consumed(hardware, stale)
     assert (fitting.copies(after, pinned(1), 9), fitting.free_slots(after)) == (3, 0)
 
@@ -180,8 +180,8 @@ def test_what_is_held_is_not_free():
     hardware = host(4, devices=gpus(0))
     given = fitting.fit(hardware, pinned(1, devices=(DeviceRequest(),)))
     after = fitting.consumed(hardware, given)
-    assert not fitting.is_free(after, replace(given, cells=()))
-    assert not fitting.is_free(after, replace(given, devices=()))
+    assert not is_free(after, replace(given, cells=()))
+    assert not is_free(after, replace(given, devices=()))
 
 
 def test_hosts_that_differ_only_in_names_have_one_reduced_state():

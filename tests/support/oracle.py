@@ -8,7 +8,38 @@ from msgspec.structs import replace
 
 from scheduler_service.formats import nova_hardware
 from scheduler_service.model.hardware import AssignedCell, Assignment
+from scheduler_service.model.reason import Reason
 from scheduler_service.rules import fitting
+from scheduler_service.rules.fitting.cells import backing, room_of
+
+
+def is_free(hardware, assignment):
+    """Say whether the host has everything that the assignment names, and has room for it."""
+    cells = {cell.id: cell for cell in hardware.cells}
+    free = Counter({device.address: device.free for device in hardware.devices})
+    for share in assignment.devices:
+        free[share.address] -= share.slots
+    return (
+        hardware.malformed is None
+        and min(free.values(), default=0) >= 0
+        and all(
+            held.id in cells and _holds(hardware, cells.pop(held.id), held)
+            for held in assignment.cells
+        )
+    )
+
+
+def _holds(hardware, cell, held):
+    cpus = held.held_cpus
+    if len(set(cpus).intersection(cell.dedicated_cpus).difference(cell.pinned_cpus)) < len(cpus):
+        return False
+    if isinstance(backing(cell, held.memory_mb, held.page_size_kb, bool(cpus)), Reason):
+        return False
+    if cpus and not held.shared_vcpus:
+        return True
+    room = room_of(hardware, cell, threads=False)
+    enough_vcpus = held.shared_vcpus <= min(room.shared_cpus, room.vcpus)
+    return enough_vcpus and held.memory_mb <= room.memory_mb
 
 
 class Recording:
@@ -77,7 +108,7 @@ class Recording:
     def _fill(self, host, requests, pack):
         steps = []
         while len(steps) < self.most and (given := _fit(host, requests, pack)):
-            assert fitting.is_free(host, given)
+            assert is_free(host, given)
             host = fitting.consumed(host, given)
             cells = [
                 (c.id, c.page_size_kb, _cores(host, c.pinned_cpus), _cores(host, c.emulator_cpus))
@@ -137,7 +168,7 @@ def _sound_steps(host, request, steps):
                 return number
             memory = guest.memory_mb, cell["pagesize"]
             held.append(AssignedCell(cell["id"], *memory, guest.shared_vcpus, *cpus))
-        if not fitting.is_free(host, Assignment(tuple(held))):
+        if not is_free(host, Assignment(tuple(held))):
             return number
         host = fitting.consumed(host, Assignment(tuple(held)))
     return len(steps)

@@ -15,6 +15,7 @@ from scheduler_service.nova.providers import Consumer
 from scheduler_service.nova.shadow import traces
 from scheduler_service.nova.shadow.calls import Call
 from scheduler_service.nova.shadow.traces import Trace
+from scheduler_service.nova.wire import rows
 
 QUIET_SECONDS = 10.0  # With no claim after this long, and no operation under way, Nova refused.
 PATIENCE_SECONDS = 300.0
@@ -84,7 +85,7 @@ class Watch:
             return Origin(node if host_of(node) in map(fold, self._part.ignore_hosts) else None)
         heir = None if move.migration_type == "evacuation" else move.uuid
         if move.source_node:  # A live migration lacks this until it has a destination.
-            return Origin(traces.key(move.source_compute, move.source_node), heir)
+            return Origin(rows.key(move.source_compute, move.source_node), heir)
         return Origin(node, heir)
 
     def look(self, now: float) -> Outcome | Unseen | None:
@@ -124,7 +125,7 @@ class Watch:
                 return origin.node
         # The claim may have come and gone since the last look.
         if move := origin.node and trace.migration:
-            return traces.key(move.dest_compute, move.dest_node)
+            return rows.key(move.dest_compute, move.dest_node)
         return None if origin.node else trace.node
 
     def _nodes_of(self, claim: Consumer) -> set[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from scheduler_service.model.host import node_key
 from scheduler_service.nova import tables as t
 from scheduler_service.nova.api_database import CELL0
 from scheduler_service.nova.cloud import Cloud
@@ -38,16 +37,12 @@ class Trace:
 
     @property
     def node(self) -> str | None:
-        return key(self.row.host, self.row.node) if self.row else None
+        return rows.key(self.row.host, self.row.node) if self.row else None
 
     @property
     def is_busy(self) -> bool:
         """Whether an operation is under way, which may be waiting for the scheduler."""
         return self.awaits_cell or bool(self.row and not self.row.deleted and self.row.task_state)
-
-
-def key(host: str | None, node: str | None) -> str | None:
-    return node_key(host, node or host) if host else None
 
 
 def read(cloud: Cloud, uuids: Collection[str], since: float) -> dict[str, Trace]:
@@ -64,6 +59,8 @@ def read(cloud: Cloud, uuids: Collection[str], since: float) -> dict[str, Trace]
             trace = traces[move.instance_uuid]
             if rows.moment(move.created_at) >= since:
                 trace.migration = move
-            if move.status == "done" and (source := key(move.source_compute, move.source_node)):
+            if move.status == "done" and (
+                source := rows.key(move.source_compute, move.source_node)
+            ):
                 trace.abandoned.add(source)
     return traces

@@ -14,7 +14,7 @@ from scheduler_service.model import hints
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.group import Group
 from scheduler_service.model.hardware import Hardware, HardwareRequest
-from scheduler_service.model.host import FREE_DISK_STAT, Host
+from scheduler_service.model.host import FREE_DISK_STAT, Host, node_key
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.values import shared
 from scheduler_service.nova.wire import objects, spec
@@ -27,6 +27,11 @@ _CPU_RATIO, _RAM_RATIO = 4.0, 1.0  # These are Nova's defaults, for a row that h
 def moment(value: datetime | None) -> float:
     """Convert a UTC time to a Unix timestamp. A missing time counts as long ago."""
     return value.replace(tzinfo=UTC).timestamp() if value else 1.0
+
+
+def key(host: str | None, node: str | None) -> str | None:
+    """Return the key of the node that two columns name, or None if they name no host."""
+    return node_key(host, node or host) if host else None
 
 
 def _json(text: str | None, kind: type[T]) -> T:
@@ -48,8 +53,8 @@ def _dicts(items: Any) -> list[dict[str, Any]]:
 
 def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
     """Convert a row of ``compute_nodes`` to a host. Inventory and traits come from Placement."""
-    stats = {key: str(value) for key, value in _json(row.stats, dict).items()}
-    io_workload, failures = (_count(stats.pop(key, 0)) for key in ("io_workload", "failed_builds"))
+    stats = {name: str(value) for name, value in _json(row.stats, dict).items()}
+    io_workload, failures = (_count(stats.pop(n, 0)) for n in ("io_workload", "failed_builds"))
     if row.disk_available_least is not None:
         stats[FREE_DISK_STAT] = str(row.disk_available_least)
     kinds = (k for k in _json(row.supported_instances, list) if isinstance(k, list) and len(k) == 3)

@@ -6,8 +6,8 @@ cells first, rather than the emptiest.
 """
 
 from scheduler_service.rules.fitting.search import alternatives, copies, fit
-from scheduler_service.rules.fitting.survey import Survey, passing, room
-from scheduler_service.rules.fitting.use import consumed, free_slots, is_free, reduced
+from scheduler_service.rules.fitting.survey import Survey, room
+from scheduler_service.rules.fitting.use import consumed, free_slots, reduced
 
 __all__ = [
     "Survey",
@@ -16,8 +16,6 @@ __all__ = [
     "copies",
     "fit",
     "free_slots",
-    "is_free",
-    "passing",
     "reduced",
     "room",
 ]

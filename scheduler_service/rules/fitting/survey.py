@@ -8,7 +8,7 @@ import numpy as np
 from scheduler_service.model.caches import MIB, Cache, size_of
 from scheduler_service.model.column import Column
 from scheduler_service.model.hardware import Hardware, HardwareRequest
-from scheduler_service.model.values import Bools, Ints, read_only
+from scheduler_service.model.values import Ints, read_only
 from scheduler_service.rules.fitting.screen import Screen
 from scheduler_service.rules.fitting.search import copies
 from scheduler_service.rules.fitting.table import Table
@@ -68,15 +68,10 @@ class Survey:
 def room(column: Column[Any], request: HardwareRequest, most: int, pack: bool = False) -> Ints:
     """For each row of a column of states, count the copies that fit, up to ``most``.
 
-    Counting is slower than ``passing``, so ask for no more than the batch needs.
+    A larger ``most`` takes longer, so ask for no more than the batch needs.
     """
     survey = column.summary(_kept, None) or Survey()
     return survey.copies(column.values, request, most, pack)[column.codes]
-
-
-def passing(column: Column[Any], request: HardwareRequest, pack: bool = False) -> Bools:
-    """Flag the rows of a column of states on which the guest fits."""
-    return room(column, request, 1, pack) > 0
 
 
 def _kept(survey: Survey | None, first: int, fresh: list[Any]) -> Survey | None:

@@ -1,13 +1,11 @@
 """Keeps account of what guests hold in a host."""
 
-from collections import Counter
 from itertools import count
 
 from msgspec.structs import replace
 
 from scheduler_service.model.hardware import AssignedCell, Assignment, Cell, Hardware
-from scheduler_service.model.reason import Reason
-from scheduler_service.rules.fitting.cells import backing, offered_pages, room_of
+from scheduler_service.rules.fitting.cells import offered_pages
 
 
 def consumed(hardware: Hardware, *assignments: Assignment) -> Hardware:
@@ -48,35 +46,6 @@ def _with(cell: Cell, held: AssignedCell) -> Cell:
         used_vcpus=cell.used_vcpus + held.shared_vcpus,
         used_memory_mb=cell.used_memory_mb + held.memory_mb,
     )
-
-
-def is_free(hardware: Hardware, assignment: Assignment) -> bool:
-    """Say whether the host has everything that the assignment names, and has room for it."""
-    cells = {cell.id: cell for cell in hardware.cells}
-    free = Counter({device.address: device.free for device in hardware.devices})
-    for share in assignment.devices:
-        free[share.address] -= share.slots
-    return (
-        hardware.malformed is None
-        and min(free.values(), default=0) >= 0
-        and all(
-            held.id in cells and _holds(hardware, cells.pop(held.id), held)
-            for held in assignment.cells
-        )
-    )
-
-
-def _holds(hardware: Hardware, cell: Cell, held: AssignedCell) -> bool:
-    cpus = held.held_cpus
-    if len(set(cpus).intersection(cell.dedicated_cpus).difference(cell.pinned_cpus)) < len(cpus):
-        return False
-    if isinstance(backing(cell, held.memory_mb, held.page_size_kb, bool(cpus)), Reason):
-        return False
-    if cpus and not held.shared_vcpus:
-        return True
-    room = room_of(hardware, cell, threads=False)
-    enough_vcpus = held.shared_vcpus <= min(room.shared_cpus, room.vcpus)
-    return enough_vcpus and held.memory_mb <= room.memory_mb
 
 
 def free_slots(hardware: Hardware) -> int:
