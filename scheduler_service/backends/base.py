@@ -188,7 +188,7 @@ class Trouble(NamedTuple):
 
 @dataclass
 class Backend:
-    """A combination of the three parts."""
+    """A combination of the three parts, with whatever else only some backends can offer."""
 
     fleet: FleetSource
     claims: ClaimStore

@@ -19,6 +19,8 @@ _LEAST_BATCH = 10  # Fewer heartbeats than this are cheap to read again.
 
 
 class Heartbeats:
+    """Holds one process's heartbeats until they are stored, and until its state takes them."""
+
     def __init__(self, store: FleetStore, clock: Callable[[], float]) -> None:
         self._store, self._clock = store, clock
         self._untaken: dict[str, float] = {}

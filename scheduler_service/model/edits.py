@@ -72,6 +72,7 @@ def remove_hosts(state: State, names: Sequence[str], force: bool) -> Changes:
 
 
 def require_host(state: State, name: str) -> list[Host]:
+    """Return a host's nodes, or raise ``NotFound``."""
     nodes = state.nodes_of(name)
     if not nodes:
         raise NotFound(f"there is no host named {name}")
@@ -111,10 +112,13 @@ def new_aggregate(name: str) -> Aggregate:
 
 
 def made_up_uuid(name: str) -> str:
+    """Return a uuid for a record that was given none. One name gets the same in every process."""
     return str(uuids.uuid5(_UUID_NAMESPACE, name))
 
 
 def only_news(state: State, changes: Changes) -> Changes:
+    """Return the changes without the records that the state already has as they are."""
+
     def news(stored: Mapping[str, V], records: Mapping[str, V | None]) -> dict[str, V | None]:
         return {key: record for key, record in records.items() if record != stored.get(key)}
 

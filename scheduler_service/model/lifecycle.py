@@ -184,4 +184,5 @@ def release_unreported(edits: ClaimEdits, uuids: Sequence[str]) -> None:
 
 
 def find(state: State, uuids: Sequence[str], missing_ok: bool = False) -> list[Instance]:
+    """Look instances up as the calls above do. Nothing is edited, so the times do not matter."""
     return ClaimEdits(state, 0, 0).find(uuids, missing_ok)

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class DatabaseTuning:
-    """How to connect to one of a Nova cloud's databases. The fields are oslo.db's options."""
+    """How to connect to one of a Nova cloud's databases. The fields are oslo.db's options.
+
+    The defaults here are not those options' defaults. They serve our own database.
+    """
 
     connection_parameters: str | None = field(default=None, repr=False)
     mysql_wsrep_sync_wait: int | None = None

@@ -143,12 +143,10 @@ class ApiDatabase(ForeignDatabase):
             yield
         except SchedulerError as error:
             advice = "; MySQL 8 needs the LOCK TABLES grant" if "denied" in str(error) else ""
-            before, self.lock_trouble = (
-                self.lock_trouble,
-                (f"a server group's lock {what}, so rivals will retry more: {error}{advice}"),
-            )
-            if before != self.lock_trouble:
-                LOG.warning("%s", self.lock_trouble)
+            trouble = f"a server group's lock {what}, so rivals will retry more: {error}{advice}"
+            if trouble != self.lock_trouble:
+                LOG.warning("%s", trouble)
+            self.lock_trouble = trouble
 
     def close(self) -> None:
         super().close()

@@ -1,4 +1,7 @@
-"""One cell's database: its compute nodes and services, and where its instances are."""
+"""One cell's database: its compute nodes and services, and where its instances are.
+
+A *cell* here is a part of a Nova cloud that has its own database. It is not a NUMA cell.
+"""
 
 import threading
 import time

@@ -32,7 +32,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 1.0
 class Claiming(DryRun):
     """Claims in Placement, and undoes a claim that clashes with a rival's.
 
-    A claim clashes if it overfills a host, its cells or its devices, or breaks a group's policy.
+    A claim clashes if it overfills a host, a NUMA cell or a device, or breaks a group's policy.
     """
 
     def __init__(
@@ -122,7 +122,7 @@ class Claiming(DryRun):
         return self._view.is_overfull(stocks)
 
     def _lacks_hardware(self, decision: Decision) -> bool:
-        """Return whether a rival has taken the cells or devices, which Placement cannot see."""
+        """Return whether a rival took the NUMA cells or devices, which Placement cannot see."""
         if not self._needs_hardware:
             return False
         guests: dict[str, dict[str, HardwareRequest]] = defaultdict(dict)

@@ -1,4 +1,4 @@
-"""The cells and devices inside each host: what it has reported, and the claims still in flight.
+"""The NUMA cells and devices inside each host: what it reports, and the claims still in flight.
 
 A claim is *in flight* from when it is written to Placement until its host's nova-compute has saved
 it in ``compute_nodes``. It is fitted here on the host's last report, as nova-compute will fit it.

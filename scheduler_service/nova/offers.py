@@ -108,7 +108,7 @@ class Offers:
     def take(self, node: str, taken: Taken) -> Offer | None:
         """Add to ``taken`` a node's first offer that still fits beside it, and return that offer.
 
-        Placement knows nothing of cells, so it may offer a device that is too far from the CPUs.
+        Placement knows nothing of NUMA, so it may offer a device that is too far from the CPUs.
         """
         for offer in self._by_node.get(node, ()):
             if self._repeats(offer, taken) < 1:

@@ -40,8 +40,8 @@ class View:
     """A cache of the cloud's hosts, aggregates and claims.
 
     A *quick refresh* is cheap, and runs before every decision. A *full refresh* runs periodically,
-    and finds the changes that a quick one misses. A *hardware refresh* reads the hosts' cells and
-    devices. It follows a periodic refresh, and precedes a decision that needs them.
+    and finds the changes that a quick one misses. A *hardware refresh* reads the hosts' NUMA cells
+    and devices. It follows a periodic refresh, and precedes a decision that needs them.
     """
 
     def __init__(
@@ -52,10 +52,10 @@ class View:
         self.cache = ProviderCache()
         self._insides = Insides(api, cells, self.cache, settings)
         self.hosts: dict[str, Host] = {}  # These are the hosts as last published, by uuid.
-        self._keys: dict[str, str] = {}
+        self._keys: dict[str, str] = {}  # The uuid of each of those hosts, by its key.
         self._nodes: Mapping[str, Host] = {}
         self._aggregates: Mapping[str, Aggregate] = {}
-        self._leftovers: dict[str, list[str]] = {}
+        self._leftovers: dict[str, list[str]] = {}  # The ``further_names`` in use, by instance.
         self._unclaimed: set[str] = set()  # These instances are on a node where they have no claim.
         self._stale_providers: set[str] = set()
         self._stale_consumers: set[str] = set()
@@ -173,7 +173,7 @@ class View:
             return self.locate(own, others)
 
     def hardware_refresh(self, own: Collection[str] = ()) -> bool:
-        """Update the hosts' cells and devices, counting all claims in flight but those of ``own``.
+        """Update the hosts' hardware, counting all claims in flight but those of ``own``.
 
         Return whether a claim may have been counted twice, as a later refresh will put right.
         """

@@ -48,10 +48,8 @@ class Adapter:
             raise InvalidConfiguration(f"the plug-in {name} cannot be loaded: {error!r}") from error
         self._name, reads = name, getattr(self._plugin, "reads", None)
         self._reads = views.WHOLE_VIEWS if reads is None else _declared(name, reads)
-        self._is_declared, self.reads_instances = (
-            reads is not None,
-            "instances" in self._reads["host"],
-        )
+        self._is_declared = reads is not None
+        self.reads_instances = "instances" in self._reads["host"]
         self.asks_every_host = self.reads_instances or not self._is_declared
         # Answers are kept under a token for the request's values, which may be slow to hash.
         self._tokens, self._answers = Cache(), Cache(_REMEMBERED_BYTES)

@@ -85,21 +85,22 @@ def _used_disk(context: RuleContext) -> Figure:
     return Figure(1024 * (stock.total - stock.unreserved + context.fleet.used(DISK_GB)))
 
 
+# Each of these works out a figure from a rule's context. The names are Nova's.
 FIGURES: dict[str, Callable[[RuleContext], Figure]] = {
-    "free_ram_mb": lambda s: Figure(free(s.batch, MEMORY_MB), -s.step(MEMORY_MB)),
+    "free_ram_mb": lambda c: Figure(free(c.batch, MEMORY_MB), -c.step(MEMORY_MB)),
     "free_disk_mb": _free_disk,
     "disk_mb_used": _used_disk,
-    "total_usable_ram_mb": lambda s: Figure(s.fleet.stock(MEMORY_MB).total),
-    "total_usable_disk_gb": lambda s: Figure(s.fleet.stock(DISK_GB).total),
-    "vcpus_total": lambda s: Figure(cpus(s.fleet)),
-    "vcpus_used": lambda s: Figure(cpus_used(s.fleet), s.step(VCPU) + s.step(PCPU)),
-    "num_instances": lambda s: Figure(s.fleet.instances, 1),
-    "num_io_ops": lambda s: Figure(io_load(s.batch), 1),
-    "io_workload": lambda s: Figure(io_load(s.batch)),
-    "failed_builds": lambda s: Figure(recent_failures(s.batch)),
-    "cpu_allocation_ratio": lambda s: Figure(s.fleet.stock(VCPU).allocation_ratio),
-    "ram_allocation_ratio": lambda s: Figure(s.fleet.stock(MEMORY_MB).allocation_ratio),
-    "disk_allocation_ratio": lambda s: Figure(s.fleet.stock(DISK_GB).allocation_ratio),
+    "total_usable_ram_mb": lambda c: Figure(c.fleet.stock(MEMORY_MB).total),
+    "total_usable_disk_gb": lambda c: Figure(c.fleet.stock(DISK_GB).total),
+    "vcpus_total": lambda c: Figure(cpus(c.fleet)),
+    "vcpus_used": lambda c: Figure(cpus_used(c.fleet), c.step(VCPU) + c.step(PCPU)),
+    "num_instances": lambda c: Figure(c.fleet.instances, 1),
+    "num_io_ops": lambda c: Figure(io_load(c.batch), 1),
+    "io_workload": lambda c: Figure(io_load(c.batch)),
+    "failed_builds": lambda c: Figure(recent_failures(c.batch)),
+    "cpu_allocation_ratio": lambda c: Figure(c.fleet.stock(VCPU).allocation_ratio),
+    "ram_allocation_ratio": lambda c: Figure(c.fleet.stock(MEMORY_MB).allocation_ratio),
+    "disk_allocation_ratio": lambda c: Figure(c.fleet.stock(DISK_GB).allocation_ratio),
 }
 
 # Nova's other names for a host's attributes, and the columns that hold them.

@@ -32,7 +32,7 @@ class Filter:
 
     constrain: Callable[[RuleContext], Iterable[Constraint]]
     hints: tuple[str, ...] = ()  # The hints that it reads.
-    on_rebuild: bool = False
+    on_rebuild: bool = False  # A rebuild stays on its host, and is put only to these filters.
     late: bool = False  # A costly filter runs after the others, on the hosts that they leave.
 
 
@@ -43,7 +43,7 @@ class Weigher:
     # This gives ``None`` if it has nothing to say, or a list if it measures, say, each group.
     measure: Callable[[RuleContext], Measure | list[Measure] | None]
     stem: str  # Names its multiplier: "ram" gives ram_weight_multiplier.
-    sign: int = 1
+    sign: int = 1  # With -1, a lower value is better.
     hints: tuple[str, ...] = ()
     chooses_inside: bool = False  # Its measure also ``prefers`` some of a host's cells and devices.
 

@@ -82,9 +82,9 @@ def _topology(resources: Resources, needs: Requirements) -> HardwareRequest:
     cells = tuple(
         GuestCell(mb, len(set(cpus) - pinned), len(pinned.intersection(cpus))) for cpus, mb in split
     )
-    size_kb = _page_size(needs)
-    for cell in cells if size_kb and size_kb > 0 else ():
-        if size_kb and cell.memory_mb * 1024 % size_kb:
+    size_kb = _page_size(needs)  # It is negative for small, large and any.
+    for cell in cells:
+        if size_kb and size_kb > 0 and cell.memory_mb * 1024 % size_kb:
             raise InvalidRequest(
                 f"hw:mem_page_size: a cell's {cell.memory_mb} MiB is not a whole number of pages "
                 f"of {size_kb} KiB"

@@ -58,13 +58,13 @@ class Pool:
         Checking against only the first few hosts is enough to drop nearly all that can be.
         """
         costly = np.flatnonzero(self.costly)
-        traits = np.concatenate([self.free, np.sign(self.room, dtype=np.float64)])[:, costly]
+        offered = np.concatenate([self.free, np.sign(self.room, dtype=np.float64)])[:, costly]
         betters = np.zeros(len(costly), np.int64)
         for index in range(min(4 * most_opened, len(costly))):
             deadline.check()
             later = slice(index + 1, None)
             same_kind = self.kinds[costly[later]] == self.kinds[costly[index]]
-            betters[later] += same_kind & (traits[:, later] <= traits[:, index, None]).all(axis=0)
+            betters[later] += same_kind & (offered[:, later] <= offered[:, index, None]).all(axis=0)
         keep = ~self.costly
         keep[costly[betters < most_opened]] = True
         return self.only(keep)

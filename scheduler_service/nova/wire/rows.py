@@ -77,14 +77,14 @@ def node(row: Any, cell: str, before: Host | None, now: float) -> Host:
 
 
 def hardware(row: Any) -> Hardware | None:
-    """Decode the cells and devices in a row of ``compute_nodes``, if it has any."""
+    """Decode the NUMA cells and devices in a row of ``compute_nodes``, if it has any."""
     ratios = row.cpu_allocation_ratio or _CPU_RATIO, row.ram_allocation_ratio or _RAM_RATIO
     found = nova_hardware.host_hardware(row.numa_topology, row.pci_stats, *ratios)
     return found if found.cells or found.devices or found.malformed else None
 
 
 def guest(stored_spec: str) -> HardwareRequest | None:
-    """Decode what a stored request spec asks of a host's cells and devices, if anything."""
+    """Decode what a stored request spec asks of a host's hardware, if anything."""
     fields = _json(stored_spec, dict).get(objects.DATA)
     if not isinstance(fields, dict):
         return None

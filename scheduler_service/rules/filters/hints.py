@@ -14,7 +14,7 @@ from scheduler_service.model.values import fold
 from scheduler_service.rules.context import BatchContext, RuleContext
 from scheduler_service.rules.shapes import Apart, Constraint, Limit, Mask, Together
 
-_WORDS = 4
+_WORDS = 4  # An address is compared in three pieces of 48 bits, and then by its IP version.
 
 
 def same(scope: Scope, context: RuleContext) -> Iterator[Constraint]:

@@ -91,6 +91,7 @@ def routed_networks(context: RuleContext) -> Iterator[Constraint]:
 
 
 def untried(context: RuleContext) -> Iterator[Constraint]:
+    """Reject the nodes where a build or a claim has failed. In a check, allow only the chosen."""
     if (chosen := context.findings.chosen_rows) is not None:  # This spares plug-ins the others.
         yield _steer("destination", context.fleet.mask(chosen), Reason("tried"))
     if tried := context.batch.nova.tried + context.findings.rejecting_nodes:

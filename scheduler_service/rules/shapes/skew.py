@@ -71,9 +71,8 @@ class Skew(CountingShape):
     def _highest_floor(self, count: int) -> int:
         """Return a bound on how many members the emptiest domain can end with."""
         members = self.members[self.counted]
-        width = len(
-            self.domains.table(np.empty(0, np.int64))
-        )  # The most domains that a host is in.
+        # This is the most domains that one host is in.
+        width = len(self.domains.table(np.empty(0, np.int64)))
         return int(min(members.min() + count, (members.sum() + width * count) // len(members)))
 
     def _windows(self, count: int, domains: Ints, sizes: Ints) -> Iterator[Window]:
