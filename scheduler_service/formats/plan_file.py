@@ -22,7 +22,7 @@ _SAVE_IT = "save a plan with --format json, as in: evacuate HOST --format json >
 Wave = Sequence[Move]
 
 
-class Round(NamedTuple):
+class SavedRound(NamedTuple):
     """Some hosts to empty, and the moves to make. Only maintenance has more than one round."""
 
     hosts: Sequence[str]
@@ -34,7 +34,7 @@ class SavedPlan:
     id: str  # This is the same for every copy of the plan, however its JSON is laid out.
     command: str
     made_at: str
-    rounds: Sequence[Round]
+    rounds: Sequence[SavedRound]
     is_maintenance: bool  # Each round's hosts are worked on, and then take instances again.
     host_uuids: Sequence[tuple[str, str, str]]  # Each is a host, its node and the node's uuid.
     unplaced: frozenset[str]  # These are the keys of the instances that it does not move.
@@ -98,7 +98,7 @@ def decode(document: dict[str, Any]) -> SavedPlan:
     if (plan.moves is None) == (plan.rounds is None):
         raise InvalidRequest("plan: it must have either moves or rounds")
     if plan.rounds is None:
-        rounds = [Round(plan.closed, _waves(plan.moves or [], "plan.moves"))]
+        rounds = [SavedRound(plan.closed, _waves(plan.moves or [], "plan.moves"))]
     else:
         refuse_twins((host for each in plan.rounds for host in each.hosts), "host", "plan.rounds")
         rounds = [_round(each, f"plan.rounds[{n}]") for n, each in enumerate(plan.rounds)]
@@ -116,10 +116,10 @@ def decode(document: dict[str, Any]) -> SavedPlan:
     )
 
 
-def _round(listed: _Round, place: str) -> Round:
+def _round(listed: _Round, place: str) -> SavedRound:
     if not listed.hosts:
         raise InvalidRequest(f"{place}.hosts: a round needs a host")
-    return Round(listed.hosts, _waves(listed.moves, f"{place}.moves"))
+    return SavedRound(listed.hosts, _waves(listed.moves, f"{place}.moves"))
 
 
 def _waves(moves: Sequence[Move], place: str) -> list[Wave]:

@@ -61,9 +61,8 @@ class NeutronClient(ServiceClient):
         marker = None
         while True:
             body = self._get("subnets", network_id=network_id, marker=marker)
-            page = [
-                each for each in self._field(body, "subnets", list[_Subnet]) if each.id not in found
-            ]
+            listed = self._field(body, "subnets", list[_Subnet])
+            page = [each for each in listed if each.id not in found]
             found |= {subnet.id: subnet for subnet in page}
             links = self._field(body, "subnets_links", list[_Link] | None) or ()
             if not page or _Link("next") not in links:

@@ -14,7 +14,7 @@ import msgspec
 import psutil
 from msgspec import Struct, structs
 
-from scheduler_service.backends.mover import Attempt
+from scheduler_service.backends.migrator import Attempt
 from scheduler_service.backends.sql.runs import SqlRuns
 from scheduler_service.exceptions import InvalidConfiguration, Unavailable
 from scheduler_service.model.values import fold

@@ -1,16 +1,15 @@
 """Tries a saved plan's moves on a copy of the fleet as it is now, under the ordinary rules."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from scheduler_service.backends.mover import Outcome
+from scheduler_service.backends.migrator import Outcome
 from scheduler_service.drivers import diagnosis
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import plans, reasons
-from scheduler_service.formats.plan_file import Round, SavedPlan, Wave
+from scheduler_service.formats.plan_file import SavedPlan, SavedRound, Wave
 from scheduler_service.model.claim import Claim, Instance
-from scheduler_service.model.host import host_of, node_key
+from scheduler_service.model.host import node_key
 from scheduler_service.model.state import State
-from scheduler_service.model.values import fold
 from scheduler_service.planning import words
 from scheduler_service.planning.exits import Exit
 from scheduler_service.planning.moves import PlanBuilder
@@ -51,7 +50,7 @@ def _some(names: Sequence[str]) -> str:
     return words.joined([*names[:3], *[f"{len(names) - 3:,} more"] * (len(names) > 3)])
 
 
-def rehearse(sandbox: Sandbox, plan: SavedPlan, rounds: Iterable[Round]) -> None:
+def rehearse(sandbox: Sandbox, plan: SavedPlan, rounds: Iterable[SavedRound]) -> None:
     """Raise ``Outdated`` unless every move can be made, and each round then empties its hosts."""
     for hosts, waves in rounds:
         reopen = sandbox.disable(hosts)
@@ -59,7 +58,7 @@ def rehearse(sandbox: Sandbox, plan: SavedPlan, rounds: Iterable[Round]) -> None
         for wave in waves:
             _add_wave(builder, wave)
             builder.end_stage()
-        _require_empty(sandbox.state, hosts, () if plan.is_maintenance else plan.unplaced)
+        _require_empty(sandbox.state, plan, hosts)
         sandbox.state.apply(reopen)
 
 
@@ -87,16 +86,15 @@ def _add_wave(builder: PlanBuilder, wave: Wave) -> dict[str, Outcome]:
         else:
             due[move.key] = move
     for unit in units([instances[key] for key in due]):
-        step = {
-            i.key: ends_after(i.claims[0], due[i.key].role, due[i.key].target_key) for i in unit
-        }
+        moves = [due[instance.key] for instance in unit]
+        step = {m.key: ends_after(instances[m.key].claims[0], m.role, m.target_key) for m in moves}
         if not builder.allows(step):
-            raise Outdated(_objection(builder, step, [due[key] for key in step]))
+            raise Outdated(_objection(builder, step, moves))
         if all(each.pending and each.pending.nodes == step[each.key] for each in unit):
             for instance in unit:
                 builder.adopt(instance)
         else:
-            builder.take(step, due[unit[0].key].why)
+            builder.take(step, moves[0].why)
     return passed
 
 
@@ -118,6 +116,8 @@ def _obstacle(sandbox: Sandbox, move: Move, instance: Instance) -> str | None:
             return plans.why_unplaced({cause: 1})
     if not instance.confirmed:
         return "It is still being built. Confirm its claim first."
+    if instance.pending and instance.pending.seen_at is not None:
+        return "The host that it was bound for reports that it has arrived. Confirm its claim."
     if (node := node_of(home, move.role)) != move.source_key:
         return f"It is now on {hosts[node].host}." if node else "It is no longer mirrored."
     if move.target_key not in hosts:
@@ -125,10 +125,8 @@ def _obstacle(sandbox: Sandbox, move: Move, instance: Instance) -> str | None:
     if (move.how == "failover") != (move.target_key in home.nodes):
         return "Its mirror is no longer where the plan found it."
     # An evacuation restarts an instance, and is safe only once its host has been fenced.
-    if (
-        move.how in ("live", "cold")
-        and how_to_move(sandbox, instance, move.role, node) == "evacuate"
-    ):
+    is_down = how_to_move(sandbox, instance, move.role, move.source_key) == "evacuate"
+    if is_down and move.how in ("live", "cold"):
         return f"Its host, {move.source}, is down."
     return None
 
@@ -143,14 +141,15 @@ def _objection(builder: PlanBuilder, step: Step, moves: Sequence[Move]) -> str:
     return f"{_cannot(moves[0])} The rules no longer allow it."
 
 
-def _require_empty(state: State, hosts: Sequence[str], but: Collection[str]) -> None:
-    for host in hosts:
-        residents = {
-            i.key: i for node in state.nodes_of(host) for i in state.instances_on(node.key)
-        }
-        if left := [each for key, each in sorted(residents.items()) if key not in but]:
-            names = _some([each.claims[0].name or each.uuid for each in left])
-            doubts = (claim.node for each in left for claim in each.disputed)
-            if fold(host) in map(host_of, doubts):
-                raise Outdated(f"Hosts' reports disagree about whether {host} still has {names}.")
-            raise Outdated(f"Host {host} has {names}, which the plan does not move off it.")
+def _require_empty(state: State, plan: SavedPlan, hosts: Sequence[str]) -> None:
+    def must_leave(instance: Instance, node: str) -> bool:
+        if plan.is_maintenance:  # A mirror may stay on a host that is worked on.
+            return any(claim.node == node for claim in instance.holdings)
+        return instance.key not in plan.unplaced
+
+    for node in (node for host in hosts for node in state.nodes_of(host)):
+        if left := [each for each in state.instances_on(node.key) if must_leave(each, node.key)]:
+            names = _some(sorted(each.claims[0].name or each.uuid for each in left))
+            if any(claim.node == node.key for each in left for claim in each.disputed):
+                raise Outdated(f"Hosts' reports disagree about whether {node.host} has {names}.")
+            raise Outdated(f"Host {node.host} has {names}, which the plan does not move off it.")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import structs
 
-from scheduler_service.backends.mover import Ending, Mover
+from scheduler_service.backends.migrator import Ending, Migrator
 from scheduler_service.exceptions import InvalidRequest, SchedulerError
-from scheduler_service.formats.plan_file import Round, SavedPlan, Wave
+from scheduler_service.formats.plan_file import SavedPlan, SavedRound, Wave
 from scheduler_service.manager import Manager
 from scheduler_service.planning import words
 from scheduler_service.planning.plan import Move, Plan
@@ -40,7 +40,7 @@ class Report(NamedTuple):
 class Runner:
     plan: SavedPlan
     manager: Manager
-    mover: Mover
+    migrator: Migrator
     journal: Journal
     jobs: Programs
     after_round: Sequence[str] | None  # This is the program that works on a round's hosts.
@@ -48,7 +48,7 @@ class Runner:
     stopping: threading.Event = field(default_factory=threading.Event)  # Set it to end gently.
 
     def __post_init__(self) -> None:
-        self._traffic = Traffic(self.journal, self.mover, self.jobs, self.stopping, self.say)
+        self._traffic = Traffic(self.journal, self.migrator, self.jobs, self.stopping, self.say)
         self._progress = Progress()
         self._endings: dict[tuple[int, int, str], Ending] = {}  # By round, wave and instance.
         self._settled_at = 0.0  # By then, the fleet's records show all that this run has done.
@@ -66,17 +66,18 @@ class Runner:
                         raise Stop("interrupted", "Nothing more was done.")
                     self._rounds()
         except Stop as stop:
+            self._progress = self.journal.progress(self.plan.id) or Progress()
             return self._report(stop.result, str(stop))
         return self._report("finished", "The plan is finished.")
 
     @property
     def _is_finished(self) -> bool:
-        return not any(map(any, self.plan.rounds[self._progress.rounds :]))
+        return not any(r.hosts or r.waves for r in self.plan.rounds[self._progress.rounds :])
 
     def _check(self) -> None:
         """Check a new plan from end to end. One that has begun is checked as it goes on."""
         earlier = self.journal.progress(self.plan.id)
-        self._progress, hosts = earlier or Progress(), self.mover.hosts().values()
+        self._progress, hosts = earlier or Progress(), self.migrator.hosts().values()
         if self.journal.attempts:
             self._traffic.await_earlier({move.key for move in self.plan.moves})
             self._changed_the_fleet()
@@ -98,9 +99,8 @@ class Runner:
         try:
             self._patiently(rehearse)
         except Outdated as error:
-            raise InvalidRequest(
-                f"the plan is out of date, so nothing was moved. {error}"
-            ) from None
+            message = f"the plan is out of date, so nothing was moved. {error}"
+            raise InvalidRequest(message) from None
 
     def _rounds(self) -> None:
         self._note()
@@ -113,7 +113,7 @@ class Runner:
         except (SchedulerError, OSError) as error:
             raise Stop("failed", f"The run cannot go on: {error}. {_RUN_AGAIN}") from None
 
-    def _round(self, this: Round) -> None:
+    def _round(self, this: SavedRound) -> None:
         number, stage = self._progress.rounds, self._progress.stage
         if self.plan.is_maintenance:
             self.say(f"Round {number + 1} of {len(self.plan.rounds)}: {words.hosts(this.hosts)}.")
@@ -128,10 +128,10 @@ class Runner:
         self._progress = Progress(number + 1)
         self._note()
 
-    def _empty(self, this: Round) -> None:
+    def _empty(self, this: SavedRound) -> None:
         left = this.waves[self._progress.waves :]
         if this.hosts and left:  # Do not start on hosts that cannot be emptied.
-            self._rehearse(Round(this.hosts, left))
+            self._rehearse(SavedRound(this.hosts, left))
         self._close(this.hosts)
         for wave in left:
             self._stop_if_asked()
@@ -139,13 +139,13 @@ class Runner:
             self._note(waves=self._progress.waves + 1)
         if this.hosts:
             self._close(this.hosts)  # Somebody may have enabled one meanwhile.
-            self._rehearse(Round(this.hosts, []))
+            self._rehearse(SavedRound(this.hosts, []))
 
     def _close(self, hosts: Sequence[str]) -> None:
-        if hosts and (closed := closing.close(self.mover, self.plan, hosts)):
+        if hosts and (closed := closing.close(self.migrator, self.plan, hosts)):
             self.say(f"Disabled {words.hosts(closed)}.")
 
-    def _rehearse(self, rest: Round) -> None:
+    def _rehearse(self, rest: SavedRound) -> None:
         self._patiently(lambda: rehearsal.rehearse(self.manager.sandbox(), self.plan, [rest]))
 
     def _wave(self, wave: Wave, waves: int) -> None:
@@ -155,8 +155,11 @@ class Runner:
         for move in (move for move in wave if move.key not in remade):
             self._endings[*place, move.key] = Ending(passed.get(move.key, "deleted"))
         self.say(f"Wave {place[1] + 1} of {waves}: {words.counted(len(remade), 'move')} to make.")
+        # A server may have been stopped or started, so the way to move it is the present one.
         moves = [
-            structs.replace(remade[m.key], wave=m.wave, why=m.why) for m in wave if m.key in remade
+            structs.replace(remade[move.key], wave=move.wave, why=move.why)
+            for move in wave
+            if move.key in remade
         ]
         at_once = self.plan.max_parallel or AT_ONCE
         held = {*remade, *(move.key for move in self.plan.moves if self.plan.is_claimed)}
@@ -175,15 +178,15 @@ class Runner:
 
     def _checked(self, wave: Wave) -> Plan:
         planner = partial(rehearsal.wave_now, plan=self.plan, wave=wave)
-        if self.mover.holds_claims:
+        if self.migrator.holds_claims:
             return self.manager.claim_plan(planner)
         return planner(self.manager.sandbox())
 
     def _hand_over(self, hosts: Sequence[str]) -> None:
-        """Give a round's empty hosts to the program, or else stop and leave them to the operator."""
+        """Give a round's empty hosts to the program, or else stop for the operator."""
         self._stop_if_asked()
         if self._progress.awaited is None:
-            found = closing.statuses(self.mover, hosts)
+            found = closing.statuses(self.migrator, hosts)
             self._note(awaited=tuple(host.name for host in found if host.is_up))
         self._note(stage="handed_over", job=self.jobs.new_job() if self.after_round else None)
         if not (self.after_round and (job := self._progress.job)):
@@ -200,8 +203,8 @@ class Runner:
         if job := self._progress.job:
             self._await_program(job)
         self._note(stage="worked_on", job=None)
-        for look, seconds in enumerate(stops.looks(4 * self.mover.poll_seconds)):
-            found = closing.statuses(self.mover, self._progress.awaited or ())
+        for look, seconds in enumerate(stops.looks(4 * self.migrator.poll_seconds)):
+            found = closing.statuses(self.migrator, self._progress.awaited or ())
             if all(host.is_up for host in found):
                 break
             down = words.hosts([host.name for host in found if not host.is_up])
@@ -210,13 +213,13 @@ class Runner:
             if not look:
                 self.say(f"Waiting for {down} to come back up.")
             self._stay_alive()
-        if opened := closing.reopen(self.mover, hosts):
+        if opened := closing.reopen(self.migrator, hosts):
             self.say(f"Enabled {words.hosts(opened)}.")
             self._changed_the_fleet()
 
     def _await_program(self, job: str) -> None:
         self.say(f"Waiting for the round's program, whose output is in {programs.log_of(job)}.")
-        for _ in stops.looks(self.mover.poll_seconds):
+        for _ in stops.looks(self.migrator.poll_seconds):
             if (fate := self.jobs.fate(job)) != "running":
                 break
             self._stay_alive()
@@ -240,7 +243,7 @@ class Runner:
             raise Stop("interrupted", f"The run was interrupted. {_RUN_AGAIN}")
 
     def _changed_the_fleet(self) -> None:
-        self._settled_at = time.monotonic() + self.mover.settling_seconds
+        self._settled_at = time.monotonic() + self.migrator.settling_seconds
 
     def _patiently(self, check: Callable[[], R]) -> R:
         """Make a check, and repeat it if it may have failed only because the records lag."""
@@ -248,7 +251,7 @@ class Runner:
             try:
                 return check()
             except Outdated:
-                time.sleep(self.mover.poll_seconds)
+                time.sleep(self.migrator.poll_seconds)
         return check()
 
     def _note(self, **changes: Any) -> None:

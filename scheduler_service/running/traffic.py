@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 
-from scheduler_service.backends.mover import Attempt, Ending, Mover
+from scheduler_service.backends.migrator import Attempt, Ending, Migrator
 from scheduler_service.exceptions import SchedulerError, Unavailable
 from scheduler_service.planning.plan import Move
 from scheduler_service.running import stops
@@ -20,9 +20,14 @@ _OUTAGE_SECONDS = 120  # While moves are under way, a server may be silent for t
 
 class Traffic:
     def __init__(
-        self, journal: Journal, mover: Mover, jobs: Programs, stopping: threading.Event, say: Say
+        self,
+        journal: Journal,
+        migrator: Migrator,
+        jobs: Programs,
+        stopping: threading.Event,
+        say: Say,
     ) -> None:
-        self._journal, self._mover, self._jobs = journal, mover, jobs
+        self._journal, self._migrator, self._jobs = journal, migrator, jobs
         self._stopping, self._say = stopping, say
         self._refusals: dict[str, str] = {}  # This says why a move could not be started.
         self._said: set[str] = set()
@@ -30,7 +35,7 @@ class Traffic:
 
     def await_earlier(self, keys: Collection[str]) -> None:
         """Settle the moves that earlier runs left, and wait for those of these instances."""
-        for _ in stops.looks(self._mover.poll_seconds):
+        for _ in stops.looks(self._migrator.poll_seconds):
             for attempt, ending in self._look(()).values():
                 self._say(f"An earlier run started a move. {_news(attempt, ending)}")
             awaited = [each for key, each in self._journal.attempts.items() if key in keys]
@@ -55,7 +60,7 @@ class Traffic:
                 self._start(batch, tell)
             if not ours:
                 break
-            looks = (self._look(held) for _ in stops.looks(self._mover.poll_seconds))
+            looks = (self._look(held) for _ in stops.looks(self._migrator.poll_seconds))
             for key, (attempt, ending) in next(filter(None, looks)).items():
                 self._say(_news(attempt, ending))
                 if key in ours:
@@ -63,7 +68,7 @@ class Traffic:
                     tell(key, ending)
                     has_failed |= ending.outcome == "failed"
         if unclaimed := [move.instance_uuid for move in queue if not move.pending]:
-            self._mover.give_up(unclaimed)
+            self._migrator.give_up(unclaimed)
 
     def _start(self, moves: Sequence[Move], tell: Listener) -> None:
         attempts = [
@@ -76,7 +81,7 @@ class Traffic:
             self._say(f"Moving {move.label} ({move.how}).")
             tell(move.key, Ending("under_way"))
             try:
-                self._mover.start(attempt, move)
+                self._migrator.start(attempt, move)
             except (SchedulerError, OSError) as error:
                 # A call that timed out may have started the move, so it is followed all the same.
                 self._refusals[move.key] = f"It could not be started: {str(error).rstrip('.')}."
@@ -86,9 +91,9 @@ class Traffic:
         attempts, ended = self._journal.attempts, {}
         try:
             self._journal.renew()
-            self._mover.keep({*held, *attempts})
+            self._migrator.keep({*held, *attempts})
             for key, attempt in attempts.items():
-                if (ending := self._mover.follow(attempt)).outcome != "under_way":
+                if (ending := self._migrator.follow(attempt)).outcome != "under_way":
                     ended[key] = attempt, ending
                 elif ending.detail:
                     self._say_once(f"Waiting for {attempt.label}. {ending.detail}")

@@ -476,7 +476,7 @@ def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, fi
     [loss] = as_json(*flags, "fleet", "check", "--lose", "rack")["failing"]
     assert (loss["lost"], [each["instance_uuid"] for each in loss["unplaced"]]) == ("r1", [shy])
     exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
-    assert as_json("--fleet", exported, "evacuate", "a") == plan
+    assert as_json("--fleet", exported, "evacuate", "a") == plan | {"made_at": ANY}
 
     for edit in (
         ["claim", "release", fast],

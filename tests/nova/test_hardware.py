@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import ANY
 
 import pytest
 
@@ -350,4 +351,4 @@ def test_guests_with_devices_in_placement_are_planned_and_exported(cloud, as_jso
     plan = as_json(*flags, "evacuate", "a")
     assert ([move["to"] for move in plan["moves"]], len(plan["unplaced"])) == (["c"], 1)
     exported = file_of(as_json(*flags, "fleet", "export"), "fleet.json")
-    assert as_json("--fleet", exported, "evacuate", "a") == plan
+    assert as_json("--fleet", exported, "evacuate", "a") == plan | {"made_at": ANY}

@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from scheduler_service.backends.mover import Mover
+from scheduler_service.backends.migrator import Migrator
 from scheduler_service.cmd import exits
 from scheduler_service.cmd.display import runs as display
 from scheduler_service.cmd.result import Result
@@ -19,7 +19,7 @@ from scheduler_service.formats import plan_file
 from scheduler_service.formats.plan_file import SavedPlan
 from scheduler_service.running import programs, reports
 from scheduler_service.running.journal import Journal, Progress
-from scheduler_service.running.program_mover import ProgramMover
+from scheduler_service.running.program_migrator import ProgramMigrator
 from scheduler_service.running.programs import Programs
 from scheduler_service.running.runner import Runner
 
@@ -39,9 +39,9 @@ def plan_run(session: Session, arguments: Namespace) -> Result:
         if not plan.is_maintenance:
             raise InvalidRequest(f"--after-round: a plan of {plan.command} has no rounds")
         after_round = programs.command_of(arguments.after_round, "--after-round")
-    mover, manager = _mover(session, plan, jobs, arguments.program), session.manager
+    migrator, manager = _migrator(session, plan, jobs, arguments.program), session.manager
     journal = Journal(session.database.runs, manager.now)
-    runner = Runner(plan, manager, mover, journal, jobs, after_round, _say)
+    runner = Runner(plan, manager, migrator, journal, jobs, after_round, _say)
     with ExitStack() as stack:
 
         def agree(progress: Progress) -> bool:
@@ -57,20 +57,20 @@ def plan_run(session: Session, arguments: Namespace) -> Result:
     return Result(report, lambda: display.run(report), status)
 
 
-def _mover(session: Session, plan: SavedPlan, jobs: Programs, program: str | None) -> Mover:
+def _migrator(session: Session, plan: SavedPlan, jobs: Programs, program: str | None) -> Migrator:
     if session.settings.backend == "nova":
-        from scheduler_service.nova.mover import NovaMover
+        from scheduler_service.nova.migrator import NovaMigrator
 
         if program is not None:
             raise InvalidRequest("--command: with backend = nova, Nova's API moves the servers")
-        return NovaMover(session.conf)
+        return NovaMigrator(session.conf)
     if program is None and any(plan.moves):
         raise InvalidRequest(
             "name the program that moves an instance with --command. "
             "It is run as PROGRAM UUID FROM TO HOW, and must exit 0 once the instance has moved"
         )
     command = [] if program is None else programs.command_of(program, "--command")
-    return ProgramMover(session.manager, jobs, command)
+    return ProgramMigrator(session.manager, jobs, command)
 
 
 def _ask() -> bool:
@@ -94,7 +94,7 @@ def _gentle_interrupts(stopping: threading.Event) -> Iterator[None]:
             raise KeyboardInterrupt
         stopping.set()
         # This is not printed, because the handler may have interrupted a print.
-        os.write(2, b"Stopping once the moves under way have ended. Ctrl-C again leaves them.\n")
+        os.write(2, b"Stopping after any moves that are under way. Ctrl-C again stops at once.\n")
 
     usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -35,7 +35,7 @@ class HostStatus(NamedTuple):
     is_up: bool
 
 
-class Mover(Protocol):
+class Migrator(Protocol):
     """Moves instances, and disables and enables hosts."""
 
     holds_claims: bool  # If so, a move must be claimed in our own fleet before it starts.

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from scheduler_service.backends.mover import Attempt, Ending, HostStatus, Mover
+from scheduler_service.backends.migrator import Attempt, Ending, HostStatus, Migrator
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.manager import Manager
 from scheduler_service.model.claim import Claim, Instance
@@ -20,7 +20,7 @@ from scheduler_service.running.rehearsal import ends_after, node_of
 _RENEWALS_PER_TTL = 4
 
 
-class ProgramMover(Mover):
+class ProgramMigrator(Migrator):
     holds_claims, poll_seconds, settling_seconds = True, 0.25, 0.0
 
     def __init__(self, manager: Manager, jobs: Programs, command: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec import Struct, field
 from oslo_config import cfg
 
-from scheduler_service.backends.mover import Attempt, Ending, HostStatus, Mover
+from scheduler_service.backends.migrator import Attempt, Ending, HostStatus, Migrator
 from scheduler_service.exceptions import SchedulerError
 from scheduler_service.model.values import fold
 from scheduler_service.nova.cell import FINISHED
@@ -66,7 +66,7 @@ class _Action(Struct):
     events: list[_Event] = []
 
 
-class NovaMover(ServiceClient, Mover):
+class NovaMigrator(ServiceClient, Migrator):
     """Calls the compute API with the ``[nova]`` options."""
 
     name, service_type, needed_by = "Nova", "compute", "plan run"
