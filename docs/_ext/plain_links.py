@@ -34,7 +34,7 @@ class MarkLinks(SphinxTransform):
         if page in self.env.found_docs:
             target = {"reftarget": link["refuri"], "page": page, "section": address.fragment}
             return addnodes.pending_xref("", text, refdomain="", reftype="plain", **target)
-        return addnodes.download_reference("", text, reftarget=address.path)
+        return addnodes.download_reference("", "", text, reftarget=address.path)
 
 
 def resolve(app, env, link, text):

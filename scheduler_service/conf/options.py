@@ -24,7 +24,8 @@ _DEFAULT = [
         "host",
         default=socket.gethostname(),
         sample_default="<this machine's name>",
-        help="The name under which this daemon listens.",
+        help="The name under which the daemon listens, and under which host report sends this "
+        "machine's totals.",
     ),
     cfg.IntOpt(
         "service_down_time",
@@ -45,7 +46,8 @@ _DATABASE: list[cfg.Opt] = [
     cfg.StrOpt(
         "connection",
         secret=True,
-        help="An SQLAlchemy URL: sqlite:////path, mysql+pymysql://... or postgresql+psycopg://... "
+        help="The database's URL: sqlite:////path, mysql+pymysql://... (which needs the mysql "
+        "extra) or postgresql+psycopg://... (the postgresql extra). "
         "Unset, an SQLite file in the user's data directory is used. "
         "With backend = nova, this is Nova's, and state_connection is ours.",
     ),
@@ -65,7 +67,13 @@ _SCHEDULER = [
         help="How hosts are chosen.",
     ),
     rpcapi.TOPIC_OPTION,
-    cfg.IntOpt("workers", default=1, min=1, max=256, help="The number of worker processes."),
+    cfg.IntOpt(
+        "workers",
+        default=1,
+        min=1,
+        max=256,
+        help="The number of worker processes. Each holds the whole fleet in memory.",
+    ),
     cfg.StrOpt(
         "metrics_bind",
         regex=_ADDRESS,
@@ -96,11 +104,12 @@ _SCHEDULER = [
         default=10000,
         min=1,
         max=100000,
-        help="Larger batches are invalid.",
+        help="The most instances that one request may ask for.",
     ),
     flag(
         "limit_tenants_to_placement_aggregate",
-        "Confine a project to the aggregates whose filter_tenant_id metadata names it, if any do.",
+        "If the filter_tenant_id metadata of any aggregates names a project, keep that project to "
+        "their hosts.",
     ),
     flag(
         "placement_aggregate_required_for_tenants",
@@ -112,7 +121,7 @@ _SCHEDULER = [
     ),
     flag(
         "query_placement_for_image_type_support",
-        "Require the COMPUTE_IMAGE_TYPE trait of the image's disk format.",
+        "Require the trait for the image's disk format, such as COMPUTE_IMAGE_TYPE_QCOW2.",
     ),
     flag(
         "image_metadata_prefilter",

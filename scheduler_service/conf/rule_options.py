@@ -18,30 +18,31 @@ FILTER_SCHEDULER = [
             "SameRackFilter",
             "DifferentRackFilter",
         ],
-        help="The filters that every driver obeys. Capacity, host state, zones, traits and group "
-        "policies bind whether or not they are listed.",
+        help="The optional filters, which every driver obeys. Nova's dotted paths work too. "
+        "Capacity, host state, zones, traits and group policies apply even if they are not listed.",
     ),
     cfg.MultiStrOpt(
         "available_filters",
         default=["nova.scheduler.filters.all_filters"],
-        help="Checked, but not needed: built-in and installed filters are always available.",
+        help="You need not set this, as built-in and installed filters are always available. "
+        "Any names in it are checked.",
     ),
     cfg.ListOpt(
         "weight_classes",
         default=["nova.scheduler.weights.all_weighers"],
         help="The weighers that score hosts for the filter and solver drivers. "
-        "The default means all of Nova's.",
+        "The default means all of Nova's. Nova's dotted paths work too.",
     ),
     cfg.IntOpt(
         "host_subset_size",
         default=1,
         min=1,
-        help="The filter driver draws among this many of the best hosts.",
+        help="The filter driver picks a host at random from this many of the best.",
     ),
     cfg.BoolOpt(
         "shuffle_best_same_weighed_hosts",
         default=False,
-        help="Draw among the hosts that tie for the best score, rather than go by name.",
+        help="Pick at random among the hosts that tie for the best score, rather than by name.",
     ),
     cfg.IntOpt(
         "build_failure_ttl",
@@ -54,21 +55,37 @@ FILTER_SCHEDULER = [
         "weigh_by",
         default="amount",
         choices=[
-            ("amount", "As Nova does, which fills large hosts first."),
-            ("share", "As a share of the host's capacity."),
+            ("amount", "By the amount that is free, as Nova does. This fills large hosts first."),
+            ("share", "By the share of the host that is free, so that small hosts are used too."),
         ],
         help="How free memory, CPUs and disk are weighed.",
     ),
-    cfg.IntOpt("max_io_ops_per_host", default=8, min=0, max=2**31, help="For IoOpsFilter."),
     cfg.IntOpt(
-        "max_instances_per_host", default=50, min=1, max=2**31, help="For NumInstancesFilter."
+        "max_io_ops_per_host",
+        default=8,
+        min=0,
+        max=2**31,
+        help="IoOpsFilter rejects a host that has this many builds and moves under way.",
+    ),
+    cfg.IntOpt(
+        "max_instances_per_host",
+        default=50,
+        min=1,
+        max=2**31,
+        help="NumInstancesFilter rejects a host that has this many instances.",
     ),
     cfg.StrOpt(
         "image_properties_default_architecture",
-        help="For ImagePropertiesFilter: the architecture of images that name none.",
+        help="The architecture that ImagePropertiesFilter assumes for an image that names none.",
     ),
-    cfg.ListOpt("isolated_images", default=[], help="For IsolatedHostsFilter: image ids."),
-    cfg.ListOpt("isolated_hosts", default=[], help="The only hosts for isolated_images."),
+    cfg.ListOpt(
+        "isolated_images",
+        default=[],
+        help="The ids of the images that IsolatedHostsFilter keeps to isolated_hosts.",
+    ),
+    cfg.ListOpt(
+        "isolated_hosts", default=[], help="The only hosts on which isolated_images may run."
+    ),
     flag(
         "restrict_isolated_hosts_to_isolated_images",
         "Keep every other image off the isolated hosts.",
@@ -81,13 +98,14 @@ FILTER_SCHEDULER = [
     cfg.StrOpt(
         "aggregate_image_properties_isolation_separator",
         default=".",
-        help="What follows that prefix.",
+        help="The character between that prefix and the rest of a key.",
     ),
     cfg.Opt(
         "image_props_weight_setting",
         type=Ratios(),
         default=[],
-        help="For ImagePropertiesWeigher: property=weight pairs. Unset, each property weighs 1.",
+        help="How much ImagePropertiesWeigher counts each property, as in os_distro=2,os_type=1. "
+        "Unset, each property counts 1.",
     ),
     multiplier("ram", 1.0, "Weight of free memory. Positive spreads, and negative packs."),
     multiplier("cpu", 1.0, "Weight of free vCPUs. Positive spreads, and negative packs."),
@@ -109,15 +127,24 @@ METRICS = [
         "weight_multiplier",
         type=Finite(min=-1e12, max=1e12),
         default=1.0,
-        help="Weight of the metrics' sum.",
+        help="Weight of the sum that weight_setting describes.",
     ),
-    cfg.Opt("weight_setting", type=Ratios(), default=[], help="metric=ratio pairs to add up."),
-    flag("required", "Fail a request if a candidate lacks one of those metrics.", default=True),
+    cfg.Opt(
+        "weight_setting",
+        type=Ratios(),
+        default=[],
+        help="The metrics that MetricsWeigher adds up, each with a factor, as in cpu.percent=-1.",
+    ),
+    flag(
+        "required",
+        "Fail a request with RuleFailed if a candidate lacks a metric in weight_setting.",
+        default=True,
+    ),
     cfg.Opt(
         "weight_of_unavailable",
         type=Finite(),
         default=-10000.0,
-        help="Otherwise, the sum that such a host gets.",
+        help="If required is false, the sum that a host gets when it lacks one of the metrics.",
     ),
 ]
 
@@ -129,19 +156,24 @@ SOLVER_SCHEDULER = [
             ("weights", "The best sum of the weighers' scores."),
             ("fewest_hosts", "Take the fewest empty hosts into use."),
         ],
-        help="What the solver optimises, unless the request says.",
+        help="What the solver optimises, unless the request has an objective of its own.",
     ),
     cfg.ListOpt(
         "scheduler_solver_constraints",
         default=[],
-        help="More filters for every driver, by Nova's names or the solver scheduler's.",
+        help="More filters for every driver. They may have Nova's names, or those of Cisco's "
+        "solver scheduler, such as TenantRackConstraint.",
     ),
-    cfg.ListOpt("scheduler_solver_costs", default=[], help="More weighers, likewise."),
+    cfg.ListOpt(
+        "scheduler_solver_costs",
+        default=[],
+        help="More weighers for every driver, such as AffinityCost.",
+    ),
     cfg.Opt(
         "scheduler_solver_cost_weights",
         type=Ratios(),
         default=[],
-        help="name:weight pairs, each of which replaces a weigher's multiplier.",
+        help="Weights that replace the weighers' multipliers, as in RamCost:-1,AffinityCost:5.",
     ),
     cfg.IntOpt(
         "max_racks_per_tenant",
@@ -153,6 +185,7 @@ SOLVER_SCHEDULER = [
         "pulp_solver_timeout_seconds",
         type=Finite(min=0.001, max=3600),
         default=20,
-        help="The most time that the solver spends on one request.",
+        help="The most seconds that the solver spends on one request. "
+        "Keep it below the callers' rpc_response_timeout, which is 60 by default.",
     ),
 ]

@@ -109,7 +109,7 @@ NOTIFICATIONS: list[cfg.Opt] = [
     cfg.ListOpt(
         "versioned_notifications_topics",
         default=["versioned_notifications"],
-        help="Where the versioned ones go.",
+        help="The topics to which versioned notifications are sent.",
     ),
 ]
 
