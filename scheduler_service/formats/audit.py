@@ -4,16 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from scheduler_service.formats import quantities
 from scheduler_service.formats import reasons as wordings
+from scheduler_service.model.claim import Instance
 from scheduler_service.model.group import Group
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
+from scheduler_service.model.values import by_class
 from scheduler_service.planning import group_health, words
 from scheduler_service.planning.audit import KINDS, Finding, audit, in_order
 from scheduler_service.planning.group_health import GroupHealth
 from scheduler_service.planning.sandbox import Sandbox
 
 _MOST_NAMED = 5
+# The remedies for these kinds are commands that take the uuid.
+_ABOUT_UUIDS = ("conflict", "leaked_allocation", "missing_allocation")
 
 
 def report(sandbox: Sandbox) -> dict[str, Any]:
@@ -29,14 +34,20 @@ def report(sandbox: Sandbox) -> dict[str, Any]:
 def _view(finding: Finding, state: State) -> dict[str, Any]:
     known = state.instances
     uuids = [known[key].uuid if key in known else key for key in finding.instances]
+    named = uuids if finding.kind in _ABOUT_UUIDS else [_named(known[k]) for k in finding.instances]
     wording = _WORDINGS[finding.kind]
-    problem, remedy = wording(_listed(finding.hosts), _listed(uuids), **finding.facts)
+    problem, remedy = wording(_listed(finding.hosts), _listed(named), **finding.facts)
     return {
         "kind": finding.kind,
         "message": f"{problem} {remedy}",
         "hosts": list(finding.hosts),
         "instances": uuids,
     }
+
+
+def _named(instance: Instance) -> str:
+    name = instance.claims[-1].name
+    return f"{name} ({instance.uuid})" if name else instance.uuid
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -55,9 +66,8 @@ def _host_down(host: str, instances: str) -> tuple[str, str]:
 
 
 def _overfull(host: str, instances: str, excess: dict[str, int]) -> tuple[str, str]:
-    amounts = _listed([f"{amount} {name}" for name, amount in excess.items()])
     return (
-        f"Host {host} is overfull by {amounts}.",
+        f"Host {host} is overfull by {quantities.sizes(by_class(excess))}.",
         "Run `rebalance` to move instances off it, or correct its inventory.",
     )
 

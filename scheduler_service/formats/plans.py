@@ -1,5 +1,6 @@
 """Converts plans, capacity counts and checks of host losses to plain JSON."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import quantities
 from scheduler_service.formats.causes import OF_PLANS, listed
 from scheduler_service.formats.schema import convert
+from scheduler_service.model.claim import Claim
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, by_class
 from scheduler_service.planning import words
 from scheduler_service.planning.capacity import Headroom
@@ -48,7 +50,7 @@ def plan(command: str, made: Plan) -> dict[str, Any]:
         "claimed": made.is_claimed,
         "copied": copied,
         **({"moves": made.moves} if made.rounds is None else {"rounds": made.rounds}),
-        "unplaced": _unplaced(made.unplaced),
+        "unplaced": _unplaced(made.unplaced, made.stuck),
         "hosts": made.hosts,
         "closed": made.closed,
         "score_before": made.score_before,
@@ -98,7 +100,8 @@ def losses(failing: Sequence[Loss]) -> dict[str, Any]:
 
 
 def _loss(loss: Loss) -> dict[str, Any]:
-    needed = dict(by_class(loss.resources))
+    sizes = (Counter(dict(claim.resources)) for claim in loss.stuck.values())
+    needed = dict(by_class(sum(sizes, Counter[str]())))
     size = f" ({words.counted(len(loss.hosts), 'host')})" * (list(loss.hosts) != [loss.name])
     share = f"{len(loss.unplaced):,} of its {words.counted(loss.instances, 'instance')}"
     need = f" That is {quantities.sizes(by_class(needed))}." * bool(needed)
@@ -107,7 +110,7 @@ def _loss(loss: Loss) -> dict[str, Any]:
         "summary": f"Losing {loss.name}{size} leaves {share} with no host.{need}",
         "hosts": list(loss.hosts),
         "resources": needed,
-        "unplaced": _unplaced(loss.unplaced),
+        "unplaced": _unplaced(loss.unplaced, loss.stuck),
     }
 
 
@@ -124,8 +127,15 @@ def why_unplaced(causes: Causes) -> str:
     return " ".join([why, *_advice(causes).values()])
 
 
-def _unplaced(causes: Mapping[str, Causes]) -> list[dict[str, Any]]:
+def _unplaced(causes: Mapping[str, Causes], claims: Mapping[str, Claim]) -> list[dict[str, Any]]:
     return [
-        {"instance_uuid": uuid, "causes": causes[uuid], **_advice(causes[uuid])}
+        {
+            "instance_uuid": uuid,
+            "name": claims[uuid].name,
+            "project_id": claims[uuid].project_id,
+            "resources": dict(claims[uuid].resources),
+            "causes": causes[uuid],
+            **_advice(causes[uuid]),
+        }
         for uuid in sorted(causes)
     ]

@@ -36,7 +36,8 @@ def evacuate(sandbox: Sandbox, options: HostsOptions) -> Plan:
     builder = PlanBuilder(sandbox, options, close=hosts)
     unplaced = move_off(builder, hosts, list(residents.values()), "Its host is being emptied.")
     kept = {host_of(node) for uuid in unplaced for node in _nodes_held(builder, fold(uuid))}
-    emptied = [name for name in hosts if fold(name) not in kept]
+    in_use = {host_of(n) for i in residents.values() for claim in i.holdings for n in claim.nodes}
+    emptied = [name for name in hosts if fold(name) in in_use and fold(name) not in kept]
     gains = [f"The plan empties {words.hosts(emptied)}."] * bool(emptied)
     if not residents:
         gains = [f"Nothing runs on {words.hosts(hosts)}."]

@@ -84,6 +84,7 @@ class Levelling:
         """Return the moves that lower a host, the best first, as if each went to the lowest host.
 
         Taking a host below the mean does no further good, as it would only have to be filled again.
+        An instance that the plan has moved already comes last.
         """
         if not ways:
             return []
@@ -98,7 +99,7 @@ class Levelling:
         helpful.sort(
             key=lambda n: (-good[n], ways[n].amounts.get(MEMORY_MB, 0), left[n], ways[n].key)
         )
-        return [ways[n] for n in helpful]
+        return sorted((ways[n] for n in helpful), key=lambda w: self._builder.has_moved(w.key))
 
     def _target(self, way: Exit, pool: int, ceiling: float) -> int | None:
         """Return the allowed host that a move would leave lowest, if that is below the ceiling."""

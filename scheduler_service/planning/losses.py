@@ -12,7 +12,7 @@ from msgspec import structs
 
 from scheduler_service.drivers.base import Stuck
 from scheduler_service.drivers.feasible import FeasibleHosts
-from scheduler_service.model.claim import Instance
+from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.findings import Findings
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.group import Scope
@@ -32,9 +32,8 @@ from scheduler_service.planning.sandbox import (
 )
 from scheduler_service.rules.problem import Problem, Tally
 
-_KINDS_AT_ONCE = (
-    200  # Each kind of instance in a problem takes several arrays as long as the fleet.
-)
+# Each kind of instance in a problem takes several arrays as long as the fleet.
+_KINDS_AT_ONCE = 200
 
 
 class Loss(NamedTuple):
@@ -44,7 +43,7 @@ class Loss(NamedTuple):
     hosts: Sequence[str]
     instances: int  # How many run there.
     unplaced: Mapping[str, Causes]  # By uuid.
-    resources: Mapping[str, int]  # What the unplaced instances need in all.
+    stuck: Mapping[str, Claim]  # The claims of the unplaced instances, by uuid.
 
 
 def failing(sandbox: Sandbox, scope: Scope, cross_zones: bool = False) -> list[Loss]:
@@ -98,8 +97,8 @@ def _lose(sandbox: Sandbox, name: str, hosts: tuple[str, ...], cross_zones: bool
         unplaced = rehouse(restarts, homeless)
     for changes in reversed(undo):
         state.apply(changes)
-    needed = (Counter(dict(victims[fold(uuid)].claims[0].resources)) for uuid in unplaced)
-    return Loss(name, hosts, len(victims), unplaced, sum(needed, Counter())) if unplaced else None
+    stuck = {uuid: victims[fold(uuid)].claims[0] for uuid in unplaced}
+    return Loss(name, hosts, len(victims), unplaced, stuck) if unplaced else None
 
 
 def _zones_kept(sandbox: Sandbox, lost: set[str]) -> dict[str, str]:

@@ -20,6 +20,9 @@ from scheduler_service.planning.moves import PlanBuilder
 from scheduler_service.planning.sandbox import Causes, causes_of, narrowed, settled
 
 KINDS = ("host_down", "misplaced", "broken_group", "overfull")  # Moves can mend only these.
+# One finding's move can clear the way for another's, so they are gone over again. The bound ends
+# the search even if two broken groups that share members keep undoing each other's moves.
+MOST_PASSES = 20
 
 
 def findings_after(builder: PlanBuilder) -> list[Finding]:
@@ -33,7 +36,9 @@ def mend(builder: PlanBuilder, findings: list[Finding]) -> list[Finding]:
 
     Instances that must move go first, as that may leave nothing to do for an overfull host.
     """
-    while findings and builder.moves_left:
+    for _ in range(MOST_PASSES):
+        if not (findings and builder.moves_left):
+            break
         moves = builder.move_count
         dead, misplaced, broken, overfull = ([f for f in findings if f.kind == k] for k in KINDS)
         _move_off(builder, dead, "Its host is down.")
@@ -122,8 +127,11 @@ def _mend_group(builder: PlanBuilder, finding: Finding) -> None:
     group_key = (finding.facts["project_id"], group.id)
     mend_once = _gather if group.stays_together else _separate
     why = f"It breaks the {group.policy} of group {group.id}."
-    while builder.moves_left and (strays := group_health.strays(builder.sandbox, group_key)):
-        if not mend_once(builder, group_key, group, strays, why):
+    for _ in finding.instances:
+        strays = group_health.strays(builder.sandbox, group_key)
+        if not (
+            builder.moves_left and strays and mend_once(builder, group_key, group, strays, why)
+        ):
             break
 
 
@@ -135,11 +143,8 @@ def _separate(
     domains, row_of = state.fleet.domains(group.scope), state.fleet.row_of
 
     def wanted(way: Exit) -> Bools:
-        home = row_of[way.claim.node]
-        if group.policy == "partition":
-            return ~domains.any(domains.count([home]) > 0)
-        near = nearness.fellows(builder, way.key, group_key, group)
-        return near < near[home]
+        near = nearness.fellows(builder, way.key, group_key)
+        return near < near[row_of[way.claim.node]]
 
     free = filter(builder.is_free, map(state.instances.__getitem__, strays))
     ways = [way for instance in free for way in exits.of_primary(instance)]

@@ -21,7 +21,7 @@ from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.group import Scope
 from scheduler_service.model.host import node_key
 from scheduler_service.model.usage import Usage
-from scheduler_service.model.values import Ints
+from scheduler_service.model.values import Ints, fold
 from scheduler_service.planning import waves
 from scheduler_service.planning.by_ganeti.balance import Balance
 from scheduler_service.planning.options import PlanOptions
@@ -89,6 +89,11 @@ class PlanBuilder:
     def is_moving(self, key: str) -> bool:
         """Return whether the plan moves an instance in its current stage."""
         return key in self._stage and self._stage[key].step is not None
+
+    def has_moved(self, key: str) -> bool:
+        """Return whether the plan moved an instance in an earlier stage."""
+        now = self._state.instances[key]
+        return self._found.get(key, now).claims[0].nodes != now.claims[0].nodes
 
     def is_free(self, instance: Instance) -> bool:
         """Return whether a plan that has a choice may move an instance."""
@@ -272,6 +277,7 @@ class PlanBuilder:
             score_after=Balance(self.sandbox).score.value,
             found={key: self._found[key] for step in self._steps for key in step},
             steps=self._steps,
+            stuck={uuid: self._state.instances[fold(uuid)].claims[0] for uuid in unplaced},
             extras=extras,
         )
 

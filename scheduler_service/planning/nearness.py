@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from scheduler_service.model.group import Group, GroupKey
+from scheduler_service.model.group import GroupKey
 from scheduler_service.model.values import Bools, Ints
 from scheduler_service.planning.moves import PlanBuilder
 
 
-def fellows(builder: PlanBuilder, key: str, group_key: GroupKey, group: Group) -> Ints:
-    """Count, for each host, the group's other members in its failure domain after the plan."""
+def fellows(builder: PlanBuilder, key: str, group_key: GroupKey) -> Ints:
+    """Count, for each host, the group's other members in its failure domain after the plan.
+
+    Members of the instance's own partition are not counted, since they may share its domain.
+    """
     state = builder.sandbox.state
-    domains, row_of = state.fleet.domains(group.scope), state.fleet.row_of
+    claims = {each: state.instances[each].claims[-1] for each in state.member_keys(group_key)}
+    own = state.instances[key].claims[0].memberships[group_key]
     rows = [
-        row_of[builder.ends(other)[0]] for other in state.member_keys(group_key) if other != key
+        state.fleet.row_of[claim.node]
+        for other, claim in claims.items()
+        if other != key and not (own.partition and own == claim.memberships.get(group_key))
     ]
+    domains = state.fleet.domains(own.scope)
     return domains.total(domains.count(rows))
 
 
@@ -25,7 +32,7 @@ def soft_costs(builder: PlanBuilder, key: str) -> list[Ints]:
     state, costs = builder.sandbox.state, []
     for group_key, group in state.instances[key].claims[0].memberships.items():
         if not group.is_hard:
-            near = fellows(builder, key, group_key, group)
+            near = fellows(builder, key, group_key)
             change = near - near[state.fleet.row_of[builder.ends(key)[0]]]
             costs.append(-change if group.policy == "soft-affinity" else change)
     return costs

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from scheduler_service.model.claim import Instance
+from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import node_key
 from scheduler_service.model.values import fold
@@ -97,6 +97,7 @@ class Plan:
     options: PlanOptions
     moves: Sequence[Move]
     unplaced: Mapping[str, Causes]
+    stuck: Mapping[str, Claim]  # The claims of the unplaced instances, by uuid.
     gains: Sequence[str]  # Whole sentences that say what gets better, or why nothing does.
     hosts: Sequence[HostChange]
     closed: Sequence[str]  # The hosts that are being emptied, and so must take no new instances.

@@ -471,7 +471,8 @@ def test_read_only_commands_answer_and_write_nothing(either, manage, as_json, fi
     assert as_json(*flags, "capacity", request)["fits"] == 8
     plan = as_json(*flags, "evacuate", "a")
     assert {move["instance_uuid"]: move["to"] for move in plan["moves"]} == {fast: "c", shy: "b"}
-    assert plan["unplaced"] == [{"instance_uuid": unreadable, "causes": {"immovable": 3}}]
+    [left] = plan["unplaced"]
+    assert (left["instance_uuid"], left["causes"]) == (unreadable, {"immovable": 3})
     assert [move["to"] for move in as_json(*flags, "rebalance")["moves"]] == ["b"]
     [loss] = as_json(*flags, "fleet", "check", "--lose", "rack")["failing"]
     assert (loss["lost"], [each["instance_uuid"] for each in loss["unplaced"]]) == ("r1", [shy])

@@ -42,7 +42,7 @@ def test_a_full_or_disabled_host_and_an_empty_dead_one_are_no_fault():
 def test_an_overfull_host_is_named_with_its_excess():
     cloud = Cloud([host("a", 56, instances=[guest("x", 40), guest("Y", 32)]), host("b")])
     assert found(cloud) == [("overfull", ["a"], ["x", "Y"])]
-    assert message(cloud).startswith("Host a is overfull by 16384 MEMORY_MB. Run `rebalance`")
+    assert message(cloud).startswith("Host a is overfull by 16 GiB of memory. Run `rebalance`")
 
 
 def test_a_secondary_that_could_not_take_over_is_overfull():
@@ -65,6 +65,15 @@ def test_only_the_members_that_crowd_a_host_are_blamed():
     assert found(cloud) == [("broken_group", ["a"], ["x", "y"])]
     assert "Group g is anti-affinity by host, but too many" in message(cloud)
     assert health(cloud) == {"g": "broken"}
+
+
+def test_only_the_members_of_partitions_that_meet_are_blamed_and_they_are_named():
+    def side(uuid, partition, **fields):
+        return member(uuid, "partition", partition=partition) | fields
+
+    shared = host("a", instances=[side("x", "1", name="db-1"), side("y", "2")])
+    cloud = Cloud([shared, host("b", instances=[side("z", "1")])])
+    assert "share a host: db-1 (x) and y, on a." in message(cloud)
 
 
 def test_a_soft_group_is_never_a_finding_but_its_health_shows():

@@ -1,26 +1,44 @@
 """Properties of mirrored pairs, plans and capacity."""
 
+import copy
+import random
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from statistics import mean
 
 import pytest
-from hypothesis import given
 
 from scheduler_service.exceptions import NoValidHost
 from scheduler_service.planning import losses
 from tests.support.cloud import Cloud
-from tests.support.plans import Yard, fleets, random_request
-from tests.support.properties import RANDOMS, chance, examples, sample
+from tests.support.plans import Yard, random_hosts, random_request
+from tests.support.properties import EXAMPLES, chance, sample
 
 
-def filled(hosts, requests):
-    cloud = Cloud(hosts, driver="chance")
-    for number, request in enumerate(requests):
+def cases(usual, without=()):
+    """Yield fleet files, each with a random generator. A failure's output ends with its seed.
+
+    Hypothesis is not used, because it would spend minutes on shrinking each failure.
+    """
+    for seed in range(max(usual * EXAMPLES // 300, 1)):
+        print("seed", seed)
+        yield copy.deepcopy(filled(seed, without)), random.Random(f"plan {seed}")
+
+
+@cache
+def filled(seed, without):
+    """Return a fleet file on which random requests, less some keys, were placed."""
+    rng = random.Random(seed)
+    cloud = Cloud(hosts := random_hosts(rng), driver="chance")
+    for number in range(len(hosts) * rng.randint(1, 5)):
+        request = {k: v for k, v in random_request(rng).items() if k not in without}
         with suppress(NoValidHost):
             cloud.place([f"vm{number}"], **request)
             cloud.manager.confirm([f"vm{number}"])
-    return cloud.export()
+    fleet = cloud.export()
+    for instance in (each for host in fleet["hosts"] for each in host["instances"]):
+        instance["movable"] = not chance(rng, 0.05)
+    return fleet
 
 
 def planned(fleet, command, **options):
@@ -35,10 +53,7 @@ def check(cloud):
 
 def test_batches_and_moves_never_take_the_room_that_secondaries_keep(driver):
     placed = []
-
-    @examples(50)
-    @given(fleet=fleets(filled), rng=RANDOMS)
-    def holds(fleet, rng):
+    for fleet, rng in cases(20):
         placed.append(0)
         cloud, known = Cloud(**fleet, driver=driver), [c["uuid"] for c in Yard(fleet).claims]
         for step in range(6):
@@ -52,17 +67,12 @@ def test_batches_and_moves_never_take_the_room_that_secondaries_keep(driver):
                 check(cloud)
                 rng.choice([cloud.manager.confirm, cloud.manager.revert, list])(uuids)
                 check(cloud)
-
-    holds()
     assert mean(placed) > 4
 
 
 def test_an_evacuation_breaks_no_rule_on_the_way_and_accounts_for_everyone():
     moved = []
-
-    @examples(50)
-    @given(fleet=fleets(filled), rng=RANDOMS)
-    def holds(fleet, rng):
+    for fleet, rng in cases(20):
         yard, most = Yard(fleet), rng.choice([None, 1, 3])
         hosts = sample(rng, list(yard.hosts), rng.randint(1, 2))
         residents = yard.touching(hosts)
@@ -72,32 +82,26 @@ def test_an_evacuation_breaks_no_rule_on_the_way_and_accounts_for_everyone():
         assert all(entry["causes"] for entry in plan["unplaced"])
         assert {move["instance_uuid"] for move in plan["moves"]} <= residents
         moved.append(len(plan["moves"]))
-
-    holds()
     assert mean(moved) > 3
 
 
-@examples(50)
-@given(fleet=fleets(filled), rng=RANDOMS)
-def test_a_rebalancing_breaks_no_rule_and_is_not_needed_twice(fleet, rng):
-    rebalance = partial(planned, command="rebalance", by="ganeti")
-    yard, plan = Yard(fleet), rebalance(fleet, max_parallel=4)
-    yard.replay(plan["moves"], rng, 4)
-    assert plan["score_after"] < plan["score_before"] or not plan["moves"]
-    again = rebalance(yard.fleet())
-    assert again["moves"] == []
-    assert again["score_before"] == pytest.approx(plan["score_after"])
-    most = rng.randint(0, 5)
-    assert len(rebalance(fleet, max_moves=most)["moves"]) <= most
+def test_a_rebalancing_by_ganetis_score_breaks_no_rule_and_is_not_needed_twice():
+    for fleet, rng in cases(10):
+        rebalance = partial(planned, command="rebalance", by="ganeti")
+        yard, plan = Yard(fleet), rebalance(fleet, max_parallel=4)
+        yard.replay(plan["moves"], rng, 4)
+        assert plan["score_after"] < plan["score_before"] or not plan["moves"]
+        again = rebalance(yard.fleet())
+        assert again["moves"] == []
+        assert again["score_before"] == pytest.approx(plan["score_after"])
+        most = rng.randint(0, 5)
+        assert len(rebalance(fleet, max_moves=most)["moves"]) <= most
 
 
 @pytest.mark.parametrize("kind", ["evacuate", "rebalance"])
 def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
     claimed = []
-
-    @examples(50)
-    @given(fleet=fleets(filled), rng=RANDOMS)
-    def holds(fleet, rng):
+    for fleet, rng in cases(20):
         cloud, yard = Cloud(**fleet), Yard(fleet)
         options = {"hosts": ["h1"]} if kind == "evacuate" else {"max_moves": 8}
         plan = cloud.manager.plan(kind, options | {"claim": True})
@@ -113,43 +117,35 @@ def test_a_claimed_plan_holds_both_ends_and_confirms_to_where_it_said(kind):
             for each in (yard, Yard(cloud.export()))
         ]
         assert ends[0] == ends[1]
-
-    holds()
     assert mean(claimed) > 1 / 3
 
 
-@examples(17)
-@given(fleets(lambda hosts, requests: filled(hosts, _plain(requests))))
-def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation(fleet):
-    sandbox = Cloud(**fleet).manager.sandbox()
-    before = dict(sandbox.state.instances), dict(sandbox.state.hosts)
-    failing = [loss.name for loss in losses.failing(sandbox, "rack", cross_zones=True)]
-    assert (sandbox.state.instances, sandbox.state.hosts) == before
-    for rack in ("r0", "r1"):
-        hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]
-        left = planned(fleet, "evacuate", hosts=hosts, cross_zones=True)["unplaced"]
-        if not any("immovable" in entry["causes"] for entry in left):
-            assert bool(left) == (rack in failing)
-
-
-def _plain(requests):
-    return [{k: v for k, v in each.items() if k not in ("mirrored", "groups")} for each in requests]
+def test_checking_losses_leaves_no_trace_and_agrees_with_a_plain_evacuation():
+    for fleet, _ in cases(10, without=("mirrored", "groups")):
+        sandbox = Cloud(**fleet).manager.sandbox()
+        before = dict(sandbox.state.instances), dict(sandbox.state.hosts)
+        failing = [loss.name for loss in losses.failing(sandbox, "rack", cross_zones=True)]
+        assert (sandbox.state.instances, sandbox.state.hosts) == before
+        for rack in ("r0", "r1"):
+            hosts = [host["host"] for host in fleet["hosts"] if rack in host["racks"]]
+            left = planned(fleet, "evacuate", hosts=hosts, cross_zones=True)["unplaced"]
+            if not any("immovable" in entry["causes"] for entry in left):
+                assert bool(left) == (rack in failing)
 
 
 @pytest.mark.parametrize("overlapping", [False, True])
-@examples(50)
-@given(fleet=fleets(filled), rng=RANDOMS)
-def test_capacity_is_the_number_that_can_be_placed(weighing_driver, overlapping, fleet, rng):
-    for host in fleet["hosts"] if overlapping else ():
-        host["racks"] = [*host["racks"], *sample(rng, ["s0", "s1", "s2"], rng.randint(0, 1))]
-    rules = ["TenantRackConstraint"] * chance(rng, 0.2)
-    options = {"scheduler_solver_constraints": rules, "max_racks_per_tenant": 2}
-    cloud = Cloud(**fleet, driver=weighing_driver, **options)
-    request = random_request(rng) | {"project_id": rng.choice([None, "fresh"])}
-    answer = cloud.call("capacity", request=request)
-    assert answer["causes"]
-    if not (request.get("mirrored") and weighing_driver == "solver"):
-        cloud.refusal(answer["fits"] + 1, **request)
-    if answer["fits"]:
-        assert len(cloud.place(answer["fits"], **request)) == answer["fits"]
-        Yard(cloud.export()).check()
+def test_capacity_is_the_number_that_can_be_placed(weighing_driver, overlapping):
+    for fleet, rng in cases(20):
+        for host in fleet["hosts"] if overlapping else ():
+            host["racks"] = [*host["racks"], *sample(rng, ["s0", "s1", "s2"], rng.randint(0, 1))]
+        rules = ["TenantRackConstraint"] * chance(rng, 0.2)
+        options = {"scheduler_solver_constraints": rules, "max_racks_per_tenant": 2}
+        cloud = Cloud(**fleet, driver=weighing_driver, **options)
+        request = random_request(rng) | {"project_id": rng.choice([None, "fresh"])}
+        answer = cloud.call("capacity", request=request)
+        assert answer["causes"]
+        if not (request.get("mirrored") and weighing_driver == "solver"):
+            cloud.refusal(answer["fits"] + 1, **request)
+        if answer["fits"]:
+            assert len(cloud.place(answer["fits"], **request)) == answer["fits"]
+            Yard(cloud.export()).check()

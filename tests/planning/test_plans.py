@@ -49,6 +49,21 @@ def test_an_evacuation_keeps_requirements_and_lists_what_stays(on):
     assert plan["score_after"] < plan["score_before"]
 
 
+def test_what_cannot_move_is_shown_with_its_name_project_and_size(manage, file_of):
+    hosts = [host("a", instances=[guest("x", 16, name="db-1", project_id="shop")]), host("b", 8)]
+    fleet = file_of({"hosts": [*hosts, host("idle"), host("far", availability_zone="z2")]})
+    out = manage("--fleet", fleet, "evacuate", "a", "idle").out
+    assert out.startswith("The plan cannot empty a.")
+    assert re.search(r"x +db-1 +shop +1 VCPU, 16 GiB +No other host fits", out)
+    out = manage(
+        "--fleet",
+        file_of({"hosts": [hosts[0], host("far", availability_zone="z2"), hosts[1]]}),
+        "fleet",
+        "check",
+    ).out
+    assert "  db-1: No other host fits" in out and "With --cross-zones" in out
+
+
 def test_what_does_not_fit_in_turn_is_placed_together(on):
     guests = [guest(f"vm{n}", gib) for n, gib in enumerate([5, 4, 3])]
     status, plan = on([host("a", instances=guests), host("b", 7), host("c", 5)], "evacuate", "a")

@@ -65,6 +65,17 @@ def test_a_split_affinity_group_joins_its_larger_piece():
     assert legs(rebalanced(*hosts)) == [("a0", "a", "b")]
 
 
+def test_partitions_that_cannot_be_parted_move_no_other_member():
+    def side(uuid, partition, **fields):
+        return guest(
+            uuid, group={"id": "cut", "policy": "partition", "partition": partition}, **fields
+        )
+
+    stuck = host("a", instances=[side("x", "1", movable=False), side("y", "2", movable=False)])
+    plan = rebalanced(stuck, host("b", instances=[side("z", "1")]), host("c"), host("d"))
+    assert (plan["moves"], "does not mend 1 broken group" in plan["summary"]) == ([], True)
+
+
 def test_a_skewed_spread_is_evened():
     even = {"id": "web", "policy": "spread"}
     plan = rebalanced(host("a", 999, instances=guests("vm", 4, 1, group=even)), host("b", 999))
@@ -113,6 +124,12 @@ def test_instances_keep_their_zones_unless_they_may_cross():
     plan = rebalanced(*hosts, cross_zones=True)
     assert [(move["from_zone"], move["to_zone"]) for move in plan["moves"]] == [("z1", "nova")] * 2
     assert "It takes 2 instances to another zone." in plan["summary"]
+
+
+def test_the_summary_speaks_of_each_zone_that_changes():
+    full = host("c", 8, availability_zone="z2", instances=[guest("x", 8)])
+    plan = rebalanced(host("a", instances=guests("vm", 4)), host("b"), full)
+    assert plan["summary"].startswith("In zone nova, the fullest host goes from 50% to 25% full")
 
 
 @pytest.mark.parametrize(("min_gain", "moves"), [(0, 4), (None, 3), (20, 2), (50, 0)])

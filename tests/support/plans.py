@@ -3,10 +3,8 @@
 import itertools
 from collections import Counter, defaultdict
 
-from hypothesis import strategies as st
-
 from tests.support.checker import domains, groups_of, stock
-from tests.support.properties import RANDOMS, chance, sample
+from tests.support.properties import chance, sample
 
 GROUPS = [
     {"id": "apart", "policy": "anti-affinity"},
@@ -54,17 +52,6 @@ def random_request(rng):
     }
     chosen = {key: value for key, (odds, value) in options.items() if chance(rng, odds)}
     return {"resources": sizes, **chosen}
-
-
-@st.composite
-def fleets(draw, fill):
-    """Draw a fleet file. ``fill(hosts, requests)`` places what it can, and returns the file."""
-    rng = draw(RANDOMS)
-    hosts = random_hosts(rng)
-    fleet = fill(hosts, [random_request(rng) for _ in range(len(hosts) * rng.randint(1, 5))])
-    for instance in (each for host in fleet["hosts"] for each in host["instances"]):
-        instance["movable"] = not chance(rng, 0.05)
-    return fleet
 
 
 def unlike_fleet(rng, faulty):

@@ -27,4 +27,6 @@ def fleet_check(session: Session, arguments: Namespace) -> Result:
         sandbox = session.manager.sandbox(show)
         report = plans.losses(losses.failing(sandbox, arguments.lose, arguments.cross_zones))
     status = exits.DONE if report["survives"] else exits.UNPLACED
-    return Result(report, lambda: display.losses(report, arguments.lose), status)
+    return Result(
+        report, lambda: display.losses(report, arguments.lose, arguments.cross_zones), status
+    )

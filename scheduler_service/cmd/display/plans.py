@@ -28,8 +28,7 @@ def plan(report: View) -> Iterator[str]:
         yield from table(["LEFT OUT", "WHY"], ([e["host"], e["why"]] for e in report["skipped"]))
     if report["unplaced"]:
         yield ""
-        rows = ([e["instance_uuid"], why_unplaced(e["causes"])] for e in report["unplaced"])
-        yield from table(["CANNOT MOVE", "WHY"], rows)
+        yield from _filled_columns(list(map(_stuck, report["unplaced"])))
         if not report["options"]["cross_zones"]:
             yield from _on_zones(report["unplaced"])
 
@@ -41,8 +40,11 @@ def _on_zones(unplaced: Iterable[View]) -> Iterator[str]:
 
 
 def moves(listed: Sequence[View]) -> Iterator[str]:
-    """Yield a table of moves, without the columns that none of them has a value in."""
-    rows = list(map(_move, listed))
+    return _filled_columns(list(map(_move, listed)))
+
+
+def _filled_columns(rows: Sequence[View]) -> Iterator[str]:
+    """Yield a table, without the columns that no row has a value in."""
     heading = [title for title in rows[0] if any(row[title] for row in rows)]
     return table(heading, ([row[title] for title in heading] for row in rows))
 
@@ -55,13 +57,24 @@ def _move(move: View) -> dict[str, Any]:
     return {
         "WAVE": move["wave"],
         "INSTANCE": move["instance_uuid"],
-        "NAME": move["name"],
-        "PROJECT": move["project_id"],
-        "SIZE": [_amount(*each) for each in move["resources"].items()] or None,
+        **_described(move),
         "FROM": source,
         "TO": target,
         "HOW": move["how"],
         "WHY": move["why"],
+    }
+
+
+def _stuck(entry: View) -> dict[str, Any]:
+    why = why_unplaced(entry["causes"])
+    return {"CANNOT MOVE": entry["instance_uuid"], **_described(entry), "WHY": why}
+
+
+def _described(instance: View) -> dict[str, Any]:
+    return {
+        "NAME": instance["name"],
+        "PROJECT": instance["project_id"],
+        "SIZE": [_amount(*each) for each in instance["resources"].items()] or None,
     }
 
 
@@ -71,7 +84,7 @@ def _amount(resource_class: str, number: int) -> str:
     return f"{number} GiB disk" if resource_class == DISK_GB else f"{number} {resource_class}"
 
 
-def losses(report: View, scope: str) -> Iterator[str]:
+def losses(report: View, scope: str, cross_zones: bool) -> Iterator[str]:
     if report["survives"]:
         yield f"The fleet can absorb the loss of any one {scope}."
         return
@@ -85,4 +98,7 @@ def losses(report: View, scope: str) -> Iterator[str]:
             alike[frozenset(entry["causes"])].append(entry)
         for first, *others in alike.values():
             more = f" and {len(others):,} more" * bool(others)
-            yield text(f"  {first['instance_uuid']}{more}: {why_unplaced(first['causes'])}")
+            name = first["name"] or first["instance_uuid"]
+            yield text(f"  {name}{more}: {why_unplaced(first['causes'])}")
+    if not cross_zones and scope != "zone":
+        yield from _on_zones(entry for loss in failing for entry in loss["unplaced"])

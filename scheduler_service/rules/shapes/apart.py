@@ -44,6 +44,9 @@ class Apart(ModelledShape):
     def holds(self, load: Load) -> bool:
         return bool((load >= 0).all())
 
+    def rejected(self, load: Load, rows: Ints, assigned: Sequence[Any]) -> Bools:
+        return self.domains.any(load < 0)[rows]
+
     def bulk_load(self, rows: Ints, counts: Ints) -> Ints:
         return self.charged(None, rows)
 

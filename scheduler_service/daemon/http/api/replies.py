@@ -183,6 +183,9 @@ class Capacity(Struct):
 
 class Unplaced(Struct):
     instance_uuid: str
+    name: str | None
+    project_id: str | None
+    resources: dict[str, int]
     causes: Causes
     advice: str | None = None
 
