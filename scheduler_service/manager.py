@@ -366,6 +366,11 @@ class Manager:
 
         return self._hosts.run_prepared(prepare)
 
+    def own_fleet(self) -> Fleet:
+        """Return the fleet as it is now, unless it is a cloud's, into which nothing is imported."""
+        self._hosts.require_own_fleet()
+        return self._hosts.read(lambda state, _: state.fleet)
+
     def try_import(self, listed: FleetListing, prune: bool, force: bool) -> tuple[State, Changes]:
         """Return the state that an import would meet, and what it would change there."""
         self._hosts.require_own_fleet()

@@ -40,13 +40,14 @@ class Parser(argparse.ArgumentParser):
 
 
 def guarded(program: str, command: Callable[[], int]) -> int:
-    """Run a command and return its exit status. Print an expected error as one line."""
+    """Run a command and return its exit status. Print an error, and any notes that it has."""
     try:
         status = command()
         sys.stdout.flush()
         return status
     except SchedulerError as error:
-        print(f"{program}: {error}", file=sys.stderr)
+        notes = getattr(error, "__notes__", ())
+        print(f"{program}: {error}", *notes, sep="\n  ", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InvalidRequest | InvalidConfiguration) else FAILED
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         _abandon_output()

@@ -1,33 +1,108 @@
-"""Reads a fleet from JSON, YAML, CSV or Ganeti's text format into a fleet file's document."""
+"""Recognises the format of a file of hosts or of instances, and has the right module read it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from scheduler_service.formats import files, hosts_csv
-from scheduler_service.formats.fleet_file import MAX_FILE_BYTES
+from scheduler_service.exceptions import InvalidRequest
+from scheduler_service.formats import files, fleet_file
+from scheduler_service.formats.sheets import hosts, instances, records, tables
+from scheduler_service.formats.sheets.records import Loaded
+from scheduler_service.formats.sheets.tables import Sheet, Table
 from scheduler_service.ganeti.formats import detection
+from scheduler_service.model.fleet import Fleet
 
-_JSON = re.compile(r"\s*[{\[]")
+_JSON = re.compile(r"\s*(\{|\[\s*([]{\[\"\d]|$))")
+_ZIP = b"PK\x03\x04"
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_BINARY = (b"%PDF", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff", b"SQLite format")
+
+_HOST_FORMATS = (
+    "Hosts can be read from CSV or an .xlsx workbook, with a column named Host and one for a "
+    "resource such as VCPU; from RVTools' vHost or openstack hypervisor list --long; from a fleet "
+    "file in JSON, or in YAML if its name ends in .yaml; and from Ganeti's text format"
+)
+_INSTANCE_FORMATS = (
+    "Instances can be read from CSV, an .xlsx workbook or a JSON or YAML list, with columns named "
+    "Name or UUID, Host, and a size such as vCPUs; and from RVTools' vInfo. The instances of a "
+    "fleet file are read by fleet import"
+)
 
 
 @contextmanager
-def reading(path: str) -> Iterator[Any]:
-    """Yield the file's document. An ``InvalidRequest`` in the block names the file."""
+def reading(path: str) -> Iterator[Loaded]:
+    """Yield the hosts that a file lists. An ``InvalidRequest`` in the block names the file."""
     with files.blaming(path):
-        yield _document(path, files.content_of(path, MAX_FILE_BYTES))
+        yield _hosts(path)
 
 
-def _document(path: str, content: bytes) -> Any:
+@contextmanager
+def reading_instances(path: str, fleet: Fleet) -> Iterator[Loaded]:
+    """Yield the instances that a file lists, on the hosts of this fleet."""
+    with files.blaming(path):
+        sheets, _ = _opened(path, instances.SHEET_NAMES, _INSTANCE_FORMATS)
+        if not (table := records.best_table(sheets, instances.rate, "instances")):
+            raise InvalidRequest(f"no heading was found. {_INSTANCE_FORMATS}")
+        yield _loaded(table, lambda table: instances.load(table, fleet))
+
+
+def tell(loaded: Loaded) -> None:
+    """Say how a file was read, for a command whose own output is about something else."""
+    for remark in loaded.remarks():
+        print(remark, file=sys.stderr)
+
+
+def _hosts(path: str) -> Loaded:
+    sheets, document = _opened(path, hosts.SHEET_NAMES, _HOST_FORMATS)
+    if not sheets and document is not None:
+        return Loaded(fleet_file.decode(document))
+    table = records.best_table(sheets, hosts.rate, "hosts")
+    if not (table and table.rating >= records.COMPLETE) and _is_ganetis(path, document):
+        from scheduler_service.ganeti.formats import fleet  # Slow to import.
+
+        return Loaded(fleet_file.decode(fleet.document(document)))
+    if not table:
+        raise InvalidRequest(f"no heading was found. {_HOST_FORMATS}")
+    return _loaded(table, hosts.load)
+
+
+def _loaded(table: Table, load: Callable[[Table], Loaded]) -> Loaded:
+    with files.blaming(f"sheet {table.sheet.name}") if table.sheet.name else nullcontext():
+        return load(table)
+
+
+def _opened(path: str, sheet_names: Collection[str], formats: str) -> tuple[list[Sheet], Any]:
+    """Return the sheets that the file may be read as, and its text or its parsed document."""
+    content = files.content_of(path, fleet_file.MAX_FILE_BYTES)
+    if content.startswith(_ZIP):
+        from scheduler_service.cmd import workbooks  # Slow to import.
+
+        if workbooks.is_workbook(content):
+            return workbooks.sheets(content, sheet_names), None
+    if content.startswith(_OLD_OFFICE):
+        problem = "it is an old .xls workbook, or has a password: save it as .xlsx without one"
+        raise InvalidRequest(f"{problem}. {formats}")
+    if content.startswith((_ZIP, *_BINARY)):
+        raise InvalidRequest(f"its format cannot be read. {formats}")
     if files.is_yaml(path):
-        return files.parse(content, as_yaml=True)
-    text, is_named_csv = files.text_of(content), path.lower().endswith((".csv", ".tsv"))
-    if is_named_csv or not _JSON.match(text):
-        if (table := hosts_csv.find_table(text)) or is_named_csv:
-            return hosts_csv.document(table)
-        if detection.is_text_format(text):
-            from scheduler_service.ganeti.formats import fleet  # Slow to import.
+        document = files.parse(content, as_yaml=True)
+    else:
+        try:
+            text = files.text_of(content)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{error}. {formats}") from None
+        if _is_named_csv(path) or not _JSON.match(text):
+            return tables.of_text(text), text
+        document = files.parse(text)
+    is_list = isinstance(document, list) and all(isinstance(each, dict) for each in document)
+    return [tables.of_objects(document)] if is_list else [], document
 
-            return fleet.document(text)
-    return files.parse(text)
+
+def _is_named_csv(path: str) -> bool:
+    return path.lower().endswith((".csv", ".tsv"))
+
+
+def _is_ganetis(path: str, text: Any) -> bool:
+    return isinstance(text, str) and not _is_named_csv(path) and detection.is_text_format(text)

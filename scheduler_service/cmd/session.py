@@ -9,7 +9,6 @@ from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import fleet_sources, suspension
 from scheduler_service.conf import backends, loading
-from scheduler_service.formats import fleet_file
 from scheduler_service.manager import Manager
 from scheduler_service.rpcapi import SchedulerAPI
 
@@ -48,8 +47,9 @@ class Session:
                 manager.require_detail()
             return manager
         manager = Manager(self.settings.standalone(), MemoryBackend())
-        with fleet_sources.reading(self._fleet_file) as document:
-            manager.import_fleet(fleet_file.decode(document))
+        with fleet_sources.reading(self._fleet_file) as loaded:
+            manager.import_fleet(loaded.listing)
+        fleet_sources.tell(loaded)
         return manager
 
     @cached_property

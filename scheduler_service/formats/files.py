@@ -56,7 +56,10 @@ def blaming(place: str) -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
-        raise InvalidRequest(f"{place}: {error}") from None
+        blamed = InvalidRequest(f"{place}: {error}")
+        for note in getattr(error, "__notes__", ()):
+            blamed.add_note(note)
+        raise blamed from None
 
 
 @contextmanager

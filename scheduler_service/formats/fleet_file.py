@@ -146,6 +146,10 @@ def decode_host(document: Any, place: str = "host") -> HostEntry:
     return HostEntry(host, node, fields, instances, amends, "instances" in document, inside)
 
 
+def decode_instance(document: Any, place: str = "instance") -> ListedInstance:
+    return _instance(convert(document, _InstanceDocument, place), place)
+
+
 def _given(
     document: Document, readers: Mapping[str, Callable[[Any, str], Any]], place: str
 ) -> dict[str, Any]:

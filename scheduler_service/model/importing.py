@@ -65,6 +65,8 @@ class Import:
         listed = Changes()
         for entry in listing.hosts:
             host = updated_host(state, entry, entry.fields, now)
+            if "inventory" not in entry.fields and host.key not in state.hosts:
+                raise InvalidRequest(f"host {host.host} has been removed from the fleet")
             if host.key in listed.hosts:
                 raise InvalidRequest(f"host {host.host}, node {host.node} is listed twice")
             listed.hosts[host.key], self._entries[host.key] = host, entry

@@ -16,7 +16,7 @@ from scheduler_service.cmd.session import Session
 from scheduler_service.conf import loading
 from scheduler_service.conf.files import Configuration
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import files, fleet_file, trace
+from scheduler_service.formats import files, trace
 
 
 def trace_export(session: Session, arguments: Namespace) -> Result:
@@ -64,10 +64,10 @@ def _configuration(session: Session, path: str, is_overlay: bool) -> Configurati
 
 
 def _run(replays: list[Replay], arguments: Namespace) -> None:
-    with fleet_sources.reading(arguments.fleet) as document:
-        listed = fleet_file.decode(document)
+    with fleet_sources.reading(arguments.fleet) as loaded:
         for each in replays:
-            each.manager.import_fleet(listed)
+            each.manager.import_fleet(loaded.listing)
+    fleet_sources.tell(loaded)
     with files.blaming(arguments.trace):
         content = files.content_of(arguments.trace, trace.MAX_FILE_BYTES)
         for each in replays:

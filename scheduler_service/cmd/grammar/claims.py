@@ -8,6 +8,7 @@ from scheduler_service.cmd.grammar.parts import command, group, switch
 def add_commands(top: Any) -> None:
     claim = group(top, "claim", "List or change claims: the room that instances hold on hosts.")
     _list(claim)
+    _import(claim)
     _settling(claim)
 
 
@@ -16,6 +17,14 @@ def _list(claim: Any) -> None:
     listing = command(claim, "claims:claim_list", meaning, "claim list --host a7")
     listing.add_argument("--host", help="only the claims on this host")
     listing.add_argument("--state", choices=["pending", "confirmed"])
+
+
+def _import(claim: Any) -> None:
+    meaning = "Claim room for the instances that a spreadsheet lists, all or nothing."
+    load = command(claim, "imports:claim_import", meaning, "claim import vms.xlsx --dry-run")
+    meaning = "a spreadsheet of instances (CSV or .xlsx), or - for stdin"
+    load.add_argument("file", metavar="FILE", help=meaning)
+    switch(load, "--dry-run", "list what would change, and change nothing")
 
 
 def _settling(claim: Any) -> None:

@@ -15,12 +15,13 @@ def add_commands(top: Any) -> None:
 def _fleet(fleet: Any) -> None:
     load = command(
         fleet,
-        "fleet:fleet_import",
+        "imports:fleet_import",
         "Add or update what a file lists, all or nothing.",
         "fleet import hosts.csv --dry-run",
         "fleet import fleet.yaml --prune",
     )
-    load.add_argument("file", metavar="FILE", help="a fleet file or a CSV of hosts, or - for stdin")
+    meaning = "a spreadsheet of hosts (CSV or .xlsx) or a fleet file, or - for stdin"
+    load.add_argument("file", metavar="FILE", help=meaning)
     switch(load, "--dry-run", "list what would change, and change nothing")
     switch(load, "--prune", "remove what is not listed, of each kind that the file lists")
     switch(load, "--force", "prune even hosts that hold claims, and release those")

@@ -1,0 +1,1 @@
+"""Reads hosts and instances from spreadsheets, including those that other tools export."""
