@@ -88,6 +88,11 @@ def host_of(key: str) -> str:
     return key.partition("\t")[0]
 
 
+def node_of(key: str) -> str:
+    """Return the lower-case node name in a node's key."""
+    return key.partition("\t")[2]
+
+
 def forgiven_before(now: float, ttl: float) -> float:
     """Return the time before which failed builds are ignored. With a ``ttl`` of 0, all count."""
     return now - ttl if ttl else float("-inf")

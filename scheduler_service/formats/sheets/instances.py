@@ -12,7 +12,7 @@ from scheduler_service.formats.sheets import columns, layouts, records
 from scheduler_service.formats.sheets.records import Loaded, Reader, Record
 from scheduler_service.formats.sheets.tables import Table
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.host import host_of, node_key
+from scheduler_service.model.host import host_of, node_key, node_of
 from scheduler_service.model.listing import FleetListing, HostEntry, ListedInstance
 from scheduler_service.model.twins import twins_of
 from scheduler_service.model.values import fold
@@ -60,7 +60,7 @@ def load(table: Table, fleet: Fleet) -> Loaded:
             f"Took {counted(len(renamed), 'host name')} in a longer or shorter form, such as "
             f"{name} for {stored}."
         )
-    entries = [HostEntry(*key.split("\t", 1), {}, listed) for key, listed in on_node.items()]
+    entries = [HostEntry(host_of(key), node_of(key), {}, each) for key, each in on_node.items()]
     return reader.loaded(FleetListing(entries))
 
 
