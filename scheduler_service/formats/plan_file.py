@@ -38,6 +38,7 @@ class SavedPlan:
     is_maintenance: bool  # Each round's hosts are worked on, and then take instances again.
     host_uuids: Sequence[tuple[str, str, str]]  # Each is a host, its node and the node's uuid.
     unplaced: frozenset[str]  # These are the keys of the instances that it does not move.
+    skipped: Sequence[str]  # These hosts were named for a maintenance, but are in no round.
     is_claimed: bool
     cross_zones: bool
     max_parallel: int | None
@@ -58,6 +59,10 @@ class _Host(Struct):
     uuid: Name
 
 
+class _Skipped(Struct):
+    host: Name
+
+
 class _Unplaced(Struct):
     instance_uuid: Name
 
@@ -75,6 +80,7 @@ class _Plan(Struct):
     options: _Options
     hosts: list[_Host]
     unplaced: list[_Unplaced]
+    skipped: list[_Skipped] = []
     claimed: bool = False
     closed: list[Name] = []
     moves: list[Move] | None = None
@@ -110,6 +116,7 @@ def decode(document: dict[str, Any]) -> SavedPlan:
         is_maintenance=plan.rounds is not None,
         host_uuids=[(each.host, each.node, each.uuid) for each in plan.hosts],
         unplaced=frozenset(fold(each.instance_uuid) for each in plan.unplaced),
+        skipped=[each.host for each in plan.skipped],
         is_claimed=plan.claimed,
         cross_zones=plan.options.cross_zones,
         max_parallel=plan.options.max_parallel,

@@ -113,6 +113,10 @@ class NovaPlatform(Platform):
     def moves_cold(self, key: str) -> bool:
         return self._ways.get(key) == "cold"
 
+    def disturbed_at(self, state: State, key: str) -> float:
+        """Every migration, even one that fails, changes the server's row."""
+        return where.updated_at if (where := self.survey.servers.get(key)) else math.inf
+
     def findings(
         self, state: State, parts: Sequence[Part], given: Sequence[Findings]
     ) -> Sequence[Findings]:

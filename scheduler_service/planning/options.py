@@ -10,6 +10,7 @@ from scheduler_service.model.state import State
 Names = Annotated[tuple[str, ...], Meta(max_length=100_000)]
 Count = Annotated[int, Meta(ge=0)]
 Bound = Annotated[int, Meta(ge=1)]
+Minutes = Annotated[int, Meta(ge=0, le=525_600)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 
 
@@ -54,3 +55,5 @@ class RebalanceOptions(PlanOptions, frozen=True, kw_only=True):
     by: Literal["share", "load", "ganeti"] = "share"
     max_moves: Count | None = None
     min_gain: Percent | None = None
+    cooldown: Minutes = 0  # An instance that has arrived or moved this lately stays where it is.
+    live_only: bool = False  # No instance is restarted, or taken off a host that is down.

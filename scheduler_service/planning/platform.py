@@ -1,5 +1,6 @@
 """What the platform that runs the instances knows about them, beyond the scheduler's state."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
@@ -48,6 +49,12 @@ class Platform:
     def moves_cold(self, key: str) -> bool:
         """Return whether this instance is stopped, or must be stopped to be moved."""
         return False
+
+    def disturbed_at(self, state: State, key: str) -> float:
+        """Return when an instance last arrived on a host or failed to move, or a later time."""
+        trail = state.trails.get(key)
+        times = [departure.at for departure in trail.departures] if trail else []
+        return max([*times, state.instances[key].claims[0].seen_at or -math.inf])
 
     def faults(self, sandbox: "Sandbox") -> list["Finding"]:
         """Return what is wrong with the platform's own records."""

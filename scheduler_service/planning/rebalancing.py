@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from scheduler_service.model.values import Bools, Floats
-from scheduler_service.planning import audit, mending, words
+from scheduler_service.planning import audit, cooldown, mending, words
 from scheduler_service.planning.by_ganeti import rebalancing as by_ganeti
 from scheduler_service.planning.gauges import Gauge, Load, Share
 from scheduler_service.planning.levelling import Levelling
@@ -26,6 +26,7 @@ _NOUNS = {
 
 
 def rebalance(sandbox: Sandbox, options: RebalanceOptions) -> Plan:
+    cooldown.pin(sandbox, options.cooldown * 60, options.live_only)
     if options.by == "ganeti":
         return by_ganeti.rebalance(sandbox, options)
     measure = Load if options.by == "load" else Share

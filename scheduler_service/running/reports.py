@@ -30,6 +30,8 @@ def _remarks(plan: SavedPlan, report: Report, left: list[str]) -> list[str]:
     remarks = []
     if report.result == "outdated" and plan.is_maintenance:
         remarks.append(f"These hosts are left: {' '.join(left)}")
+    if report.result == "finished" and plan.skipped:
+        remarks.append(f"It left out {words.hosts(plan.skipped)}.")
     if report.result == "finished" and plan.unplaced:
         remarks.append(f"It found no way to move {words.counted(len(plan.unplaced), 'instance')}.")
     if report.result == "finished" and not plan.is_maintenance and plan.rounds[0].hosts:

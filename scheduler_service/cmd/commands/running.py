@@ -52,7 +52,7 @@ def plan_run(session: Session, arguments: Namespace) -> Result:
             return is_agreed
 
         report = reports.document(plan, runner.run(agree))
-    is_partial = report["result"] == "finished" and plan.unplaced
+    is_partial = report["result"] == "finished" and (plan.unplaced or plan.skipped)
     status = exits.UNPLACED if is_partial else _STATUSES[report["result"]]
     return Result(report, lambda: display.run(report), status)
 

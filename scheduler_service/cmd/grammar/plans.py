@@ -49,6 +49,9 @@ def _rebalance(top: Any) -> None:
     rebalance.add_argument("--by", choices=["share", "load", "ganeti"], help=meaning)
     meaning = "make only the moves that gain this many points (default: 5)"
     rebalance.add_argument("--min-gain", type=values.percent, metavar="PERCENT", help=meaning)
+    meaning = "leave alone the instances that have arrived or moved within this time"
+    rebalance.add_argument("--cooldown", type=values.at_least(0), metavar="MINUTES", help=meaning)
+    switch(rebalance, "--live-only", "restart no instance, and take none off a host that is down")
     meaning = "the most moves in the plan (default: no limit)"
     rebalance.add_argument("--max-moves", type=values.at_least(0), metavar="N", help=meaning)
 
