@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.support import lab, servers
 
 PLAN_STEPS = ["audit", "plan-evacuation", "plan-evacuation-of-dead-host", "plan-rebalance"]
+PLAN_STEPS += ["plan-maintenance", "plan-troubles"]
 
 
 def main():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,26 @@ class LabDriver(fake.FakeDriver):
                 tried.touch()
                 raise RuntimeError("this server asked for its first build to fail")
         super().spawn(context, instance, *args, **kwargs)
+
+    def live_migration(
+        self,
+        context: Any,
+        instance: Any,
+        dest: str,
+        post_method: Any,
+        recover_method: Any,
+        block_migration: bool = False,
+        migrate_data: Any = None,
+    ) -> None:
+        """Wait while the state folder has `hold-UUID`, and roll back once if it has `fail-UUID`."""
+        state = Path(os.environ["NOVA_LAB_STATE"])
+        while (state / f"hold-{instance.uuid}").exists():
+            time.sleep(0.1)
+        if (failure := state / f"fail-{instance.uuid}").exists():
+            failure.unlink()
+            recover_method(context, instance, dest, migrate_data)
+        else:
+            post_method(context, instance, dest, block_migration, migrate_data)
 
 
 class HardwareDriver(LabDriver):
