@@ -76,7 +76,7 @@ def _places(builder: PlanBuilder, usable: Bools, changed: Bools) -> dict[str, Bo
     Zones are evened out separately, so the fleet's extremes could hide all that a plan achieves.
     """
     zones = builder.sandbox.state.fleet["zone"]
-    names = sorted({zones[row] for row in np.flatnonzero(usable & changed)})
+    names = sorted({zones[row] for row in np.flatnonzero(usable & changed).tolist()})
     is_divided = len(np.unique(zones.codes[usable])) > 1 and not builder.options.cross_zones
     if is_divided and 0 < len(names) <= _MOST_ZONES_NAMED:
         return {f"In zone {name}, the": usable & zones.among([name]) for name in names}
