@@ -119,21 +119,23 @@ class NovaMigrator(ServiceClient, Migrator):
             if not (is_there and migration.migration_type == "migration"):
                 return Ending("failed", "Somebody else has resized or migrated the server.")
             return self._confirm(attempt)
-        idle = time.monotonic() - self._idle_since.setdefault(attempt.job, time.monotonic())
         is_open = migration.status not in FINISHED or server.status == "VERIFY_RESIZE"
-        if is_open and idle < _TIDYING_SECONDS:
+        if is_open and self._seconds_idle(attempt) < _TIDYING_SECONDS:
             return Ending("under_way")
         if is_there and server.status not in ("ERROR", "VERIFY_RESIZE"):
             return Ending("moved")
         return Ending("failed", self._failure(attempt, server, migration))
+
+    def _seconds_idle(self, attempt: Attempt) -> float:
+        now = time.monotonic()
+        return now - self._idle_since.setdefault(attempt.job, now)
 
     def _confirm(self, attempt: Attempt) -> Ending:
         """Nova may confirm a cold migration by itself just now, so one refusal is not final."""
         try:
             self._act(attempt, {"confirmResize": None})
         except _Rejected as error:
-            now = time.monotonic()
-            if now - self._idle_since.setdefault(attempt.job, now) > self.settling_seconds:
+            if self._seconds_idle(attempt) > self.settling_seconds:
                 return Ending("failed", f"The migration could not be confirmed. {error}")
         return Ending("under_way")
 

@@ -71,11 +71,13 @@ class ProgramMigrator(Migrator):
         return Ending("failed", programs.failure(attempt.job, fate))
 
     def _settle(self, attempt: Attempt, instance: Instance, fate: Fate) -> None:
-        """Confirm or revert by the exit status. With none, only the target's report can tell."""
+        """Confirm or revert by the exit status. With none, only both hosts' reports can tell."""
         uuids, claim = [instance.uuid], instance.pending
         if claim and _is_there(claim, attempt):
             ids = [claim.id] if claim.id else None
-            if fate == 0 or (not isinstance(fate, int) and claim.seen_at is not None):
+            # A guest can be seen at both ends of a migration that then fails.
+            has_moved = claim.seen_at is not None and instance.claims[0].unreported
+            if fate == 0 or (has_moved and not isinstance(fate, int)):
                 self._manager.confirm(uuids, ids)
             elif isinstance(fate, int):
                 self._manager.revert(uuids, ids)

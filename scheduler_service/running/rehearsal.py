@@ -117,7 +117,7 @@ def _obstacle(sandbox: Sandbox, move: Move, instance: Instance) -> str | None:
     if not instance.confirmed:
         return "It is still being built. Confirm its claim first."
     if instance.pending and instance.pending.seen_at is not None:
-        return "The host that it was bound for reports that it has arrived. Confirm its claim."
+        return "Its new host has reported it. Confirm its claim if it is there, or else revert it."
     if (node := node_of(home, move.role)) != move.source_key:
         return f"It is now on {hosts[node].host}." if node else "It is no longer mirrored."
     if move.target_key not in hosts:

@@ -12,7 +12,7 @@ from tests.nova.test_deployments import add_flavor
 from tests.nova.test_networks import add_segment, routed
 from tests.support import nova
 from tests.support.neutron import Neutron
-from tests.support.openstack import new_uuid
+from tests.support.openstack import new_uuid, utc
 
 pytestmark = pytest.mark.xdist_group("lab")
 
@@ -61,6 +61,24 @@ def test_each_server_moves_in_the_way_that_its_state_allows_or_is_listed(cloud):
         dict.fromkeys([active, stopped, error, busy], ("b", "evacuate")),
         {paused: "server_state", suspended: "server_state", tpm: "immovable"},
     )
+
+
+def test_a_server_that_has_just_changed_is_not_rebalanced(cloud):
+    cloud.add_hosts("a", "b", gib=16)
+    fresh, old = cloud.add_instance("a", gib=4), cloud.add_instance("a", gib=6)
+    cloud.set_server(fresh, updated_at=utc(seconds_ago=1800))
+    manager = cloud.scheduler().manager
+    for minutes, moved in ((20, fresh), (40, old)):
+        [move] = manager.plan("rebalance", {"cooldown": minutes})["moves"]
+        assert move["instance_uuid"] == moved
+
+
+def test_running_a_plan_needs_credentials_and_takes_no_program(cloud, manage, as_json, file_of):
+    cloud.add_hosts("a", "b")
+    cloud.add_instance("a")
+    run = [*cloud.flags(), "plan", "run", file_of(as_json(*cloud.flags(), "evacuate", "a"))]
+    assert "[nova] auth_type: plan run needs it" in manage(*run).err
+    assert "Nova's API moves the servers" in manage(*run, "--command=true").err
 
 
 def test_an_unconfirmed_migration_is_listed_under_its_server(either):

@@ -138,6 +138,13 @@ def test_a_plan_that_is_stale_or_another_fleets_is_refused_before_anything_moves
     assert site.json("fleet", "export") == before
 
 
+def test_a_claimed_move_that_its_target_has_reported_is_left_to_the_operator(site, file_of):
+    three_on_a(site, "--claim")
+    site.manage("host", "report", file_of(host("b", instances=[guest("x")])))
+    assert "Confirm its claim if it is there" in site.run().err
+    assert site.real.calls() == []
+
+
 def test_a_move_that_a_caller_is_making_is_not_made_again(site, file_of):
     three_on_a(site)
     move = {"resources": guest("x")["resources"], "instance_uuids": ["x"], "force_hosts": ["b"]}
@@ -331,5 +338,7 @@ def test_a_program_that_died_with_the_run_is_run_again_unless_its_move_was_repor
     site.real.set("hold")
     site.real.start([arrived := host("b", instances=[guest("x")])])
     site.manage("host", "report", file_of(arrived))
+    left = host("a", instances=[guest("y"), guest("z")])
+    site.manage("host", "report", "--complete", file_of(left))
     assert site.run().outcomes == {"x": "moved_earlier", "y": "moved", "z": "moved"}
     site.check()
