@@ -162,7 +162,7 @@ class Runner:
             if move.key in remade
         ]
         at_once = self.plan.max_parallel or AT_ONCE
-        held = {*remade, *(move.key for move in self.plan.moves if self.plan.is_claimed)}
+        held = {move.key for move in (self.plan.moves if self.plan.is_claimed else moves)}
 
         def tell(key: str, ending: Ending) -> None:
             self._endings[*place, key] = ending

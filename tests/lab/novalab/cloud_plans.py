@@ -131,7 +131,6 @@ def plan_evacuation(cloud: Cloud) -> None:
 
 def plan_evacuation_of_dead_host(cloud: Cloud) -> None:
     _populate(cloud, source := cloud.hosts[0])
-    cloud.undo.append(partial(cloud.set_service, source, forced_down=False))
     cloud.set_service(source, forced_down=True)
     try:
         _expect_findings(("host_down", [source], sorted(cloud.servers(f"?host={source}"))))
@@ -139,6 +138,8 @@ def plan_evacuation_of_dead_host(cloud: Cloud) -> None:
         _expect_findings()
     finally:
         restart_compute(cloud.settings, source)
+        # Nova tells Placement that a host has been enabled only if the host is up by then.
+        cloud.set_service(source, forced_down=False)
 
 
 def plan_rebalance(cloud: Cloud) -> None:
