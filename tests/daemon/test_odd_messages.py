@@ -7,6 +7,7 @@ import kombu
 import pytest
 
 from scheduler_service.exceptions import NoValidHost
+from tests.support import examples
 from tests.support.cloud import VM, host
 from tests.support.deployment import Deployment
 from tests.support.servers import scratch_name, wait_until
@@ -20,6 +21,18 @@ def running(broker, tmp_path_factory):
         yield deployment
 
 
+def exchange(deployment, message, queue, **options):
+    """Publish the text of a call in its envelope, and return the reply."""
+    with kombu.Connection(deployment.broker.replace("rabbit:", "amqp:")) as connection:
+        queue = kombu.Queue(queue, durable=True, expires=60)
+        with closing(connection.SimpleQueue(queue, no_ack=True)) as replies:
+            envelope = {"oslo.version": "2.0", "oslo.message": message}
+            connection.Producer().publish(
+                envelope, exchange="nova", routing_key=deployment.topic, **options
+            )
+            return json.loads(replies.get(timeout=15).payload["oslo.message"])
+
+
 def ping(deployment, arg="0", context="0", compression=None):
     """Send these pieces of JSON as they are, which a Python client could not. Return the reply."""
     name = scratch_name()
@@ -28,15 +41,7 @@ def ping(deployment, arg="0", context="0", compression=None):
         f'"_context_extra": {context}, "_msg_id": "1", '
         f'"_reply_q": "{name}", "_unique_id": "{name}"}}'
     )
-    with kombu.Connection(deployment.broker.replace("rabbit:", "amqp:")) as connection:
-        queue = kombu.Queue(name, durable=True, expires=60)
-        with closing(connection.SimpleQueue(queue, no_ack=True)) as replies:
-            connection.Producer().publish(
-                {"oslo.version": "2.0", "oslo.message": message},
-                routing_key=deployment.topic,
-                compression=compression,
-            )
-            return json.loads(replies.get(timeout=15).payload["oslo.message"])
+    return exchange(deployment, message, name, compression=compression)
 
 
 def nested(depth):
@@ -93,3 +98,15 @@ def test_a_selection_that_cannot_be_answered_claims_nothing(running, address, is
         connection.Producer().publish(message, routing_key=running.topic, reply_to="mine")
     wait_until(lambda: "cannot be answered, and nothing was claimed" in running.daemon.log[before:])
     assert uuid not in [claim["instance_uuid"] for claim in running.cloud.manager.claims()]
+
+
+def test_the_call_in_the_manual_is_answered_as_it_says(running):
+    running.api.report_host(None, host("roomy"))
+    [call] = examples.code("docs/rpc.rst", "json")
+    reply = exchange(running, call, "my-replies")
+    [[choice]] = reply["result"]
+    assert (reply["_msg_id"], choice["instance_uuid"]) == ("call-1", "web-1")
+    assert running.api.explain(None, "req-42")["outcome"] == "placed"
+    too_large = json.loads(call.replace('"VCPU": 2', '"VCPU": 9999')) | {"_unique_id": "2"}
+    failure = json.loads(exchange(running, json.dumps(too_large), "my-replies")["failure"])
+    assert (failure["class"], list(failure["kwargs"]["causes"])) == ("NoValidHost", ["VCPU"])

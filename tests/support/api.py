@@ -19,7 +19,7 @@ TOKENS = {"reader_tokens": READER, "writer_tokens": WRITER}
 class Reply(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
-    json: object
+    json: object  # This is the text of a reply that is not JSON.
 
 
 class Client:
@@ -37,7 +37,8 @@ class Client:
         try:
             connection.request(method, path, content, headers)
             reply = connection.getresponse()
-            return Reply(reply.status, reply.headers, json.loads(reply.read() or "null"))
+            text, is_json = reply.read().decode(), "json" in reply.headers["Content-Type"]
+            return Reply(reply.status, reply.headers, json.loads(text) if is_json else text)
         except BaseException:
             connection.close()
             raise

@@ -13,13 +13,12 @@ from typing import Any
 
 import uvicorn
 from litestar import Litestar
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from scheduler_service.daemon.http.protocol import Protocol
 from scheduler_service.daemon.http.sockets import BACKLOG
 
 _CLIENT_SECONDS = 10.0
 _MOST_CONNECTIONS = 512
-_MOST_HEADER_BYTES = 64 * 1024
 
 # This gives the context for each new connection, or ``None`` for plain HTTP.
 Tls = Callable[[], ssl.SSLContext | None]
@@ -34,9 +33,8 @@ def create(app: Litestar, tls: Tls = lambda: None) -> uvicorn.Server:
         app,
         http=partial(_connection, tls),  # type: ignore[arg-type]
         ws="none",
-        loop="asyncio",
+        loop="asyncio",  # uvloop is no faster here, and it reads TLS's greeting before we can.
         backlog=BACKLOG,
-        h11_max_incomplete_event_size=_MOST_HEADER_BYTES,
         proxy_headers=False,
         server_header=False,
         log_config=None,
@@ -83,7 +81,7 @@ def _connection(tls: Tls, **arguments: Any) -> "_BoundedConnection":
     return _SecureConnection(context, **arguments) if context else _BoundedConnection(**arguments)
 
 
-class _BoundedConnection(H11Protocol):
+class _BoundedConnection(Protocol):
     """Drops a client that is slow to send its request or to read the reply.
 
     uvicorn times only the gap between requests, and its ``limit_concurrency`` refuses the newest
@@ -93,36 +91,32 @@ class _BoundedConnection(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._socket = transport
-        self._start_timer()
+        self._waiting_since = time.monotonic()
+        self._check_time()
         if len(self.connections) > _MOST_CONNECTIONS:
             ours = (each for each in self.connections if isinstance(each, _BoundedConnection))
             waiting = filter(_BoundedConnection._waits_for_client, ours)
             min(waiting, key=lambda each: each._waiting_since)._drop()
 
     def on_response_complete(self) -> None:
-        self._timer.cancel()
-        if self in self.connections:
-            self._start_timer()
+        self._waiting_since = time.monotonic()
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
         super().connection_lost(exc)
 
-    def _start_timer(self) -> None:
-        self._waiting_since = time.monotonic()
-        self._timer: asyncio.TimerHandle = self.loop.call_later(_CLIENT_SECONDS, self._time_out)
-
-    def _time_out(self) -> None:
-        if self._waits_for_client():
-            self._drop()
+    def _check_time(self) -> None:
+        """Drop the client if its time is up, and otherwise look again when it may be."""
+        if not self._waits_for_client():
+            self._waiting_since = time.monotonic()
+        if (left := self._waiting_since + _CLIENT_SECONDS - time.monotonic()) > 0:
+            self._timer: asyncio.TimerHandle = self.loop.call_later(left, self._check_time)
         else:
-            self._start_timer()
+            self._drop()
 
     def _waits_for_client(self) -> bool:
-        """Return false only while the app is working on a request that has wholly arrived."""
-        cycle = self.cycle
-        return not cycle or cycle.more_body or cycle.response_complete or self.flow.write_paused
+        return not self.is_working or self.flow.write_paused
 
     def _drop(self) -> None:
         self.connections.discard(self)
@@ -156,7 +150,7 @@ class _SecureConnection(_BoundedConnection):
             self._timer.cancel()
             self._drop()
             return
-        H11Protocol.connection_made(self, secure)
+        Protocol.connection_made(self, secure)
         early, self._early = self._early, None
         if early:
             self.data_received(early)

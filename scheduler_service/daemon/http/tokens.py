@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from litestar.connection import ASGIConnection
 from litestar.exceptions import NotAuthorizedException
-from litestar.handlers import BaseRouteHandler
 
 
 class Holder(NamedTuple):
@@ -46,16 +45,13 @@ def digest_of(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-async def require_token(
-    connection: ASGIConnection[Any, Any, Any, Any], _: BaseRouteHandler
-) -> None:
-    """Refuse a request without a valid bearer token. Otherwise make its holder the ``user``."""
+def require_token(connection: ASGIConnection[Any, Any, Any, Any]) -> Holder:
+    """Return the holder of the request's bearer token, or refuse the request."""
     scheme, _space, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         trouble = "send a token in the header Authorization, as in: Bearer TOKEN"
     elif holder := connection.app.state.tokens.holder(token.strip()):
-        connection.scope["user"] = holder
-        return
+        return holder  # type: ignore[no-any-return]
     else:
         trouble = "the token is in neither [api] reader_tokens nor writer_tokens"
     raise NotAuthorizedException(trouble, headers={"WWW-Authenticate": "Bearer"})

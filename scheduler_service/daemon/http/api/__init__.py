@@ -14,15 +14,12 @@ from scheduler_service.daemon.http.api import (
     questions,
 )
 from scheduler_service.daemon.http.api.route import PREFIX, Dispatcher
-from scheduler_service.daemon.http.tokens import require_token
 
 ROUTES = [*placements.ROUTES, *lists.ROUTES, *hosts.ROUTES, *questions.ROUTES, *plans.ROUTES]
 
 
 def router(dispatcher: Dispatcher) -> Router:
-    handlers = list(map(dispatcher.handler, ROUTES))
-    guarded = Router("/", route_handlers=handlers, guards=[require_token])
-    return Router(PREFIX, route_handlers=[guarded, _describe])
+    return Router(PREFIX, route_handlers=[*map(dispatcher.handler, ROUTES), _describe])
 
 
 @cache

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -41,7 +41,7 @@ def select_destinations(call: Call) -> dict[str, Any]:
     if not dry_run or call.calls.is_read_only:
         call.require_writer()
     document = call.document()
-    uuids = rpcapi.make_up_uuids(document, _repeatable_uuids(call.request_id, document))
+    uuids = rpcapi.make_up_uuids(document, _repeatable_uuids(call.request_id, document).__next__)
     asked = call.manager.request(document, uuids, dry_run)
     decision = call.calls.select(call.request_id, asked, call.sender)
     report = decisions.outcome(decision)
@@ -51,11 +51,11 @@ def select_destinations(call: Call) -> dict[str, Any]:
     return decisions.answer(report)
 
 
-def _repeatable_uuids(request_id: str, document: Any) -> Callable[[], uuid.UUID]:
-    """Return a maker of uuids that gives a repeat of this call the same ones, and no other call."""
+def _repeatable_uuids(request_id: str, document: Any) -> Iterator[uuid.UUID]:
+    """Yield uuids that a repeat of this call gets too, and that no other call does."""
     seed = hashlib.sha256(json.dumps([request_id, document], sort_keys=True).encode()).hexdigest()
-    numbers = itertools.count()
-    return lambda: uuid.uuid5(uuid.NAMESPACE_URL, f"{seed}/{next(numbers)}")
+    for number in itertools.count():
+        yield uuid.uuid5(uuid.NAMESPACE_URL, f"{seed}/{number}")
 
 
 def confirm(call: Call) -> dict[str, Any]:

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_origin
 
 import msgspec
-from litestar import Request, Response
+from litestar import Request
 from litestar.exceptions import PermissionDeniedException
 from litestar.exceptions.http_exceptions import RequestEntityTooLarge
 from litestar.handlers import HTTPRouteHandler
+from litestar.response.base import ASGIResponse
 from oslo_context.context import RequestContext, generate_request_id
 from oslo_log import log
 
 from scheduler_service.daemon.calls import OVERLOAD_SECONDS, Calls
 from scheduler_service.daemon.http import problems
-from scheduler_service.daemon.http.tokens import Holder
+from scheduler_service.daemon.http.tokens import Holder, require_token
 from scheduler_service.exceptions import Unavailable, printable
 from scheduler_service.formats import files
 from scheduler_service.formats.schema import Document, Name, convert
@@ -100,13 +101,14 @@ class Dispatcher:
         self._long_places = asyncio.Semaphore(_LONG_CALLS)
 
     def handler(self, route: Route) -> HTTPRouteHandler:
-        async def handle(request: Request[Any, Any, Any]) -> Response[Any]:
-            request_id = request.headers.get(REQUEST_ID) or generate_request_id()
-            convert(request_id, RequestId, REQUEST_ID)
+        async def handle(request: Request[Any, Any, Any]) -> ASGIResponse:
+            holder = require_token(request)  # Litestar would copy a guard for every call.
+            given = request.headers.get(REQUEST_ID)
+            request_id = convert(given, RequestId, REQUEST_ID) if given else generate_request_id()
             try:
-                response = await self._answer(route, request, request_id)
+                response = await self._answer(route, request, request_id, holder)
             except Exception as error:
-                response = problems.reply(request, error)
+                response = problems.reply(request, error).to_asgi_response(None, request)
             response.headers[REQUEST_ID] = request_id
             return response
 
@@ -118,21 +120,21 @@ class Dispatcher:
         )(handle)
 
     async def _answer(
-        self, route: Route, request: Request[Any, Any, Any], request_id: str
-    ) -> Response[Any]:
-        sender, denial = self._calls.sender(request_id), self._denial(request.user)
+        self, route: Route, request: Request[Any, Any, Any], request_id: str, holder: Holder
+    ) -> ASGIResponse:
+        sender, denial = self._calls.sender(request_id), self._denial(holder)
         if route.method != "GET" and not route.admits_readers:
             _deny(denial)
         content = await _content(request, route.most_bytes) if route.body else b""
 
-        def serve() -> Response[Any]:
+        def serve() -> ASGIResponse:
             RequestContext(request_id=request_id)  # This labels the log's lines.
             with self._calls.counted(route.name):
-                heading = (self._calls, request_id, sender, request.user, denial)
+                heading = (self._calls, request_id, sender, holder, denial)
                 inputs = (_subject(request), _query(request, route.query), content)
                 call = Call(*heading, next(iter(route.replies)), *inputs)
                 reply = msgspec.json.encode(route.serve(call))
-            return Response(reply, status_code=call.status, media_type="application/json")
+            return ASGIResponse(body=reply, status_code=call.status)
 
         return await (self.run_long if route.is_long else self.run)(serve)
 

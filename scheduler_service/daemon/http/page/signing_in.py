@@ -28,12 +28,12 @@ def _signer(keys: list[bytes]) -> TimestampSigner:
 
 
 async def require_reader(
-    connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
+    connection: ASGIConnection[Any, Any, Any, Any], _: BaseRouteHandler
 ) -> None:
     """Refuse a request that has neither a valid cookie nor a valid bearer token."""
     keys, cookie = connection.app.state.tokens.digests, connection.cookies.get(COOKIE)
     if not (keys and cookie and _signer(keys).validate(cookie, SESSION_SECONDS)):
-        await tokens.require_token(connection, handler)
+        tokens.require_token(connection)
 
 
 def ask(request: Request[Any, Any, Any], _: Exception) -> Response[str]:
