@@ -1,4 +1,4 @@
-"""Mixed operations through four workers in two daemons, while things break.
+"""Mixed operations through four workers in two daemons, over RPC and HTTP, while things break.
 
 Run: python -m benchmarks.soak
 """
@@ -20,6 +20,7 @@ from benchmarks import audit
 from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.exceptions import InvalidRequest, NoValidHost
 from tests.support import faults
+from tests.support.api import TOKENS, Client, LikeRpc
 from tests.support.deployment import Deployment, persistently
 
 CALLERS = 12
@@ -75,6 +76,10 @@ class Caller:
         self._current, self._claim_ids = {}, set()
         self._stays, self._delayed = stays, []  # All callers add to the same list of stays.
         self.counts, self.late = Counter(), Counter()
+
+    @property
+    def operations(self):
+        return self.counts.total() - self.counts["refused"]
 
     def step(self):
         if self._current and self._rng.random() < 0.3:
@@ -229,22 +234,26 @@ def main():
             Deployment(directory, broker.url, database.url, FLEET["hosts"])
         )
         command = [sys.executable, "-m", "benchmarks.unlocked"] if arguments.without_lock else None
-        drivers = itertools.cycle(["filter", "solver"])
+        ports = [faults.free_port(), faults.free_port()]
+        replicas = itertools.cycle(zip(["filter", "solver"], ports, strict=True))
 
         def start():
-            options = {"workers": 2, "driver": next(drivers), "claim_ttl": 10**6, "rules": PACKING}
+            driver, port = next(replicas)
+            options = {"workers": 2, "driver": driver, "claim_ttl": 10**6, "rules": PACKING}
+            options["api"] = {"bind": f"127.0.0.1:{port}", **TOKENS}
             deployment.start(command=command, connection=proxy.url, **options)
 
         start(), start()
         # A call that has timed out must not be served later, when its caller has moved on.
         api, done, began = deployment.client(timeout=20), threading.Event(), time.monotonic()
         stays = []
-        callers = [Caller(api, f"{arguments.seed}-{number}", stays) for number in range(CALLERS)]
+        # Nothing makes a call over HTTP expire, so those callers wait for as long as it takes.
+        clients = [Client(port, timeout=300) for port in ports]
+        doors = itertools.cycle([api, LikeRpc(*clients), api, LikeRpc(*reversed(clients))])
+        callers = [Caller(next(doors), f"{arguments.seed}-{n}", stays) for n in range(CALLERS)]
 
         def work(caller):
-            while (
-                sum(c.counts.total() - c.counts["refused"] for c in callers) < arguments.operations
-            ):
+            while sum(each.operations for each in callers) < arguments.operations:
                 try:
                     caller.step()
                 except InvalidRequest:  # A claim that was granted is not known.
@@ -267,6 +276,7 @@ def main():
         late = sum((caller.late for caller in callers), Counter())
         counts = sum((caller.counts for caller in callers), Counter())
         print(f"operations, in {time.monotonic() - began:.0f} s: {dict(counts)}")
+        print(f"of those over HTTP: {sum(each.operations for each in callers[1::2])}")
         print(f"late or repeated messages: {dict(late)}")
         print(f"faults: {dict(chaos.result())}")
         print(f"{len(stays)} claims audited; violations: {found or 'none'}")
