@@ -54,7 +54,10 @@ def noun(resource_class: str) -> str:
 
 
 def amount(resource_class: str, number: int) -> str:
-    """Write an amount with its unit, and never round it: 1536 MEMORY_MB is "1.5 GiB of memory"."""
+    """Write an amount with its unit, and never round it: 1536 MEMORY_MB is "1.5 GiB of memory".
+
+    A large, uneven amount also gets a figure in the larger unit, which is rounded down.
+    """
     if resource_class in _COUNTED:
         return counted(number, _COUNTED[resource_class])
     if resource_class not in _MEASURED:
@@ -62,7 +65,8 @@ def amount(resource_class: str, number: int) -> str:
     name, unit, larger = _MEASURED[resource_class]
     if number >= 1024 and number % 256 == 0:
         return f"{Decimal(number) / 1024:,} {larger} of {name}"
-    return f"{number:,} {unit} of {name}"
+    roughly = f" ({number * 10 // 1024 / 10:,} {larger})" * (number > 10 * 1024)
+    return f"{number:,} {unit}{roughly} of {name}"
 
 
 def sizes(resources: Resources) -> str:

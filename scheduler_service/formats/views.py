@@ -135,6 +135,7 @@ def hosts(
                 "enabled": bool(enabled[row]),
                 "disabled_reason": host.disabled_reason,
                 "up": bool(up[row]),
+                "forced_down": host.forced_down,
                 "last_heartbeat": if_ever(fleet.last_seen[row]),
                 "availability_zone": fleet["zone"][row],
                 "racks": list(fleet["racks"][row]),

@@ -127,7 +127,9 @@ def test_no_command_prints_a_character_that_steers_the_terminal(stored, file_of)
     for command in (
         ["fleet", "import", file_of({"hosts": [host(name, 8)]}), "--dry-run"],
         ["fleet", "export"],
+        ["host", "down", f"b{name}"],
         ["status"],
+        ["host", "up", f"b{name}"],
         ["host", "list"],
         ["host", "show", name],
         ["host", "show", f"no{name}"],

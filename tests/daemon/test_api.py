@@ -204,7 +204,7 @@ def test_a_host_is_reported_switched_and_removed(call, cloud):
     assert call("PATCH", "/v1/hosts/new", switches).json == {"disabled": ["new"], "down": ["new"]}
     assert shown("enabled", "disabled_reason", "up") == [False, "A fan.", False]
     call("PATCH", "/v1/hosts/new", {"enabled": True})
-    assert shown("enabled", "up") == [True, False]
+    assert shown("enabled", "up", "forced_down") == [True, False, True]
     assert call("DELETE", "/v1/hosts/new?force=true").json == {"removed": ["new"]}
     assert call("GET", "/v1/hosts/new").status == 404
 

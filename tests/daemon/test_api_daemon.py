@@ -71,6 +71,7 @@ class Served(ExitStack):
         for other in self.daemon.workers():
             other.suspend()
             try:
+                wait_until(lambda stopped=other: stopped.status() == "stopped")
                 clients.append(self.client())
                 clients[-1].get("/v1/hosts?limit=1")
             finally:
@@ -106,7 +107,7 @@ def test_the_manuals_caller_creates_moves_and_deletes_an_instance_with_curl(serv
     failing = """call POST /v1/claims/confirm '{"instance_uuids": ["web-1"]}'; echo went on"""
     run = served.shell("\n".join([caller, paging.replace("1000", "1"), failing]))
     assert run.stdout == printed + "kvm-1\nkvm-2\n", run.stderr
-    assert run.stderr.endswith("web-1 has no claim\n"), run.stderr
+    assert re.fullmatch("POST /v1/claims/confirm: 422 .*web-1 has no claim.*\n", run.stderr)
     assert served.client().get("/v1/claims")["claims"] == []
 
 

@@ -111,7 +111,7 @@ def test_a_class_that_no_host_has_is_named():
     [
         ("MEMORY_MB", 32, "32 MiB of memory"),
         ("MEMORY_MB", 1536, "1.5 GiB of memory"),
-        ("MEMORY_MB", 16383, "16,383 MiB of memory"),
+        ("MEMORY_MB", 16383, "16,383 MiB (15.9 GiB) of memory"),
         ("DISK_GB", 10240, "10 TiB of disk"),
         ("PCPU", 1, "1 dedicated CPU"),
         ("CUSTOM_X", 2, "2 CUSTOM_X"),

@@ -51,7 +51,7 @@ def require_token(connection: ASGIConnection[Any, Any, Any, Any]) -> Holder:
     if scheme.lower() != "bearer":
         trouble = "send a token in the header Authorization, as in: Bearer TOKEN"
     elif holder := connection.app.state.tokens.holder(token.strip()):
-        return holder  # type: ignore[no-any-return]
+        return holder
     else:
         trouble = "the token is in neither [api] reader_tokens nor writer_tokens"
     raise NotAuthorizedException(trouble, headers={"WWW-Authenticate": "Bearer"})

@@ -316,3 +316,12 @@ def test_a_view_keeps_itself_fresh_and_says_when_it_cannot(page, visit, cloud):
     page.context.set_offline(False)
     page.clock.run_for(10_000)
     expect(page.get_by_role("status")).to_be_empty()
+
+
+def test_a_host_that_is_down_says_why(page, visit, cloud):
+    cloud.manager.heartbeat("e1")
+    cloud.now += 61
+    url = visit(cloud, "host?name=e1")
+    expect(page.get_by_role("main")).to_contain_text("It has stopped sending heartbeats.")
+    page.goto(url + "host?name=e2")
+    expect(page.get_by_role("main")).to_contain_text("It was marked as down.")

@@ -68,6 +68,7 @@ class Host(Struct):
     enabled: bool
     disabled_reason: str | None
     up: bool
+    forced_down: bool
     last_heartbeat: str | None
     availability_zone: str
     racks: list[str]
