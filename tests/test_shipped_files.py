@@ -46,7 +46,7 @@ def test_systemd_accepts_the_units(tmp_path):
         (tmp_path / unit.name).write_text(text)
     command = ["systemd-analyze", "verify", *tmp_path.glob("scheduler-*")]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (len(units), done.returncode) == (5, 0)
+    assert (len(units), done.returncode) == (7, 0)
     assert "scheduler-" not in done.stdout + done.stderr
 
 

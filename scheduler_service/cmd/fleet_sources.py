@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import files, fleet_file
@@ -31,6 +31,12 @@ _INSTANCE_FORMATS = (
 )
 
 
+class _Opened(NamedTuple):
+    sheets: list[Sheet]  # Where a table may be.
+    text: str = ""  # Text that is neither JSON nor YAML.
+    document: Any = None  # JSON or YAML that is not a list of rows.
+
+
 @contextmanager
 def reading(path: str) -> Iterator[Loaded]:
     """Yield the hosts that a file lists. An ``InvalidRequest`` in the block names the file."""
@@ -42,7 +48,7 @@ def reading(path: str) -> Iterator[Loaded]:
 def reading_instances(path: str, fleet: Fleet) -> Iterator[Loaded]:
     """Yield the instances that a file lists, on the hosts of this fleet."""
     with files.blaming(path):
-        sheets, _ = _opened(path, instances.SHEET_NAMES, _INSTANCE_FORMATS)
+        sheets = _opened(path, instances.SHEET_NAMES, _INSTANCE_FORMATS).sheets
         if not (table := records.best_table(sheets, instances.rate, "instances")):
             raise InvalidRequest(f"no heading was found. {_INSTANCE_FORMATS}")
         yield _loaded(table, lambda table: instances.load(table, fleet))
@@ -55,14 +61,17 @@ def tell(loaded: Loaded) -> None:
 
 
 def _hosts(path: str) -> Loaded:
-    sheets, document = _opened(path, hosts.SHEET_NAMES, _HOST_FORMATS)
-    if not sheets and document is not None:
+    sheets, text, document = _opened(path, hosts.SHEET_NAMES, _HOST_FORMATS)
+    if document is not None:
         return Loaded(fleet_file.decode(document))
     table = records.best_table(sheets, hosts.rate, "hosts")
-    if not (table and table.rating >= records.COMPLETE) and _is_ganetis(path, document):
+    is_complete = table and table.rating >= records.COMPLETE
+    if not (is_complete or _is_named_csv(path)) and detection.is_text_format(text):
         from scheduler_service.ganeti.formats import fleet  # Slow to import.
 
-        return Loaded(fleet_file.decode(fleet.document(document)))
+        return Loaded(fleet_file.decode(fleet.document(text)))
+    if not is_complete and text and path.lower().endswith(".json"):
+        return Loaded(fleet_file.decode(files.parse(text)))  # This says where the JSON goes wrong.
     if not table:
         raise InvalidRequest(f"no heading was found. {_HOST_FORMATS}")
     return _loaded(table, hosts.load)
@@ -73,14 +82,14 @@ def _loaded(table: Table, load: Callable[[Table], Loaded]) -> Loaded:
         return load(table)
 
 
-def _opened(path: str, sheet_names: Collection[str], formats: str) -> tuple[list[Sheet], Any]:
-    """Return the sheets that the file may be read as, and its text or its parsed document."""
+def _opened(path: str, sheet_names: Collection[str], formats: str) -> _Opened:
+    """Open a file by what it holds. A refusal ends with the ``formats`` that can be read."""
     content = files.content_of(path, fleet_file.MAX_FILE_BYTES)
     if content.startswith(_ZIP):
         from scheduler_service.cmd import workbooks  # Slow to import.
 
         if workbooks.is_workbook(content):
-            return workbooks.sheets(content, sheet_names), None
+            return _Opened(workbooks.sheets(content, sheet_names))
     if content.startswith(_OLD_OFFICE):
         problem = "it is an old .xls workbook, or has a password: save it as .xlsx without one"
         raise InvalidRequest(f"{problem}. {formats}")
@@ -94,15 +103,12 @@ def _opened(path: str, sheet_names: Collection[str], formats: str) -> tuple[list
         except InvalidRequest as error:
             raise InvalidRequest(f"{error}. {formats}") from None
         if _is_named_csv(path) or not _JSON.match(text):
-            return tables.of_text(text), text
+            return _Opened(tables.of_text(text), text)
         document = files.parse(text)
-    is_list = isinstance(document, list) and all(isinstance(each, dict) for each in document)
-    return [tables.of_objects(document)] if is_list else [], document
+    if isinstance(document, list) and all(isinstance(each, dict) for each in document):
+        return _Opened([tables.of_objects(document)])
+    return _Opened([], document=document)
 
 
 def _is_named_csv(path: str) -> bool:
     return path.lower().endswith((".csv", ".tsv"))
-
-
-def _is_ganetis(path: str, text: Any) -> bool:
-    return isinstance(text, str) and not _is_named_csv(path) and detection.is_text_format(text)

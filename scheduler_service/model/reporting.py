@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.model import sightings
+from scheduler_service.model import measured, sightings
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.host import (
     RACK_KEY,
@@ -22,7 +22,7 @@ from scheduler_service.model.listing import (
 from scheduler_service.model.membership import check_policies
 from scheduler_service.model.state import State
 from scheduler_service.model.twins import twins_of
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import PCPU, VCPU, fold
 
 
 def has_totals(state: State, name: str, totals: Mapping[str, object]) -> bool:
@@ -30,13 +30,15 @@ def has_totals(state: State, name: str, totals: Mapping[str, object]) -> bool:
     host = state.hosts.get(node_key(name, name))
     if host is None:
         return False
-    stored = {resource: inventory.total for resource, inventory in host.inventory}
+    stored: dict[str, object] = {resource: stock.total for resource, stock in host.inventory}
+    if measured.sets_cpus_aside(host) and PCPU not in totals:
+        stored[VCPU] = totals.get(VCPU)
     return all(type(total) is int and stored.get(each) == total for each, total in totals.items())
 
 
 def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only: bool) -> None:
     """Record what a host says of itself, leaving alone what is an operator's to set."""
-    state, now, fields = edits.state, edits.now, dict(entry.fields)
+    state, now = edits.state, edits.now
     if twin := next(twins_of(state.fleet, entry.host), None):
         raise InvalidRequest(
             f"host {entry.host} looks like another name for the stored host {twin}: report it as "
@@ -46,6 +48,9 @@ def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only
     aggregates = state.aggregates_of(entry.host)
     if unnamed_node(state, entry.host):
         entry = dataclasses.replace(entry, node=None)  # It is that node, not a second one.
+    if totals_only:
+        entry = measured.as_amendment(entry, stored_node(state, entry))
+    fields = dict(entry.fields)
     known = stored_node(state, entry) or next(iter(state.nodes_of(entry.host)), None)
     if known:
         fields.pop("enabled", None)
@@ -55,9 +60,6 @@ def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only
         fields.pop("racks", None)
     if (known and known.availability_zone) or metadata_values(aggregates, ZONE_KEY):
         fields.pop("availability_zone", None)
-    if totals_only:  # A machine can count what it has, but knows nothing of ratios or reserves.
-        totals = {name: ("total",) for name, _ in fields["inventory"]}
-        entry = dataclasses.replace(entry, amends=totals)
     host = updated_host(state, entry, fields, now)
 
     if host != state.hosts.get(host.key):
@@ -72,6 +74,8 @@ def report_host(edits: ClaimEdits, entry: HostEntry, complete: bool, totals_only
         seen = claim_on(
             host, listed, lambda name: next((n.key for n in state.nodes_of(name)), None)
         )
+        if totals_only and (held := state.instances.get(key)):
+            seen = measured.with_other_classes(seen, held)
         keys.add(key)
         sightings.seen_running(edits, listed.uuid, seen)
     if complete:

@@ -13,7 +13,9 @@ from msgspec import structs
 from scheduler_service.model import pinning, transitions
 from scheduler_service.model.claim import Claim, Doubt, Instance, larger
 from scheduler_service.model.claim_edits import ClaimEdits
+from scheduler_service.model.hardware import Assignment
 from scheduler_service.model.host import host_of
+from scheduler_service.model.request import Requirements
 
 # One late report, even if it comes twice, does not bring a released instance back.
 _REPORTS_TO_RETURN = 3
@@ -184,7 +186,7 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         project_id=held.project_id if held.groups else held.project_id or seen.project_id,
         groups=held.groups or seen.groups,
         hints=held.hints or seen.hints,
-        requirements=held.requirements.over(seen.requirements),
+        requirements=_requirements_as_seen(held.requirements, seen.requirements),
         movable=held.movable and seen.movable,
         name=seen.name or held.name,
         load=_load_as_seen(held.load, seen.load),
@@ -193,8 +195,24 @@ def _as_seen(held: Claim, seen: Claim) -> Claim:
         secondary=transitions.secondary_after(held, seen),
         doubt=None,
         # ``rules.assigning`` checks this, and fits a claim that has come to another node.
-        assignment=seen.assignment or (held.assignment if held.node == seen.node else None),
+        assignment=_assignment_as_seen(held, seen),
     )
+
+
+def _requirements_as_seen(held: Requirements, seen: Requirements) -> Requirements:
+    """An instance that asked for its devices by an alias keeps that request, and gains no other."""
+    has_devices = held.hardware and held.hardware.devices
+    return held.over(structs.replace(seen, devices=None) if has_devices else seen)
+
+
+def _assignment_as_seen(held: Claim, seen: Claim) -> Assignment | None:
+    """Keep an assignment that a report bears out, since it may also hold CPUs that no vCPU uses."""
+    kept = held.assignment if held.node == seen.node else None
+    if kept and seen.assignment:
+        cells = (structs.replace(cell, emulator_cpus=(), idle_cpus=()) for cell in kept.cells)
+        if (tuple(cells), {*kept.devices}) == (seen.assignment.cells, {*seen.assignment.devices}):
+            return kept
+    return seen.assignment or kept
 
 
 def _load_as_seen(held: float | None, seen: float | None) -> float | None:

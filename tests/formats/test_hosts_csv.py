@@ -51,6 +51,7 @@ def read(tmp_path):
         HEADING + ROWS.replace("262144", "256 GiB").replace(",64,2.5", ",64.0,2.5E+00"),
         "sep=;\nHost Name;Rack;Enabled;vCPUs;CPU allocation ratio;RAM (GB);vgpu;Notes;#Serial\n"
         'zürich-1;"01;r 2";YES;64;2,5;256;;"two\nlines";A\n007;;No;8;;1,5;2\n',
+        (HEADING + ROWS).replace("VCPU", "V CPUs").replace("MEMORY_MB", "MemoryTotalMB"),
         "VGPU;Memory [MiB];cpu;cpu_ratio;enabled;rack;HOSTNAME\n"
         ";262.144;64;2,500;TRUE;01|r 2;zürich-1\n2;1\xa0536;8;;FALSE;;007",
     ],

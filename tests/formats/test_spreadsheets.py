@@ -250,6 +250,8 @@ def test_every_problem_with_instances_is_listed(small_fleet, manage, as_json, sa
         "  line 9: the instance has no host",
         "  line 10: b: it has no amount of any resource",
     ]
+    half = saved("name,host,vcpus,ram gb\nv,b,1,\n")
+    assert "line 2: its cell for memory is empty" in manage("claim", "import", half).err
     assert as_json("claim", "list")["claims"] == []
 
 

@@ -11,6 +11,7 @@ from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file, request
 from scheduler_service.formats.files import reading
+from scheduler_service.formats.quantities import counted
 from scheduler_service.formats.schema import Text, convert
 
 
@@ -56,29 +57,33 @@ def host_remove(session: Session, arguments: Namespace) -> Result:
 
 def host_report(session: Session, arguments: Namespace) -> Result:
     totals_only = arguments.totals_only or not arguments.file
+    complete = arguments.complete or arguments.libvirt is not None
     with _report(session, arguments) as document:
         entry = fleet_file.decode_host(document)
     if arguments.rpc:
         session.unchecked_api.report_host(
             None,
             document,
-            arguments.complete,
+            complete,
             totals_only=totals_only,
             heartbeat=arguments.heartbeat,
             timeout=session.short_timeout,
         )
     else:
-        session.manager.report_host(entry, arguments.complete, totals_only=totals_only)
+        session.manager.report_host(entry, complete, totals_only=totals_only)
         if arguments.heartbeat:
             session.manager.heartbeat(entry.host)
-    return done(f"Recorded the report of {entry.host}.", reported=entry.host)
+    listed = f", with {counted(len(entry.instances), 'instance')}" * entry.lists_instances
+    return done(f"Recorded the report of {entry.host}{listed}.", reported=entry.host)
 
 
 def _report(session: Session, arguments: Namespace) -> AbstractContextManager[Any]:
     if arguments.file:
-        if arguments.disk_path:
-            raise InvalidRequest("--disk-path is for a report of this machine, and not of a file")
+        if arguments.disk_path or arguments.libvirt is not None:
+            flag = "--disk-path" if arguments.disk_path else "--libvirt"
+            raise InvalidRequest(f"{flag} is for a report of this machine, and not of a file")
         return reading(arguments.file, request.MAX_FILE_BYTES)
-    if arguments.complete:
-        raise InvalidRequest("--complete needs a file that lists the instances")
-    return nullcontext(machine.describe(session.settings.host, arguments.disk_path or "/"))
+    if arguments.complete and arguments.libvirt is None:
+        raise InvalidRequest("--complete needs a file that lists the instances, or --libvirt")
+    name, disk_path = session.settings.host, arguments.disk_path or "/"
+    return nullcontext(machine.describe(name, disk_path, arguments.libvirt))

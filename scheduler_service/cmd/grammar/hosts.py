@@ -45,11 +45,14 @@ def _report(host: Any) -> None:
         "hosts:host_report",
         "Record what a host says of itself.",
         "host report --heartbeat --rpc",
+        "host report --libvirt --rpc",
         "host report a7.json --complete",
         sources=ALL_SOURCES,
     )
     meaning = "one entry of a fleet file, or - for stdin (default: this machine)"
     report.add_argument("file", metavar="FILE", nargs="?", help=meaning)
+    meaning = "also report the cells, devices and instances that libvirt knows (default: %(const)s)"
+    report.add_argument("--libvirt", nargs="?", const="qemu:///system", metavar="URI", help=meaning)
     switch(report, "--complete", "the file lists every instance there")
     switch(report, "--totals-only", "keep the host's ratios, reserves and other resource classes")
     switch(report, "--heartbeat", "send a heartbeat too; the host is down once they stop")

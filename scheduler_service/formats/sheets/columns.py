@@ -52,12 +52,12 @@ def _spelt(**spellings: str) -> dict[str, str]:
 
 _CLASSES = _spelt(VCPU="vcpus cpu cpus", MEMORY_MB="memory ram mem", DISK_GB="disk")
 _NOUNS = _CLASSES | _spelt(
-    VCPU="threads cpu_threads logical_cpus logical_processors",
-    DISK_GB="storage local_disk local_storage",
-    PCPU="pcpus dedicated_cpus",
+    VCPU="threads cputhreads logicalcpus logicalprocessors",
+    DISK_GB="storage localdisk localstorage",
+    PCPU="pcpus dedicatedcpus",
     PGPU="gpu gpus",
     VGPU="vgpus",
-    cores="cpu_cores physical_cores",
+    cores="cpucores physicalcores",
 )
 FIELDS = _spelt(
     allocation_ratio="ratio", total="", reserved="", min_unit="", max_unit="", step_size=""
@@ -65,6 +65,7 @@ FIELDS = _spelt(
 _FIELD_WORDS = FIELDS | _spelt(allocation_ratio="overcommit", reserved="reserve")
 _FILLERS = {"allocation", "capacity", "count", "in", "installed", "no", "num", "number", "of"}
 _FILLERS |= {"size", "space", "total"}
+_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")  # MemoryGB has one, and MiB has none.
 _PLAIN = re.compile(rf"(.+?)(?:_({quantities.UNIT}))?(?:_({'|'.join(FIELDS)}))?")
 
 
@@ -91,11 +92,11 @@ def plain_resource(title: str) -> Column | None:
 
 
 def _worded_resource(title: str) -> Column | None:
-    """Read a title with its words in any order, as in ``Reserved RAM (GB)`` or ``GPU count``."""
-    words = [word for word in _words(title) if word not in _FILLERS]
+    """Read a title with its words in any order, as in ``Reserved RAM (GB)`` or ``NumCpu``."""
+    words = [word for word in _words(_HUMP.sub(" ", title)) if word not in _FILLERS]
     units = [word for word in words if re.fullmatch(quantities.UNIT, word)]
     keys = {_FIELD_WORDS[word] for word in words if word in _FIELD_WORDS}
-    noun = _NOUNS.get("_".join(w for w in words if w not in units and w not in _FIELD_WORDS))
+    noun = _NOUNS.get("".join(w for w in words if w not in units and w not in _FIELD_WORDS))
     if not noun or len(units) > 1 or len(keys) > 1:
         return None
     if noun == "cores":

@@ -6,7 +6,7 @@ from typing import Any
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import fleet_file
-from scheduler_service.formats.quantities import counted, joined
+from scheduler_service.formats.quantities import counted, joined, noun
 from scheduler_service.formats.schema import present
 from scheduler_service.formats.sheets import columns, layouts, records
 from scheduler_service.formats.sheets.records import Loaded, Reader, Record
@@ -15,7 +15,7 @@ from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.host import host_of, node_key, node_of
 from scheduler_service.model.listing import FleetListing, HostEntry, ListedInstance
 from scheduler_service.model.twins import twins_of
-from scheduler_service.model.values import fold
+from scheduler_service.model.values import MEMORY_MB, VCPU, fold
 
 MAX_INSTANCES = 1_000_000
 SHEET_NAMES = ("instances", "vinfo", "vms")
@@ -37,6 +37,7 @@ def load(table: Table, fleet: Fleet) -> Loaded:
     problems, lines, skipped = reader.problems, dict[str, int](), 0
     find_node = cache(partial(_node, fleet))
     on_node: dict[str, list[ListedInstance]] = defaultdict(list)
+    sizes = reader.classes & {VCPU, MEMORY_MB}
     renamed: dict[str, str] = {}
     for record in reader.records():
         fields, line = record.fields, record.line
@@ -47,6 +48,8 @@ def load(table: Table, fleet: Fleet) -> Loaded:
             problems.add(line, "the instance has no name and no uuid")
         elif (first := lines.setdefault(fold(uuid), line)) != line:
             problems.add_twin(line, f"instance {uuid[:255]}", first)
+        for name in sorted(sizes - record.stocks.keys()) if record.stocks else ():
+            problems.add(line, f"its cell for {noun(name)} is empty: write 0 if it holds none")
         with problems.catching(line):
             key = find_node(host := fields.pop("host", None), fields.pop("node", None))
             if host_of(key) != fold(host):

@@ -109,7 +109,7 @@ INSTANCES = Layout(
     {
         **_titled("uuid", _name, "uuid vm_uuid instance_uuid", "instance_id vm_id id"),
         **_titled("name", _text, _INSTANCE_NAMES, "name display_name", "hostname server"),
-        **_titled("host", _name, "host", "hypervisor compute_host host_name"),
+        **_titled("host", _name, "host", "hypervisor compute_host host_name vmhost"),
         **_NODE,
         **_titled("project_id", _name, "project_id tenant_id", "project tenant"),
         **_titled("flavor_name", _name, "flavor_name", "flavor"),

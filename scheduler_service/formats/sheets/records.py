@@ -79,6 +79,10 @@ class Reader:
         self.notes = [f"Read the sheet {table.sheet.name}."] if table.sheet.name else []
         self.notes += [f"Recognised {layout.export}."] if layout.export else []
 
+    @property
+    def classes(self) -> set[str]:
+        return {c.resource_class for c in self.columns if c and c.resource_class}
+
     def has(self, *keys: str) -> bool:
         return any(column and column.key in keys for column in self.columns)
 
@@ -90,7 +94,7 @@ class Reader:
 
     def records(self) -> list[Record]:
         """Return a record for each row. A cell that has a problem is left out of it."""
-        classes = {column.resource_class for column in self.columns if column} - {None}
+        classes = self.classes
         if not self.has("host"):
             self.refuse_heading("no column names the host: give that one the title Host")
         if not classes:

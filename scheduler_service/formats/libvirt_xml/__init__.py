@@ -1,0 +1,1 @@
+"""Turns the XML in which libvirt describes a machine into the parts of a host's report."""
