@@ -1,6 +1,7 @@
-"""Whole planning commands: beside hbal and hspace, and on large fleets.
+"""Whole planning commands beside Ganeti's hbal and hspace. Times are seconds of CPU.
 
-Run: python -m benchmarks.planning
+Run: python -m benchmarks.planning rebalance
+     python -m benchmarks.planning capacity
 """
 
 import argparse
@@ -10,7 +11,6 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import fleets
 from benchmarks.processes import measured
 from tests.support import ganeti
 from tests.support.plans import Yard
@@ -52,16 +52,17 @@ def after_moves(text, moves):
 
 def rebalance(path, seed):
     path.write_text(text := ganeti.make_cluster(20, "--seed", seed, "--format", "text"))
-    (plan, run), theirs = ours(path, "rebalance"), measured(ganeti.program("hbal"), "-t", path)
+    plan, run = ours(path, "rebalance", "--by", "ganeti")
+    theirs = measured(ganeti.program("hbal"), "-t", path)
     Yard(ours(path, "fleet", "export")[0]).replay(plan["moves"], random.Random(0))
     path.write_text(after_moves(text, plan["moves"]))
     rescored = scores(ganeti.hbal("-t", path, "-l", 0))[0]
     steps = len(re.findall(r"\b(?:r:|f\b)", theirs.output))
     print(
         f"rebalance, seed {seed}: {plan['score_before']:.3f} to {plan['score_after']:.3f} "
-        f"({rescored:.3f} by hbal's count) in {len(plan['moves'])} moves and {run.seconds:.2f} s; "
-        f"hbal {scores(theirs.output)[-1]:.3f} in {steps} and {theirs.seconds:.1f} s; "
-        f"{theirs.seconds / run.seconds:.1f} times faster",
+        f"({rescored:.3f} by hbal's count) in {len(plan['moves'])} moves and {run.cpu_seconds:.2f} s; "
+        f"hbal {scores(theirs.output)[-1]:.3f} in {steps} and {theirs.cpu_seconds:.1f} s; "
+        f"{theirs.cpu_seconds / run.cpu_seconds:.1f} times faster",
         flush=True,
     )
 
@@ -76,38 +77,22 @@ def capacity(path, seed):
     )
     fits = int(re.search(r"HTS_ALLOC_INSTANCES=(\d+)", theirs.output)[1])
     print(
-        f"capacity, seed {seed}: {answer['fits']} in {run.seconds:.2f} s; hspace {fits} in "
-        f"{theirs.seconds:.1f} s; {theirs.seconds / run.seconds:.1f} times faster",
-        flush=True,
-    )
-
-
-def at_scale(path, hosts):
-    path.write_text(json.dumps(fleets.fleet(hosts, 10 * hosts)))
-    _, loading = ours(path, "status")
-    plan, run = ours(path, "evacuate", "--rack", "rack-0")
-    print(f"{hosts} hosts: loading {loading.seconds:.1f} s, {loading.megabytes:.0f} MB")
-    print(f"  evacuate: {len(plan['moves'])} moves, {run.seconds:.1f} s, {run.megabytes:.0f} MB")
-    report, run = ours(path, "fleet", "check", "--lose", "rack")
-    each = (run.seconds - loading.seconds) / (hosts / 20) * 1000
-    print(
-        f"  check: {run.seconds:.1f} s, {each:.0f} ms a rack, {run.megabytes:.0f} MB; "
-        f"{len(report['failing'])} failing",
+        f"capacity, seed {seed}: {answer['fits']} in {run.cpu_seconds:.2f} s; hspace {fits} in "
+        f"{theirs.cpu_seconds:.1f} s; {theirs.cpu_seconds / run.cpu_seconds:.1f} times faster",
         flush=True,
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--hosts", type=int, nargs="*", default=[1000, 10_000])
+    parser.add_argument("what", choices=["rebalance", "capacity"])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=101)
     arguments = parser.parse_args()
+    compare = rebalance if arguments.what == "rebalance" else capacity
     with tempfile.TemporaryDirectory() as directory:
-        for compare in (rebalance, capacity):
-            for seed in range(1, arguments.seeds + 1):
-                compare(Path(directory, "cluster.data"), seed)
-        for hosts in arguments.hosts:
-            at_scale(Path(directory, "fleet.json"), hosts)
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
+            compare(Path(directory, "cluster.data"), seed)
 
 
 if __name__ == "__main__":

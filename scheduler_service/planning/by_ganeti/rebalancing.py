@@ -140,10 +140,10 @@ class _Rebalancing:
             leaves = "primary" if self._ends[movers[0], 0] == off else "secondary"
             least_gain, options = -np.inf, [each for each in options if leaves not in each.kind]
         screened, has_moved = set(), False
-        while True:
+        while self._moves_left > 0:
             best = min(options, key=lambda each: each.scores.min())
             if not (score := best.scores.min()) < start - least_gain:
-                return has_moved
+                break
             index, other = divmod(int(best.scores.argmin()), best.scores.shape[1])
             mover = int(best.movers[index])
             if mover not in screened:
@@ -160,6 +160,7 @@ class _Rebalancing:
             else:
                 best.scores[index, other] = np.inf
                 self._rule_out(options, mover, lasting_only=False)
+        return has_moved
 
     def _options(self, movers: Ints) -> list[_ScoredMoves]:
         balance, options = self._balance, []
