@@ -60,8 +60,9 @@ def rebalance(path, seed):
     steps = len(re.findall(r"\b(?:r:|f\b)", theirs.output))
     print(
         f"rebalance, seed {seed}: {plan['score_before']:.3f} to {plan['score_after']:.3f} "
-        f"({rescored:.3f} by hbal's count) in {len(plan['moves'])} moves and {run.cpu_seconds:.2f} s; "
-        f"hbal {scores(theirs.output)[-1]:.3f} in {steps} and {theirs.cpu_seconds:.1f} s; "
+        f"({rescored:.3f} by hbal's count) in {len(plan['moves'])} moves "
+        f"and {run.cpu_seconds:.2f} s; hbal {scores(theirs.output)[-1]:.3f} in {steps} "
+        f"and {theirs.cpu_seconds:.1f} s; "
         f"{theirs.cpu_seconds / run.cpu_seconds:.1f} times faster",
         flush=True,
     )

@@ -103,7 +103,8 @@ def _loss(loss: Loss) -> dict[str, Any]:
     sizes = (Counter(dict(claim.resources)) for claim in loss.stuck.values())
     needed = dict(by_class(sum(sizes, Counter[str]())))
     size = f" ({words.counted(len(loss.hosts), 'host')})" * (list(loss.hosts) != [loss.name])
-    share = f"{len(loss.unplaced):,} of its {words.counted(loss.instances, 'instance')}"
+    share = f"{len(loss.unplaced):,} of its {loss.instances:,} instances"
+    share = share if loss.instances > 1 else "its only instance"
     need = f" That is {quantities.sizes(by_class(needed))}." * bool(needed)
     return {
         "lost": loss.name,
