@@ -73,18 +73,29 @@ class Levelling:
         if gauge.levels[lowest] >= ceiling:
             return None
         ways = list(exits(self._builder, self._fleet.keys[source]))
-        for way in self._in_order(ways, source, lowest, mean):
-            if (target := self._target(way, pool, ceiling)) is not None:
-                self._move(way, source, target)
-                del self._summaries[pool]
-                return target
-        return None
+        best, most_good, tried = None, -np.inf, set()
+        for good, way in self._in_order(ways, source, lowest, mean):
+            if good <= most_good + _ROUNDING:
+                break
+            if (likeness := self._likeness(way, pool)) not in tried:
+                tried.add(likeness)
+                target, excess = self._target(way, pool, ceiling)
+                if target is not None and good - excess > most_good:
+                    best, most_good = (way, target), good - excess
+        if best is None:
+            return None
+        self._move(source, *best)
+        del self._summaries[pool]
+        return best[1]
 
-    def _in_order(self, ways: Sequence[Exit], source: int, lowest: int, mean: float) -> list[Exit]:
-        """Return the moves that lower a host, the best first, as if each went to the lowest host.
+    def _in_order(
+        self, ways: Sequence[Exit], source: int, lowest: int, mean: float
+    ) -> list[tuple[float, Exit]]:
+        """Return the moves that lower a host, each with the good that it would do, the best first.
 
-        Taking a host below the mean does no further good, as it would only have to be filled again.
-        An instance that the plan has moved already comes last.
+        Each is judged as if it went to the lowest host. Taking a host below the mean does no
+        further good, as it would only have to be filled again. An instance that the plan has moved
+        already comes last.
         """
         if not ways:
             return []
@@ -94,29 +105,37 @@ class Levelling:
         good = level - np.maximum(left, gauge.with_each(lowest, amounts))
         if level > mean:
             good = np.minimum(good, level - mean)
-        good = np.minimum(good, _NEAR_BEST * good.max()).tolist()
+        again = [self._builder.has_moved(way.key) for way in ways]
+        good = (np.minimum(good, _NEAR_BEST * good.max()) - level * np.array(again)).tolist()
         helpful = np.flatnonzero(left < level - _ROUNDING).tolist()
         helpful.sort(
             key=lambda n: (-good[n], ways[n].amounts.get(MEMORY_MB, 0), left[n], ways[n].key)
         )
-        return sorted((ways[n] for n in helpful), key=lambda w: self._builder.has_moved(w.key))
+        return [(good[n], ways[n]) for n in helpful]
 
-    def _target(self, way: Exit, pool: int, ceiling: float) -> int | None:
-        """Return the allowed host that a move would leave lowest, if that is below the ceiling."""
+    def _likeness(self, way: Exit, pool: int) -> Hashable:
+        """Return a value that is equal for the moves that would have the same target."""
+        return pool, self._gauge.amounts(way), way.kind, self._sandbox.likeness(way.key, way.claim)
+
+    def _target(self, way: Exit, pool: int, ceiling: float) -> tuple[int | None, float]:
+        """Return the allowed host that a move would leave lowest, if that is below the ceiling.
+
+        Also return how much lower a host could have ended if the rules allowed them all.
+        """
         builder, amounts = self._builder, self._gauge.amounts(way)
-        by_size = (pool, amounts)
-        by_rules = (*by_size, way.kind, self._sandbox.likeness(way.key, way.claim))
+        by_size, by_rules = (pool, amounts), self._likeness(way, pool)
         if max(self._floors.get(kind, 0) for kind in (by_size, by_rules)) > ceiling:
-            return None
+            return None, 0
         after = np.where(self._summary(pool)[0], self._gauge.with_one(amounts), np.inf)
         self._floors[by_size] = after.min()
         if self._floors[by_size] > ceiling or builder.must_wait([way.key]):
-            return None
+            return None, 0
         targets = way.targets(builder)
         self._floors[by_rules] = np.where(targets, after, np.inf).min()
-        return way.best(builder, targets & (after <= ceiling), after)
+        target = way.best(builder, targets & (after <= ceiling), after)
+        return target, 0 if target is None else after[target] - self._floors[by_size]
 
-    def _move(self, way: Exit, source: int, target: int) -> None:
+    def _move(self, source: int, way: Exit, target: int) -> None:
         gauge, before = self._gauge, self._gauge.levels[source]
         gauge.move(gauge.amounts(way), source, target)
         after = gauge.levels[target]

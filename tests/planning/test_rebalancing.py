@@ -1,8 +1,11 @@
 """What ``rebalance`` mends, what it evens out, and what it leaves alone."""
 
+import itertools
+
 import pytest
 
 from scheduler_service.exceptions import InvalidRequest
+from tests.support import work
 from tests.support.cloud import Cloud, guest, host
 
 APART = {"id": "fw", "policy": "anti-affinity"}
@@ -151,6 +154,19 @@ def test_of_two_moves_that_do_as_much_good_the_smaller_is_made():
     assert legs(plan) == [("small", "a", "b")]
 
 
+@pytest.mark.parametrize("picky", ["a", "z"])
+def test_an_instance_that_may_go_to_the_emptiest_host_is_preferred(picky):
+    ssd = ["CUSTOM_SSD"]
+    residents = [
+        guest(picky, request={"required_traits": ssd}),
+        guest("free"),
+        guest("x", movable=False),
+    ]
+    others = [host("b", 16), host("c", 16, traits=ssd, instances=[guest("other")])]
+    plan = rebalanced(host("a", 16, traits=ssd, instances=residents), *others)
+    assert legs(plan) == [("free", "a", "b")]
+
+
 def test_by_load_the_busy_instances_are_spread():
     hosts = [host(n, instances=guests(n, 4, load=load)) for n, load in (("a", 8), ("b", 0))]
     assert rebalanced(*hosts)["moves"] == []
@@ -162,6 +178,17 @@ def test_by_load_the_busy_instances_are_spread():
 def test_by_load_needs_some_loads():
     with pytest.raises(InvalidRequest, match="no instance has a measured load"):
         rebalanced(host("a", instances=[guest("x")]), by="load")
+
+
+def test_finding_that_no_move_helps_puts_no_question_to_the_rules_for_each_host():
+    def calls(count):
+        sizes = itertools.cycle([8, 16, 48])
+        cloud = Cloud(
+            [host(f"h{n}", instances=[guest(f"x{n}", next(sizes))]) for n in range(count)]
+        )
+        return work.calls(lambda: cloud.manager.plan("rebalance", {"max_moves": 1}))
+
+    assert calls(400) - calls(200) < 200 * 250  # To ask the rules takes about a thousand calls.
 
 
 def test_moves_that_are_claimed_already_count_as_made():
