@@ -1,6 +1,8 @@
 """``scheduler-manage``: runs one command, and prints its result."""
 
 import argparse
+import atexit
+import gc
 import json
 import logging
 import pkgutil
@@ -13,6 +15,9 @@ from scheduler_service.cmd.result import Result
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # In a process of its own, nearly every object lasts until the end.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     arguments = grammar.parse(argv)
     # Libraries log what they then raise, and an error is to be one line.
     logging.getLogger().addHandler(logging.NullHandler())

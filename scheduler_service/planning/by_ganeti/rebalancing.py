@@ -185,7 +185,7 @@ class _Rebalancing:
 
         With ``lasting_only``, ignore the rules that may allow a move once pending moves finish.
         """
-        [demand] = self._builder.pose([self._instances[mover].key]).demands
+        [demand] = self._builder.pose([self._instances[mover].key], weighed=False).demands
         rules = [r for r in demand.relaxed().constraints if not (lasting_only and r.shapes)]
         primaries = sift((rule.cause, rule.fits(None)) for rule in rules)[0]
         for shape in demand.shapes:

@@ -73,12 +73,13 @@ class ClusterScore:
     def shift(self, rows: Any, components: Components) -> Shift:
         """Return the shift for each of ``rows``, if that node alone took these values."""
         moments, linear, online = {}, 0.0, self._online[rows]
+        is_all_online = online.all()
         for name, values in components.items():
             change = values - self._components[name][rows]
             if name in _SUMS:
                 linear = linear + _SUMS[name] * change
             if name in self._weights:
-                change = change * online
+                change = change if is_all_online else change * online
                 moments[name] = (change, change * (2 * self._deviations[name][rows] + change))
         return Shift(moments, linear)
 
