@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib import metadata
@@ -23,14 +23,16 @@ from scheduler_service.formats import (
     comparisons,
     decisions,
     fleet_file,
+    idle,
     lists,
     named_flavors,
     plans,
+    timelines,
     views,
 )
 from scheduler_service.formats import request as requests
 from scheduler_service.host_manager import HostManager, Job, Snapshot
-from scheduler_service.model import edits, lifecycle, reporting, timers, updates
+from scheduler_service.model import aggregate_edits, edits, lifecycle, reporting, timers, updates
 from scheduler_service.model.claim import Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Diagnosis
@@ -196,6 +198,7 @@ class Manager:
     ) -> dict[str, Any]:
         if uuid and not request_id:
             decision, report = self._of_instance(uuid)
+            uuid = report["instance_uuid"]  # The caller may have given its name.
         elif request_id and not uuid:
             if not (decision := next(iter(self.backend.decisions.of_request(request_id)), None)):
                 raise NotFound(f"no decision is stored for request {request_id}")
@@ -215,21 +218,32 @@ class Manager:
             return comparisons.report([], [])
         return comparisons.report(stored.counts(since), stored.differences(since, limit))
 
-    def _of_instance(self, uuid: str) -> tuple[Decision | None, dict[str, Any]]:
-        """Explain the decision that placed an instance or, if it has no claim, its last one."""
+    def _of_instance(self, label: str) -> tuple[Decision | None, dict[str, Any]]:
+        """Explain the instance that has this uuid, or else the only one that has this name."""
+        if found := self._timeline(label):
+            return found
+        search = self.backend.decisions.search
+        named = self.instances_named(label) or timelines.bearers(search, label)
+        timelines.refuse_several(named, label)
+        if named and (found := self._timeline(named[0])):
+            return found
+        raise NotFound(f"instance {label} has no claim, and no decision is stored for it")
 
+    def _timeline(self, uuid: str) -> tuple[Decision | None, dict[str, Any]] | None:
         def locate(state: State, _: float) -> list[str]:
             found = lifecycle.find(state, [uuid], missing_ok=True)
             return [state.hosts[claim.node].host for each in found for claim in each.claims]
 
-        hosts = self._hosts.read(locate)
-        named = {"instance_uuid": uuid, "current_hosts": hosts}
-        for decision in self.backend.decisions.search(Query(instance=uuid)):
-            if not hosts or (decision.request.claims and decision.host_of(uuid) in hosts):
-                return decision, decisions.explanation(decision) | named
-        if not hosts:
-            raise NotFound(f"instance {uuid} has no claim, and no decision is stored for it")
-        return None, decisions.undecided(uuid, hosts[0]) | named
+        stored = self.backend.decisions.search(Query(instance=uuid))
+        return timelines.explanation(uuid, self._hosts.read(locate), stored)
+
+    def instances_named(self, name: str) -> list[str]:
+        """Return the uuids of the instances that have this name now."""
+        self._hosts.require_loaded()
+        return self.backend.instances_named(name, self._latest_instances)
+
+    def _latest_instances(self) -> Mapping[str, Instance]:
+        return self._hosts.read(lambda state, _: state.instances.copy())
 
     def confirm(
         self,
@@ -340,6 +354,20 @@ class Manager:
     def remove_hosts(self, hosts: Sequence[str], force: bool = False) -> None:
         self._hosts.write(lambda state, _: edits.remove_hosts(state, hosts, force))
 
+    def set_aggregate(self, edit: aggregate_edits.Edit) -> tuple[bool, dict[str, Any]]:
+        """Return whether the aggregate is new, and what it has become."""
+        self._hosts.require_own_fleet()
+
+        def job(state: State, _: float) -> tuple[tuple[bool, dict[str, Any]], Changes]:
+            new = aggregate_edits.amended(state, edit)
+            changes = edits.only_news(state, Changes(aggregates={new.name: new}))
+            return (new.name not in state.aggregates, views.aggregate(new)), changes
+
+        return self._hosts.run(job)
+
+    def remove_aggregate(self, name: str) -> None:
+        self._hosts.write(lambda state, _: aggregate_edits.remove(state, name))
+
     def import_fleet(
         self, listed: FleetListing, prune: bool = False, force: bool = False
     ) -> Changes:
@@ -392,8 +420,7 @@ class Manager:
     def _survey(self, for_moves: bool) -> Platform:
         self.require_detail()
         self._catch_up()
-        latest = partial(self._hosts.read, lambda state, _: state.instances.copy())
-        return self.backend.platform(latest, self.settings, for_moves)
+        return self.backend.platform(self._latest_instances, self.settings, for_moves)
 
     def _work_apart(self, question: Callable[[Sandbox], R], progress: Progress = quietly) -> R:
         sandbox = partial(self._sandbox, rng=self._rng.spawn(1)[0], progress=progress)
@@ -486,8 +513,12 @@ class Manager:
     def aggregate_page(self, query: lists.AggregateQuery) -> lists.Page:
         return self._hosts.read(lambda state, _: lists.aggregates(state, query))
 
+    def group_page(self, query: lists.GroupQuery) -> lists.Page:
+        return lists.groups(self.groups(), query)
+
     def decision_page(self, query: lists.DecisionQuery) -> lists.Page:
-        return lists.decided(self.backend.decisions.positioned(query.search()), query)
+        found = self.backend.decisions.positioned(query.search(self.instances_named))
+        return lists.decided(found, query)
 
     def status(self) -> dict[str, Any]:
         status, fleet, conflicts, now = self._hosts.read(
@@ -495,7 +526,16 @@ class Manager:
         )
         unseen = [{"kind": t.kind, "message": t.message} for t in self.backend.troubles()]
         warnings = unseen + conflicts + views.warnings(fleet, self.settings, now)
+        warnings += self.idle_metadata()
         return status | {"zones": views.zones(self._occupancy(fleet, now)), "warnings": warnings}
+
+    def idle_metadata(
+        self, names: Collection[str] | None = None, with_labels: bool = False
+    ) -> list[dict[str, Any]]:
+        """Warn of each key whose rule is off, in these aggregates' metadata or in that of all."""
+        stored = self._hosts.read(lambda state, _: dict(state.aggregates))
+        chosen = stored.keys() if names is None else stored.keys() & names
+        return idle.metadata(map(stored.__getitem__, chosen), self.rulebook, with_labels)
 
     def occupancy(self) -> Occupancy:
         return self._hosts.read(lambda state, now: self._occupancy(state.fleet, now))

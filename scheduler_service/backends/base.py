@@ -21,6 +21,7 @@ from scheduler_service.model.history import Event, Position, Query
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import Changes
+from scheduler_service.model.values import fold
 from scheduler_service.planning.capacity import BY_TOTALS, Supply
 from scheduler_service.planning.platform import Platform
 
@@ -212,6 +213,10 @@ class Backend:
     ) -> Platform:
         """Gather what a plan, or else an audit, needs. ``latest`` returns the fleet's instances."""
         return Platform()
+
+    def instances_named(self, name: str, latest: Callable[[], Mapping[str, Instance]]) -> list[str]:
+        """Return the uuids of the instances that have this name now, in any letter case."""
+        return [i.uuid for i in latest().values() if fold(i.claims[0].name or "") == fold(name)]
 
     def supply(self, request: Request, settings: Settings) -> Supply:
         """Return what limits the room for a request of one part, beyond the hosts' totals."""

@@ -12,6 +12,7 @@ from contextlib import closing
 
 from scheduler_service.cmd import exits, grammar
 from scheduler_service.cmd.result import Result
+from scheduler_service.exceptions import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,4 +45,7 @@ def _print(result: Result, form: str) -> int:
     else:
         for line in result.lines():
             print(line)
+    sys.stdout.flush()
+    for note in result.notes:
+        print(printable(note), file=sys.stderr)
     return result.status

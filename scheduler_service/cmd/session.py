@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 _PING_SECONDS = 10
 # On a Nova cloud, these commands skip the slow reading of every instance's original request.
-_QUICK_COMMANDS = ("placing:select", "hosts:host_list")
+_QUICK_COMMANDS = (
+    "placing:select",
+    "hosts:host_list",
+    "reasons:decision_list",
+    "aggregates:aggregate_list",
+)
 
 
 class Session:

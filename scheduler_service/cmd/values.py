@@ -63,3 +63,15 @@ def folder(text: str) -> str:
     if not text:
         raise ArgumentTypeError("name a folder")
     return text.rstrip("/") + "/"
+
+
+def commas(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise ArgumentTypeError("name at least one")
+    return names
+
+
+def yes_or_no(text: str) -> bool:
+    if text.lower() not in ("yes", "true", "no", "false"):
+        raise ArgumentTypeError(f"{text} is neither yes nor no")
+    return text.lower() in ("yes", "true")

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from scheduler_service.drivers import chance, diagnosis, filter, fitted, solver, staying
 from scheduler_service.drivers.base import Driver, Placed, Proposal, Search, Stuck
-from scheduler_service.model import hints, lifecycle, sharing
+from scheduler_service.model import hints, lifecycle, origins, sharing
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, Destination, Diagnosis, Placement
@@ -70,10 +70,12 @@ def select(
         driver = partial(staying.place, driver, state)
     result = driver(problem, settings, rng, proposal)
     heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
+    operation, known = origins.of(state, call.request)
+    decided = partial(Decision, *heading, operation=operation, origins=known)
     edits = ClaimEdits(state, now, settings.claim_ttl)
     if isinstance(result, Stuck):
         reasons = diagnosis.of_refusal(state, problem, result)
-        decision = Decision(*heading, "timeout" if result.timed_out else "refused", reasons)
+        decision = decided("timeout" if result.timed_out else "refused", reasons)
         edits.changes.decisions.append(decision)
         for uuid in call.request.instance_uuids if call.request.claims else ():
             edits.note_refusal(uuid, call.fingerprint)
@@ -81,7 +83,7 @@ def select(
     if not isinstance(result, Placed):
         return result, Changes()
     reasons = diagnosis.of_placement(state, problem, result)
-    decision = Decision(*heading, "placed", reasons, solver=result.solver)
+    decision = decided("placed", reasons, solver=result.solver)
     return conclude(edits, call, problem, decision, result.choices, _secondaries(problem, result))
 
 

@@ -1,16 +1,20 @@
 """Decisions as callers see them: plain replies, refusals and explanations."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from scheduler_service.exceptions import NoValidHost, SchedulerError, SolverTimeout
-from scheduler_service.formats import causes, guest_hardware, refusals, request
+from scheduler_service.formats import causes, guest_hardware, idle, refusals, request
 from scheduler_service.formats.reasons import words
 from scheduler_service.formats.views import timestamp
 from scheduler_service.model.decision import Decision, Destination, NearestMiss
 from scheduler_service.planning.verdict import HostVerdict
+
+_MOST_LOGGED = 20  # The log names so many of a batch's instances, and counts the rest.
 
 
 def reply(decision: Decision, return_objects: bool, return_alternates: bool) -> list[Any]:
@@ -95,24 +99,28 @@ def outcome(decision: Decision) -> dict[str, Any]:
         "solver": msgspec.to_builtins(decision.solver),
         "causes": decision.diagnosis.causes,
         "deciding_cause": decision.deciding_cause,
+        "warnings": idle.hints(decision),
     }
 
 
 def answer(report: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys of an ``outcome`` or an ``explanation`` that ``select`` prints."""
+    warnings = {"warnings": report["warnings"]} if report.get("warnings") else {}
     if report["outcome"] == "placed":
-        return {key: report[key] for key in ("request_id", "placements", "solver")}
+        return {key: report[key] for key in ("request_id", "placements", "solver")} | warnings
     return {
         "request_id": report["request_id"],
         "error": "NoValidHost" if report["outcome"] == "refused" else "SolverTimeout",
         "message": report["message"],
         "causes": report["causes"],
         "deciding_cause": report.get("deciding_cause"),  # An older daemon does not say.
+        **warnings,
     }
 
 
 def entry(decision: Decision) -> dict[str, Any]:
     """Return the short form of a decision that ``decision list`` shows."""
+    uuids, names, projects = zip(*decision.subjects, strict=True)
     return {
         "request_id": decision.request_id,
         "decided_at": timestamp(decision.decided_at),
@@ -122,7 +130,48 @@ def entry(decision: Decision) -> dict[str, Any]:
         "causes": decision.diagnosis.causes,
         "deciding_cause": decision.deciding_cause,
         "asked": refusals.asked(decision.request),
+        "operation": decision.operation,
+        "dry_run": decision.request.is_dry_run,
+        "instance_uuids": _distinct(uuids),
+        "names": _distinct(names),
+        "project_ids": _distinct(projects),
+        "sizes": [
+            {"count": p.count, "resources": dict(p.resources)} for p in decision.request.parts
+        ],
+        "from_hosts": _distinct(origin.host for origin in decision.origins),
+        "to_hosts": _distinct(each.destination.host for each in decision.placements),
     }
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def log_line(decision: Decision) -> str:
+    """Describe a decision for the log: its message, and then fields that a search can match."""
+    view = entry(decision)
+    fields = {
+        "operation": view["operation"],
+        "outcome": view["outcome"],
+        "cause": view["deciding_cause"],
+        "instance": _some(view["instance_uuids"]),
+        "name": _some(view["names"]),
+        "project": _some(view["project_ids"]),
+        "from": _some(view["from_hosts"]),
+        "asked": view["asked"],
+    }
+    pairs = (f"{key}={_quoted(value)}" for key, value in fields.items() if value)
+    opening = "Dry run: " * view["dry_run"]
+    return " ".join([opening + view["message"], *idle.hints(decision), *pairs])
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_LOGGED
+    return ",".join(names[:_MOST_LOGGED]) + f",+{rest}" * (rest > 0)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if re.search(r'[ "=]', text) else text
 
 
 def explanation(decision: Decision) -> dict[str, Any]:
@@ -141,12 +190,6 @@ def explanation(decision: Decision) -> dict[str, Any]:
         "meanings": {cause: causes.meaning(cause) for cause in diagnosis.causes}
         | {name: causes.weighs(name) for each in diagnosis.finalists[:1] for name in each.scores},
     }
-
-
-def undecided(uuid: str, host: str) -> dict[str, Any]:
-    """Return the reply of ``explain`` for an instance that no stored decision placed."""
-    reason = "it was imported or reported, or placed more than decision_ttl ago"
-    return {"request_id": None, "message": f"{uuid} is on {host}, by no stored decision: {reason}."}
 
 
 def why_not(judged: HostVerdict) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from msgspec import Meta, structs
 from scheduler_service.formats import decisions, views
 from scheduler_service.formats.schema import Document, Name, Text
 from scheduler_service.model.claim import Claim
-from scheduler_service.model.decision import Decision
+from scheduler_service.model.decision import Decision, Operation
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.group import Policy, Scope
 from scheduler_service.model.history import Position, Query
@@ -26,11 +26,13 @@ from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Bools, fold
 
+Q = TypeVar("Q", bound="PageQuery")
 T = TypeVar("T")
 View = dict[str, Any]
 
 # A search of claims holds up placement, so it ends its page after looking at so many instances.
 _MOST_SEARCHED = 5000
+_NO_LIMIT = 2**31
 _Cursor = Annotated[Text, Meta(description="Where the page before this one ended.")]
 
 
@@ -59,6 +61,7 @@ class HostQuery(_PlaceQuery):
 
 class ClaimQuery(_PlaceQuery):
     instance_uuid: Name | None = None
+    name: Name | None = None
     project_id: Name | None = None
     state: Literal["confirmed", "pending"] | None = None
 
@@ -82,9 +85,14 @@ class DecisionQuery(PageQuery):
     outcome: Literal["placed", "refused", "timeout", "failed"] | None = None
     request_id: Name | None = None
     instance_uuid: Name | None = None
+    name: Annotated[Name, Meta(description="An instance's name, now or at the time.")] | None = None
     project_id: Name | None = None
+    cause: Annotated[Name, Meta(description="The deciding cause of a refusal.")] | None = None
+    operation: Operation | None = None
+    dry_run: bool | None = None
 
-    def search(self) -> Query:
+    def search(self, named: Callable[[str], Iterable[str]]) -> Query:
+        """``named`` returns the uuids of the instances that have a name now."""
         version, _, position = (self.after or "").partition("-")
         return Query(
             since=self.since.timestamp() if self.since else 0.0,
@@ -92,6 +100,11 @@ class DecisionQuery(PageQuery):
             outcome=self.outcome,
             request_id=self.request_id,
             project_id=self.project_id,
+            name=self.name,
+            bearers=tuple(named(self.name)) if self.name else (),
+            cause=self.cause,
+            operation=self.operation,
+            dry_run=self.dry_run,
             before=(int(version), int(position)) if self.after else None,
         )
 
@@ -131,12 +144,13 @@ def claims(state: State, query: ClaimQuery) -> Page:
     """Return a page of claims, by node and then by instance.
 
     An instance's claims on one node stay together, so a page may exceed its limit by one or two.
+    The filter ``host`` also finds the claims that the host mirrors.
     """
     entries: list[View] = []
     cursor = None
     for searched, (node, key) in enumerate(_residents(state, query)):
         instance = state.instances[key]
-        found = [c for c in instance.holdings if c.node == node and _matches(c, query)]
+        found = [c for c in instance.holdings if _matches(c, node, query)]
         if searched == _MOST_SEARCHED or (found and len(entries) >= query.limit):
             return Page(entries, cursor)
         entries += [views.claim(instance, claim, state.hosts) for claim in found]
@@ -144,24 +158,27 @@ def claims(state: State, query: ClaimQuery) -> Page:
     return Page(entries, None)
 
 
-def _matches(claim: Claim, query: ClaimQuery) -> bool:
-    state = "confirmed" if claim.expires_at is None else "pending"
-    return query.state in (None, state) and query.project_id in (None, claim.project_id)
+def _matches(claim: Claim, node: str, query: ClaimQuery) -> bool:
+    return (
+        (node == claim.node or (query.host is not None and node == claim.secondary))
+        and query.state in (None, "confirmed" if claim.expires_at is None else "pending")
+        and query.project_id in (None, claim.project_id)
+        and (query.name is None or fold(query.name) == fold(claim.name or ""))
+    )
 
 
 def _residents(state: State, query: ClaimQuery) -> Iterator[tuple[str, str]]:
     """Yield the keys of each node that may have a matching claim, and of each instance there."""
     fleet = state.fleet
-    chosen = _in_place(fleet, query) & (fleet.instances > 0)
-    if query.state == "pending":
-        chosen &= fleet.pending > 0
-    named = state.instances.get(fold(query.instance_uuid or ""))
+    chosen, named = _in_place(fleet, query), state.instances.get(fold(query.instance_uuid or ""))
     if query.instance_uuid:
-        chosen &= fleet.mask(fleet.row_of[c.node] for c in (named.holdings if named else ()))
-    if query.project_id:
-        chosen &= fleet.mask(
-            map(fleet.row_of.__getitem__, state.projects.get(query.project_id, ()))
-        )
+        nodes = (node for claim in (named.holdings if named else ()) for node in claim.nodes)
+        chosen &= fleet.mask(map(fleet.row_of.__getitem__, nodes))
+    if not query.host:  # The counts below leave out what a host only mirrors.
+        chosen &= (fleet.pending if query.state == "pending" else fleet.instances) > 0
+    if query.project_id and not query.host:
+        nodes_of_project = state.projects.get(query.project_id, ())
+        chosen &= fleet.mask(map(fleet.row_of.__getitem__, nodes_of_project))
     last_node, _, last_key = (query.after or "").partition("\n")
     chosen[: bisect.bisect_left(fleet.keys, last_node)] = False
     for node in map(fleet.keys.__getitem__, np.flatnonzero(chosen)):
@@ -176,7 +193,7 @@ def aggregates(state: State, query: AggregateQuery) -> Page:
     wanted = (name for name in names if query.name in (None, name) and name > (query.after or ""))
     first = heapq.nsmallest(query.limit + 1, wanted)
     records, cursor = _cut([(name, state.aggregates[name]) for name in first], query)
-    return Page([structs.asdict(a) | {"metadata": dict(a.metadata)} for a in records], cursor)
+    return Page(list(map(views.aggregate, records)), cursor)
 
 
 def groups(found: Iterable[View], query: GroupQuery) -> Page:
@@ -194,6 +211,15 @@ def decided(found: Iterable[tuple[Position, Decision]], query: DecisionQuery) ->
     """Return a page of decisions, from the results of the query's search."""
     placed = ((f"{at[0]}-{at[1]}", decisions.entry(decision)) for at, decision in found)
     return Page(*_cut(placed, query))
+
+
+def everything(fetch: Callable[[Q], Page], query: Q) -> list[View]:
+    """Return the entries of every page. The pages are as few as can be, so they agree in time."""
+    entries, cursor = fetch(query := structs.replace(query, limit=_NO_LIMIT))
+    while cursor:
+        more, cursor = fetch(structs.replace(query, after=cursor))
+        entries += more
+    return entries
 
 
 def _cut(placed: Iterable[tuple[str, T]], query: PageQuery) -> tuple[list[T], str | None]:

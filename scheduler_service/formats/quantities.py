@@ -1,12 +1,16 @@
 """Amounts with units, as people write them. As in Nova, a GB is 1,024 MB, and so is a GiB."""
 
+import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, PCPU, VCPU, Resources
+from scheduler_service.planning import words
 from scheduler_service.planning.words import counted as counted
 from scheduler_service.planning.words import joined as joined
 
+NEARLY_FULL = 0.9
 UNIT = r"[kmgt](?:i?b)?"
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _OWN_UNITS = {MEMORY_MB: "m", DISK_GB: "g"}
@@ -72,3 +76,31 @@ def amount(resource_class: str, number: int) -> str:
 def sizes(resources: Resources) -> str:
     """Write an instance's size, as in "2 vCPUs and 4 GiB of memory"."""
     return joined([amount(*each) for each in resources])
+
+
+def rounded(resource_class: str, number: float) -> str:
+    """Write an amount in a unit that suits it, for a table: 16000 of MEMORY_MB is "15.6 GiB"."""
+    if resource_class not in _MEASURED:
+        return f"{number:,.0f}"
+    return "-" * (number < 0) + words.size(abs(number) * (1024 if resource_class == DISK_GB else 1))
+
+
+def brief(resources: Mapping[str, int]) -> str:
+    """Write an instance's size for a table, as in "2 vCPUs, 4 GiB, 40 GiB disk"."""
+    return ", ".join(
+        rounded(name, number) + " disk" * (name == DISK_GB)
+        if name in _MEASURED
+        else amount(name, number)
+        for name, number in resources.items()
+    )
+
+
+def share(use: Mapping[str, float]) -> float:
+    """Return the share of a ``capacity`` that is ``used``."""
+    return use["used"] / max(use["capacity"], 1)
+
+
+def percent(value: float) -> str:
+    """Round away from 100%, so that it is shown only for what is exactly full."""
+    hundredths = round(100 * value, 6)
+    return f"{math.ceil(hundredths) if value > 1 else math.floor(hundredths):,}%"

@@ -54,6 +54,9 @@ def _why(obstacle: Obstacle, decision: Decision) -> str:
     if any(part.unsupported for part in decision.request.parts):
         return _unsupported(decision.request)
     host = "host" if hosts == decision.diagnosis.hosts else "suitable host"
+    zones = {part.requirements.availability_zone for part in decision.request.parts}
+    if cause == "availability_zone" and len(zones) == 1:
+        return f"No {host} is in zone {zones.pop()}."
     if not obstacle.needed:
         return f"Every {host} {causes.lack(cause)}."
     needed = quantities.amount(cause, obstacle.needed)

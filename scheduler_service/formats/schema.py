@@ -103,6 +103,10 @@ def choice(text: str, kind: Any, place: str) -> Any:
     raise InvalidRequest(f"{place}: {text} is not one of {', '.join(words)}")
 
 
+def is_resource_class(name: str) -> bool:
+    return name in _STANDARD_CLASSES or bool(_CUSTOM_NAME.fullmatch(name))
+
+
 def _placement_name(name: str, standard: Collection[str], kind: str, place: str) -> str:
     name = name.upper()
     if name not in standard and not _CUSTOM_NAME.fullmatch(name):

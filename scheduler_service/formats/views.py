@@ -14,7 +14,7 @@ from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.contents import Contents
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.hardware import Hardware
-from scheduler_service.model.host import Host
+from scheduler_service.model.host import Aggregate, Host
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.planning.occupancy import Occupancy
@@ -144,6 +144,7 @@ def hosts(
                 "instances": int(instances[row]),
                 "failover_memory_mb": int(fleet.reserve[row]),
                 "failed_builds": host.failures(now, settings.build_failure_ttl),
+                "metrics": dict(host.metrics),
                 "resources": {
                     name: {"capacity": inventory.capacity, "used": fleet.used_on(row, name)}
                     for name, inventory in host.inventory
@@ -152,6 +153,10 @@ def hosts(
             }
         )
     return views
+
+
+def aggregate(record: Aggregate) -> dict[str, Any]:
+    return msgspec.structs.asdict(record) | {"metadata": dict(record.metadata)}
 
 
 def claims(
@@ -164,7 +169,11 @@ def claims(
         for held in instance.holdings
         if any(node in nodes for node in held.nodes)
     ]
-    return sorted(views, key=lambda view: (view["host"].lower(), view["instance_uuid"]))
+    return by_host(views)
+
+
+def by_host(claims: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(claims, key=lambda view: (view["host"].lower(), view["instance_uuid"]))
 
 
 def claim(instance: Instance, claim: Claim, records: Mapping[str, Host]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What was decided, and why."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -9,6 +9,10 @@ from scheduler_service.model.host import node_key
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.request import Request
 from scheduler_service.model.values import Resources, fold
+
+# What a request does. An instance that has no confirmed claim is created, and any other is moved,
+# or resized if its size changes. Only Nova asks for a rebuild.
+Operation = Literal["create", "move", "resize", "rebuild"]
 
 
 class Destination(Struct, frozen=True, omit_defaults=True):
@@ -103,6 +107,23 @@ class SolverStatus(Struct, frozen=True):
     gap: float | None  # The most by which the answer can miss the optimum, as a share of it.
 
 
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """What the fleet knew of an instance when a request named it."""
+
+    instance_uuid: str
+    host: str | None = None  # The host of its confirmed claim.
+    name: str | None = None
+    project_id: str | None = None
+
+
+class Subject(NamedTuple):
+    """An instance that a decision is about, with all that the history can find it by."""
+
+    instance_uuid: str | None
+    name: str | None
+    project_id: str | None
+
+
 class Decision(Struct, frozen=True, omit_defaults=True):
     """The outcome of one request: the hosts that were chosen, or why none was."""
 
@@ -115,6 +136,20 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     diagnosis: Diagnosis
     placements: tuple[Placement, ...] = ()  # They are in the order of the request's instances.
     solver: SolverStatus | None = None
+    operation: Operation | None = None  # It is not known if the request failed before a decision.
+    origins: tuple[Origin, ...] = ()  # A new instance has none.
+
+    @property
+    def subjects(self) -> list[Subject]:
+        """The request's instances, or one subject for each part if it names none."""
+        known = {origin.instance_uuid: origin for origin in self.origins}
+        return [
+            Subject(uuid, origin.name, part.project_id or origin.project_id)
+            if (origin := known.get(uuid or ""))
+            else Subject(uuid, None, part.project_id)
+            for part in self.request.parts
+            for uuid in part.instance_uuids or [None]
+        ]
 
     @property
     def deciding_cause(self) -> str | None:

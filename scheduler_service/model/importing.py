@@ -9,6 +9,7 @@ from msgspec import structs
 
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model import pinning, transitions
+from scheduler_service.model.aggregate_edits import check_places
 from scheduler_service.model.claim import Claim, Instance
 from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.edits import (
@@ -16,15 +17,11 @@ from scheduler_service.model.edits import (
     only_news,
 )
 from scheduler_service.model.host import (
-    RACK_KEY,
-    ZONE_KEY,
     Aggregate,
     Host,
     host_of,
-    metadata_values,
 )
 from scheduler_service.model.listing import (
-    MAX_RACKS_PER_HOST,
     FleetListing,
     HostEntry,
     ListedInstance,
@@ -236,9 +233,4 @@ def _check_aggregates(state: State, changes: Changes, relisted: set[str]) -> Non
                 raise InvalidRequest(f"aggregate {aggregate.name} names an unknown host, {name}")
             memberships[fold(name)].append(aggregate)
     for host in hosts:
-        aggregates = tuple(memberships[fold(host.host)])
-        zones = {host.availability_zone or "", *metadata_values(aggregates, ZONE_KEY)} - {""}
-        if len(zones) > 1:
-            raise InvalidRequest(f"host {host.host} is in two zones: {', '.join(sorted(zones))}")
-        if len({*host.racks, *metadata_values(aggregates, RACK_KEY)}) > MAX_RACKS_PER_HOST:
-            raise InvalidRequest(f"host {host.host} is in more than {MAX_RACKS_PER_HOST} racks")
+        check_places(host, tuple(memberships[fold(host.host)]))

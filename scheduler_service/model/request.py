@@ -163,6 +163,11 @@ class Request(Struct, frozen=True, omit_defaults=True):
         return self.nova is not None and self.nova.rebuild
 
     @property
+    def is_dry_run(self) -> bool:
+        """Whether the caller only asks what would happen. So does one who names no instance."""
+        return self.dry_run or not self.parts[0].instance_uuids
+
+    @property
     def claims(self) -> bool:
         """Whether placing this request holds room for its instances."""
         return not (self.dry_run or self.is_rebuild) and all(p.instance_uuids for p in self.parts)

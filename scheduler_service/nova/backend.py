@@ -18,6 +18,7 @@ from scheduler_service.exceptions import Unavailable
 from scheduler_service.formats.named_flavors import NamedFlavor
 from scheduler_service.model.request import Request
 from scheduler_service.model.settings import Settings
+from scheduler_service.model.values import fold
 from scheduler_service.nova import attempts, moves, networks, samples
 from scheduler_service.nova.attempts import DryRun, uuids_among
 from scheduler_service.nova.candidates import AllocationCandidates
@@ -58,6 +59,10 @@ class NovaBackend(Backend):
     def platform(self, latest: Records, settings: Settings, for_moves: bool) -> Platform:
         survey = self._surveyor.survey(latest, 0 if for_moves else SECOND_LOOK_SECONDS)
         return moves.gathered(self.cloud, survey, latest, settings, for_moves)
+
+    def instances_named(self, name: str, latest: Records) -> list[str]:
+        servers = self.cloud.cells.servers().items()
+        return [uuid for uuid, where in servers if fold(where.name or "") == fold(name)]
 
     def supply(self, request: Request, settings: Settings) -> Supply:
         return AllocationCandidates(

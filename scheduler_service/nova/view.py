@@ -309,6 +309,8 @@ class View:
         self, uuid: str, where: Whereabouts | None, template: Claim, news: Changes
     ) -> None:
         held, ends = self._held(uuid), self._ends(uuid, where)
+        if where and where.name:  # The history wants this even if the rest is not read.
+            template = structs.replace(template, name=where.name)
         made = records.instances(uuid, held, ends if where else ends[:1], template)
         (self._unclaimed.add if ends - held.keys() else self._unclaimed.discard)(uuid)
         news.instances.update(dict.fromkeys([uuid, *self._leftovers.pop(uuid, ())]))
@@ -336,7 +338,7 @@ class View:
             templates[uuid] = rows.template(text, self._settings, uuid in running)
         for uuid, where in running.items():
             project = templates[uuid].project_id or where.project_id
-            templates[uuid] = structs.replace(templates[uuid], project_id=project, name=where.name)
+            templates[uuid] = structs.replace(templates[uuid], project_id=project)
         for uuid, group in self._api.groups_of(templates).items():
             if not (uuid in found and found[uuid].is_deleted):
                 templates[uuid] = structs.replace(templates[uuid], groups=(group,))

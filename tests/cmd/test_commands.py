@@ -64,7 +64,7 @@ def test_with_no_configuration_it_keeps_a_database_in_the_data_directory(manage,
 def test_hosts_are_disabled_enabled_reported_and_removed(manage, as_json, file_of):
     manage("host", "report", file_of(host("[bold]a")))
     manage("host", "disable", "[BOLD]A")
-    assert manage("host", "list").out.splitlines()[1].split()[:3] == ["[bold]a", "[bold]a", "no"]
+    assert manage("host", "list").out.splitlines()[1].split()[:2] == ["[bold]a", "disabled"]
     manage("host", "enable", "[bold]a")
     assert as_json("host", "list")["hosts"][0]["enabled"]
     manage("host", "remove", "[bold]a")

@@ -2,6 +2,8 @@
 
 import argparse
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -18,7 +20,7 @@ def commands(parser):
 
 
 every_command = pytest.mark.parametrize(
-    "parser", commands(grammar.build_parser()), ids=lambda parser: parser.prog
+    "parser", list(commands(grammar.build_parser())), ids=lambda parser: parser.prog
 )
 
 
@@ -30,3 +32,43 @@ def test_a_command_has_examples_of_itself(parser):
         program, *words = shlex.split(example, comments=True)
         assert " ".join([program, *words, ""]).startswith(f"{parser.prog} ")
         assert grammar.parse(words).command == parser.get_default("command")
+
+
+@every_command
+def test_every_argument_is_explained(parser):
+    assert [action.dest for action in parser._actions if not action.help] == []
+
+
+def test_parsing_imports_nothing_that_is_slow():
+    code = (
+        "import sys; from scheduler_service.cmd import manage; manage.grammar.parse(['status']);"
+        "print(*{'numpy', 'msgspec', 'oslo_config', 'rich', 'shtab'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "completed"),
+    [
+        ("aggr", "aggregate"),
+        ("host dis", "host disable"),
+        ("host list --col", "host list --columns"),
+        ("decision list --operation res", "decision list --operation resize"),
+        ("fleet import ho", "fleet import hosts.csv"),
+    ],
+)
+def test_bash_completes_when_tab_is_pressed(manage, tmp_path, typed, completed):
+    (tmp_path / "hosts.csv").touch()
+    (tmp_path / "rc").write_text(
+        manage("completion", "bash").out + 'scheduler-manage() { echo "$*" > ran; }\n'
+    )
+    subprocess.run(
+        ["bash", "--rcfile", "rc", "-i"],
+        input=f"scheduler-manage {typed}\t\nexit\n".encode(),
+        cwd=tmp_path,
+        capture_output=True,
+        start_new_session=True,  # Otherwise bash would take over the terminal that runs the tests.
+        timeout=30,
+        check=True,
+    )
+    assert (tmp_path / "ran").read_text() == f"{completed}\n"

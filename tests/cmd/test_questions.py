@@ -91,8 +91,7 @@ def test_requests_come_from_flags_and_their_decisions_are_listed(manage, as_json
     amended = as_json("select", file_of({"resources": {"vcpu": 1, "memory_mb": 1}}), "--vcpus", 5)
     refused = as_json("select", "--disk", "1T")
     assert as_json("host", "list")["hosts"][0]["resources"]["VCPU"]["used"] == 9
-    assert "8193/16384 50%" in manage("host", "list").out
-    assert "[#####.....] MEMORY_MB" in manage("host", "list").out
+    assert "8/16 GiB  50% MEMORY" in manage("host", "list").out
     assert "short of 1 TiB of disk" in refused["message"]
     uuid = placed["placements"][1]["instance_uuid"]
     assert f"{uuid} is on a." in manage("explain", "--instance", uuid, "--host", "a").out
@@ -104,7 +103,7 @@ def test_requests_come_from_flags_and_their_decisions_are_listed(manage, as_json
     assert listed() == listed("--since", "2 hours ago") == listed("--since", "2001-01-01") == ids
     assert listed("--refused", "--since", "5m") == listed("--limit", 1) == ids[:1]
     assert listed("--since", datetime.fromtimestamp(time.time() + 5, UTC).isoformat()) == []
-    assert "raise --limit" in manage("decision", "list", "--limit", 2).out
+    assert "raise --limit" in manage("decision", "list", "--limit", 2).err
     assert len(as_json("trace", "export")) == 3
 
 
@@ -126,6 +125,21 @@ def test_bad_flags_exit_2(manage, arguments, message):
     result = manage(*arguments)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_a_size_is_echoed_with_its_unit_and_causes_are_in_words(manage, file_of):
+    manage("fleet", "import", file_of({"hosts": [host("a", 2), host("b", enabled=False)]}))
+    assert manage("capacity", "--ram", 32).out.splitlines() == [
+        "64 more instances with 32 MiB of memory would fit.",
+        "After those, no host could take another: 1 is disabled and 1 lacks the memory.",
+    ]
+    assert "1 instance with 32 MiB of memory" in manage("select", "--ram", 32).out
+    assert "No host is in zone mars." in manage("select", "--ram", 1, "--zone", "mars").out
+    ignoring = manage("select", file_of({"resources": ram(1), "ignore_hosts": ["a", "b"]}))
+    assert "Of 2 hosts, 2 are left out by the request." in ignoring.out
+    assert ["MEMORY", "32", "MiB", "2", "GiB", "66", "GiB"] in map(
+        str.split, manage("status").out.splitlines()
+    )
 
 
 def test_status_warns_of_hosts_that_need_attention():

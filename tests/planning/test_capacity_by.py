@@ -49,7 +49,7 @@ def test_flags_give_the_zone_and_the_project(manage, as_json, file_of, tmp_path)
     assert as_json("capacity", *flags, "--project", "poor")["fits"] == 4
     assert as_json("capacity", *flags, "--project", "rich", "--zone", "east")["fits"] == 6
     assert "c" in manage("select", *flags, "--project", "rich", "--zone", "west").out.split()
-    assert "\nZONE   FITS\neast   4\n" in manage("capacity", *flags, "--by", "zone").out
+    assert "\nZONE   FITS\neast      4\n" in manage("capacity", *flags, "--by", "zone").out
 
 
 def test_a_flavor_needs_a_nova_cloud_and_no_other_sizes(manage, file_of):

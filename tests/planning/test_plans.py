@@ -54,7 +54,7 @@ def test_what_cannot_move_is_shown_with_its_name_project_and_size(manage, file_o
     fleet = file_of({"hosts": [*hosts, host("idle"), host("far", availability_zone="z2")]})
     out = manage("--fleet", fleet, "evacuate", "a", "idle").out
     assert out.startswith("The plan cannot empty a.")
-    assert re.search(r"x +db-1 +shop +1 VCPU, 16 GiB +No other host fits", out)
+    assert re.search(r"x +db-1 +shop +1 vCPU, 16 GiB +No other host fits", out)
     out = manage(
         "--fleet",
         file_of({"hosts": [hosts[0], host("far", availability_zone="z2"), hosts[1]]}),
@@ -292,7 +292,7 @@ def test_a_plan_opens_with_a_summary_and_describes_each_move(manage, as_json, fi
         "The plan empties a.",
         "It takes 1 move in 1 wave, and copies 16 GiB of memory.",
     ]
-    assert re.search(r"x +db\\x1b1 +shop +1 VCPU, 16 GiB +a +b +live +Its host", lines[-1])
+    assert re.search(r"x +a +b +live +db\\x1b1 +shop +1 vCPU, 16 GiB +Its host", lines[-1])
 
 
 def test_a_wave_has_only_so_many_moves_at_each_host(on):

@@ -146,6 +146,13 @@ class StoredDestination(Stored, frozen=True):
     resources: Amounts = ()
 
 
+class StoredOrigin(Stored, frozen=True):
+    instance_uuid: str
+    host: str | None = None
+    name: str | None = None
+    project_id: str | None = None
+
+
 class StoredDecision(Stored, frozen=True):
     request_id: str
     call: str
@@ -155,6 +162,8 @@ class StoredDecision(Stored, frozen=True):
     outcome: str
     diagnosis: StoredDiagnosis
     solver: StoredSolverStatus | None = None
+    operation: str | None = None
+    origins: tuple[StoredOrigin, ...] = ()
     # A batch repeats its hosts, so each is described once. For each instance, ``choices`` has the
     # positions in ``destinations`` of its host and then of its alternates.
     destinations: tuple[StoredDestination, ...] = ()
@@ -230,6 +239,8 @@ def _upgrade_first_format(decision: dict[str, Any]) -> None:
             "checks_forced_hosts": part.get("filter_forced", False),
             "flavor_sizes": part.get("weighed_as") or (),
         }
+    if part.get("rebuild"):  # No other operation was recorded.
+        decision["operation"] = "rebuild"
     if proof := diagnosis.get("proof"):
         diagnosis["proof"] = _text_reason(proof)
     if miss := diagnosis.get("nearest_miss"):

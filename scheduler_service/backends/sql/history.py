@@ -10,7 +10,7 @@ from oslo_log import log
 
 from scheduler_service.backends.base import DecisionLog
 from scheduler_service.backends.sql import decision_records, tables
-from scheduler_service.backends.sql.database import CHUNK, Database, retried, write
+from scheduler_service.backends.sql.database import CHUNK, Database, chunks, retried, write
 from scheduler_service.backends.sql.formats import Unreadable
 from scheduler_service.model.decision import Decision
 from scheduler_service.model.history import Event, Position, Query, Release
@@ -43,15 +43,14 @@ def rows_of(decision: Decision, stamp: dict[str, Any]) -> Iterator[dict[str, Any
         **stamp,
         "kind": "decision",
         "request_id": decision.request_id,
-        "operation": "rebuild" if request.is_rebuild else "select",
-        "dry_run": request.dry_run or not request.parts[0].instance_uuids,
+        "operation": decision.operation,
+        "dry_run": request.is_dry_run,
         "outcome": decision.outcome,
         "cause": cause and cause[:255],
     }
     members = dict.fromkeys(
-        (part.project_id, uuid and fold(uuid))
-        for part in request.parts
-        for uuid in part.instance_uuids or [None]
+        (project_id, uuid and fold(uuid), name and fold(name))
+        for uuid, name, project_id in decision.subjects
     )
     text = decision_records.encode(decision)
     for start in range(_PIECE, len(text), _PIECE):
@@ -60,13 +59,15 @@ def rows_of(decision: Decision, stamp: dict[str, Any]) -> Iterator[dict[str, Any
             "member": -start // _PIECE,
             "body": text[start : start + _PIECE],
         }
-        yield dict.fromkeys([*shared, "project_id", "instance"]) | stamp | {"dry_run": False} | rest
-    for member, (project_id, instance) in enumerate(members):
+        empty = dict.fromkeys([*shared, "project_id", "instance", "instance_name"])
+        yield empty | stamp | {"dry_run": False} | rest
+    for member, (project_id, instance, name) in enumerate(members):
         body = None if member else text[:_PIECE]
         yield shared | {
             "member": member,
             "project_id": project_id,
             "instance": instance,
+            "instance_name": name,
             "body": body,
         }
 
@@ -93,33 +94,53 @@ class SqlHistory(DecisionLog):
         return list(self._decoded(self._read(statement.limit(_DECISIONS_PER_ID))))
 
     def positioned(self, query: Query) -> Iterator[tuple[Position, Decision]]:
-        named = {
-            _h.instance: query.instance and fold(query.instance),
-            _h.project_id: query.project_id,
-            _h.request_id: query.request_id,
-        }
-        statement = _NEWEST_FIRST.where(*(key == value for key, value in named.items() if value))
-        if not (query.instance or query.project_id):
-            statement = statement.where(_h.member == 0)
-        if query.since:
-            first = self._first_decision(query.since)
-            statement = statement.where(_h.version >= first, _h.created_at >= query.since)
-        # An index has each outcome's decisions in order, but not those of several together.
-        outcomes = [query.outcome] if query.outcome else _UNPLACED * query.only_unplaced
-        statements = [self._with_outcome(statement, each) for each in outcomes] or [statement]
-        searches = (self._paged(each, query.before) for each in statements)
+        searches = (self._paged(each, query.before) for each in self._statements(query))
         rows = heapq.merge(*searches, key=lambda row: row[:2], reverse=True)
         # A decision has a row for each of a project's instances.
         for (version, position), same in itertools.groupby(rows, lambda row: row[:2]):
             for decision in self._decoded([next(same)]):
                 yield (version, position), decision
 
-    def _with_outcome(self, statement: sa.Select[Any], outcome: str) -> sa.Select[Any]:
+    def _statements(self, query: Query) -> list[sa.Select[Any]]:
+        """Return statements that together find the decisions, each in an index's own order."""
+        named = {
+            _h.instance: query.instance and fold(query.instance),
+            _h.project_id: query.project_id,
+            _h.request_id: query.request_id,
+            _h.dry_run: query.dry_run,
+        }
+        # An index has each value's decisions in order, but not those of several values together.
+        kinds = {
+            _h.cause: query.causes,
+            _h.outcome: [query.outcome] if query.outcome else _UNPLACED * query.only_unplaced,
+            _h.operation: [query.operation] if query.operation else [],
+        }
+        kinds = {column: values for column, values in kinds.items() if values}
+        equal = (column == value for column, value in named.items() if value is not None)
+        statement = _NEWEST_FIRST.where(*equal)
+        if not (query.instance or query.project_id or query.name):
+            statement = statement.where(_h.member == 0)
+        if query.since:
+            first = self._first_decision(query.since)
+            statement = statement.where(_h.version >= first, _h.created_at >= query.since)
+        if query.outcome and query.only_unplaced:
+            statement = statement.where(_h.outcome != "placed")
+        is_narrow = query.instance or query.name or query.request_id
+        leader = None if is_narrow else next(iter(kinds), None)
+        statement = statement.where(*(c.in_(v) for c, v in kinds.items() if c is not leader))
+        if query.name:
+            bearers = (_h.instance.in_(some) for some in chunks(map(fold, query.bearers)))
+            return list(map(statement.where, [_h.instance_name == fold(query.name), *bearers]))
+        if leader is None:
+            return [statement]
+        return [self._by_index(statement, leader, value) for value in kinds[leader]]
+
+    def _by_index(self, statement: sa.Select[Any], column: Any, value: str) -> sa.Select[Any]:
         if self._database.kind != "postgresql":
-            return statement.where(_h.outcome == outcome)
+            return statement.where(column == value)
         # Given an equality, PostgreSQL may walk back through every decision until it meets one.
-        order = (_h.outcome.desc(), _h.version.desc(), _h.position.desc())
-        return statement.where(_h.outcome.between(outcome, outcome)).order_by(None).order_by(*order)
+        order = (column.desc(), _h.version.desc(), _h.position.desc())
+        return statement.where(column.between(value, value)).order_by(None).order_by(*order)
 
     def _paged(self, statement: sa.Select[Any], before: Position | None) -> Iterator[Any]:
         size = min(_FIRST_PAGE, CHUNK)

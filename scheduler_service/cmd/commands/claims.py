@@ -2,17 +2,23 @@
 
 from argparse import Namespace
 
+from scheduler_service.cmd import listing
 from scheduler_service.cmd.display import fleet as display
+from scheduler_service.cmd.display import lists as list_display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
+from scheduler_service.formats import lists, views
 from scheduler_service.model.state import Changes
 from scheduler_service.model.values import fold
 
 
 def claim_list(session: Session, arguments: Namespace) -> Result:
-    claims = session.manager.claims(arguments.host)
-    claims = [claim for claim in claims if arguments.state in (None, claim["state"])]
-    return Result({"claims": claims}, lambda: display.claims(claims))
+    manager, query = session.manager, listing.query(lists.ClaimQuery, arguments)
+    if query.host:
+        manager.hosts(query.host)  # An unknown host is an error, and not an empty list.
+    found = views.by_host(lists.everything(manager.claim_page, query))
+    columns = list_display.claims(found, listing.classes_named(arguments))
+    return listing.result(arguments, "claims", found, columns, ["host", "name"])
 
 
 def claim_audit(session: Session, arguments: Namespace) -> Result:

@@ -14,11 +14,11 @@ from scheduler_service import rpcapi
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import exits
 from scheduler_service.cmd.checks import start
-from scheduler_service.cmd.display.tables import fields, table
+from scheduler_service.cmd.display.tables import fields, table, warning
 from scheduler_service.cmd.result import Result
 from scheduler_service.conf import backends, loading, plugins
 from scheduler_service.conf.files import Configuration
-from scheduler_service.exceptions import InvalidConfiguration, Unavailable, printable
+from scheduler_service.exceptions import InvalidConfiguration, Unavailable
 from scheduler_service.manager import Manager
 from scheduler_service.model.settings import Settings
 from scheduler_service.rules import names
@@ -113,8 +113,8 @@ def _lines(summary: Mapping[str, Any], report: Mapping[str, Any]) -> Iterator[st
         yield ""
         rows = [(entry["name"], entry["stops_the_daemon"], entry["why"]) for entry in entries]
         yield from table(["NOT HONOURED", "FATAL", "WHY"], rows)
-    for warning in report["warnings"]:
-        yield from ("", printable(f"WARNING  {warning}"))
+    for message in report["warnings"]:
+        yield from ("", warning(message))
     flavors, specs = report["flavors"], report["request_specs"]
     yield from ("", f"Flavors: {flavors['tried']} tried, {len(flavors['refused'])} refused.")
     if refused := [list(flavor.values()) for flavor in flavors["refused"]]:

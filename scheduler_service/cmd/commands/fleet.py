@@ -5,10 +5,12 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from scheduler_service.cmd import exits
+from scheduler_service.cmd import exits, listing
 from scheduler_service.cmd.display import audit
+from scheduler_service.cmd.display import lists as list_display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
+from scheduler_service.formats import lists
 
 
 def fleet_audit(session: Session, arguments: Namespace) -> Result:
@@ -18,8 +20,8 @@ def fleet_audit(session: Session, arguments: Namespace) -> Result:
 
 
 def group_list(session: Session, arguments: Namespace) -> Result:
-    groups = session.manager.groups()
-    return Result({"groups": groups}, lambda: audit.groups(groups))
+    found = lists.everything(session.manager.group_page, listing.query(lists.GroupQuery, arguments))
+    return listing.result(arguments, "groups", found, list_display.groups(), ["id"])
 
 
 def fleet_export(session: Session, arguments: Namespace) -> Result:

@@ -4,20 +4,22 @@ from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from scheduler_service.cmd import machine
+from scheduler_service.cmd import listing, machine
 from scheduler_service.cmd.display import fleet as display
+from scheduler_service.cmd.display import lists as list_display
 from scheduler_service.cmd.result import Result, done
 from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import fleet_file, request
+from scheduler_service.formats import fleet_file, lists, request
 from scheduler_service.formats.files import reading
 from scheduler_service.formats.quantities import counted
 from scheduler_service.formats.schema import Text, convert
 
 
 def host_list(session: Session, arguments: Namespace) -> Result:
-    hosts = session.manager.hosts()
-    return Result({"hosts": hosts}, lambda: display.hosts(hosts))
+    found = lists.everything(session.manager.host_page, listing.query(lists.HostQuery, arguments))
+    columns = list_display.hosts(found, listing.classes_named(arguments))
+    return listing.result(arguments, "hosts", found, columns, ["host", "node"])
 
 
 def host_show(session: Session, arguments: Namespace) -> Result:

@@ -10,7 +10,7 @@ from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest
-from scheduler_service.formats import differences, views
+from scheduler_service.formats import differences, idle, views
 from scheduler_service.formats.quantities import counted
 from scheduler_service.formats.sheets.records import Loaded
 from scheduler_service.model.fleet import Fleet
@@ -30,6 +30,8 @@ def fleet_import(session: Session, arguments: Namespace) -> Result:
             entries = differences.described(state, changes)
         else:
             changes = manager.import_fleet(loaded.listing, arguments.prune, arguments.force)
+    unread = idle.metadata(filter(None, changes.aggregates.values()), manager.rulebook, True)
+    loaded.notes += [warning["message"] for warning in unread]
     written, removed = _counted(changes)
     verb = "Would remove" if arguments.dry_run else "Removed"
     summary = f"{counts(written)}." + f" {verb} {counts(removed)}." * arguments.prune

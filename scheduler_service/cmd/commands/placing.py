@@ -15,7 +15,7 @@ from scheduler_service import rpcapi
 from scheduler_service.cmd import exits, progress
 from scheduler_service.cmd.display.capacity import headroom
 from scheduler_service.cmd.display.decisions import selection
-from scheduler_service.cmd.result import Result
+from scheduler_service.cmd.result import Result, warned
 from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest, NoValidHost, SolverTimeout
 from scheduler_service.formats import decisions, files, plans, request, schema
@@ -67,7 +67,8 @@ def select(session: Session, arguments: Namespace) -> Result:
             uuids = rpcapi.make_up_uuids(document)
             asked = manager.request(document, uuids, arguments.dry_run)
         report = decisions.explanation(manager.select(request_id, asked))
-    return Result(decisions.answer(report), lambda: selection(report), _STATUSES[report["outcome"]])
+    status, notes = _STATUSES[report["outcome"]], warned(report.get("warnings", ()))
+    return Result(decisions.answer(report), lambda: selection(report), status, notes=notes)
 
 
 def capacity(session: Session, arguments: Namespace) -> Result:
@@ -75,11 +76,13 @@ def capacity(session: Session, arguments: Namespace) -> Result:
         api = session.api
         with _asked(arguments, None) as document:
             report = api.capacity(None, document, arguments.without, arguments.by)
+        size = schema.resources(document.get("resources") or {}, "resources")
     else:
         manager = session.manager
         with _asked(arguments, None) as document:
             asked = manager.request(document)
         with progress.bar("instances") as show:
             report = plans.headroom(manager.capacity(asked, arguments.without, arguments.by, show))
+        size = asked.parts[0].resources
     status = exits.UNPLACED if report["fits"] < (arguments.count or 0) else exits.DONE
-    return Result(report, lambda: headroom(report, arguments.by), status)
+    return Result(report, lambda: headroom(report, arguments.by, size), status)

@@ -1,15 +1,17 @@
 """Commands that say what was decided, and why."""
 
-import itertools
-import sys
+import dataclasses
 from argparse import Namespace
 
+from msgspec import structs
+
+from scheduler_service.cmd import listing
 from scheduler_service.cmd.display import decisions as display
+from scheduler_service.cmd.display import lists as list_display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
-from scheduler_service.formats import decisions
+from scheduler_service.formats import lists
 from scheduler_service.formats.schema import Name, convert
-from scheduler_service.model.history import Query
 
 
 def explain(session: Session, arguments: Namespace) -> Result:
@@ -24,10 +26,9 @@ def explain(session: Session, arguments: Namespace) -> Result:
 
 
 def decision_list(session: Session, arguments: Namespace) -> Result:
-    found = session.database.decisions.search(
-        Query(arguments.since, only_unplaced=arguments.refused)
-    )
-    newest = itertools.islice(found, min(arguments.limit, sys.maxsize))
-    entries = list(map(decisions.entry, newest))
-    report = {"decisions": entries, "cut_short": next(found, None) is not None}
-    return Result(report, lambda: display.listing(report))
+    """Only a search by name needs the fleet, so any other works while a Nova cloud is down."""
+    query = structs.replace(listing.query(lists.DecisionQuery, arguments), limit=arguments.limit)
+    search = query.search(lambda name: session.manager.instances_named(name))
+    search = dataclasses.replace(search, since=arguments.since, only_unplaced=arguments.refused)
+    found, cursor = lists.decided(session.database.decisions.positioned(search), query)
+    return listing.result(arguments, "decisions", found, list_display.decisions(), [], bool(cursor))

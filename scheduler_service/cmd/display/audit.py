@@ -1,8 +1,8 @@
-"""Formats the audit's findings and the groups as text."""
+"""Formats the audit's findings as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from scheduler_service.cmd.display.tables import View, counts, table
+from scheduler_service.cmd.display.tables import View, counts
 from scheduler_service.exceptions import printable
 
 
@@ -21,9 +21,3 @@ def findings(report: View) -> Iterator[str]:
     width = max(len(finding["kind"]) for finding in report["findings"])
     for finding in report["findings"]:
         yield printable(f"{finding['kind']:{width}}  {finding['message']}")
-
-
-def groups(views: Sequence[View]) -> Iterator[str]:
-    keys = ("id", "project_id", "policy", "scope", "members", "domains", "health")
-    heading = ["GROUP", "PROJECT", "POLICY", "SCOPE", "MEMBERS", "DOMAINS", "HEALTH"]
-    return table(heading, ([view[key] for key in keys] for view in views))

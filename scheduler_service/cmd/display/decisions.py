@@ -3,12 +3,15 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from scheduler_service.cmd.display import hardware
-from scheduler_service.cmd.display.tables import View, fields, table
+from scheduler_service.cmd.display import columns, hardware, lists
+from scheduler_service.cmd.display.tables import View, fields, table, warning
 from scheduler_service.exceptions import printable
 from scheduler_service.formats import causes
 from scheduler_service.formats.refusals import OPENING
 from scheduler_service.model.values import fold
+
+_IN_A_TIMELINE = ("decided_at", "operation", "outcome", "result", "sizes", "request_id")
+_SAID_ALREADY = ("instance_uuids", "resources", "num_instances")
 
 
 def selection(report: View) -> Iterator[str]:
@@ -16,23 +19,29 @@ def selection(report: View) -> Iterator[str]:
     yield from map(printable, [OPENING, *refusal.values()] if refusal else [report["message"]])
     if report["placements"]:
         yield ""
-        columns = {"INSTANCE": "instance_uuid", "HOST": "host", "NODE": "nodename"}
-        if any(placement["secondary"] for placement in report["placements"]):
-            columns["SECONDARY"] = "secondary"
-        columns["ALTERNATES"] = "alternates"
-        rows = [[placement[key] for key in columns.values()] for placement in report["placements"]]
-        more, assigned = hardware.assignments(report["placements"])
-        yield from table([*columns, *more], map(operator.add, rows, assigned))
+        yield from _placements(report["placements"])
     yield ""
-    keys = ("request_id", "deciding_cause" if refusal else "asked", "solver", "ignored_hints")
+    keys = ("deciding_cause" if refusal else "asked", "request_id", "dry_run", "solver")
     yield from fields({key: report[key] for key in keys if report.get(key)})
 
 
+def _placements(placements: Sequence[View]) -> Iterator[str]:
+    titles = {"INSTANCE": "instance_uuid", "HOST": "host"}
+    if any(placement["nodename"] != placement["host"] for placement in placements):
+        titles["NODE"] = "nodename"
+    if any(placement["secondary"] for placement in placements):
+        titles["MIRRORED ON"] = "secondary"
+    titles["ALTERNATES"] = "alternates"
+    rows = [[placement[key] for key in titles.values()] for placement in placements]
+    more, assigned = hardware.assignments(placements)
+    return table([*titles, *more], map(operator.add, rows, assigned))
+
+
 def explanation(report: View) -> Iterator[str]:
-    if report["request_id"]:
-        yield from _decision(report)
+    if "instance_uuid" in report:
+        yield from _instance(report)
     else:
-        yield printable(report["message"])
+        yield from _decision(report)
     if verdict := report.get("why_not"):
         yield ""
         yield printable(verdict["message"])
@@ -40,18 +49,33 @@ def explanation(report: View) -> Iterator[str]:
         yield from _scores("HOST", verdict["finalists"])
 
 
-def _decision(report: View) -> Iterator[str]:
-    if uuid := report.get("instance_uuid"):
-        where = " and ".join(report["current_hosts"])
+def _instance(report: View) -> Iterator[str]:
+    uuid, where = report["instance_uuid"], " and ".join(report["current_hosts"])
+    if not report["request_id"]:
+        yield printable(report["message"])
+    else:
         yield printable(f"{uuid} is on {where}." if where else f"{uuid} has no claim.")
+    if history := report.get("history"):  # An older daemon sends none.
+        yield from ("", f"Its {'latest ' * report['history_cut_short']}decisions, oldest first:")
+        shown = [columns.named(lists.decisions(), name) for name in _IN_A_TIMELINE]
+        yield from columns.table(shown, history)
+    if report["request_id"]:
+        yield from ("", "The decision that put it there:" if where else "Its last decision:")
         own = [each for each in report["placements"] if fold(each["instance_uuid"]) == fold(uuid)]
-        report = {**report, "placements": own}
+        yield from _decision({**report, "placements": own})
+
+
+def _decision(report: View) -> Iterator[str]:
     yield from selection(report)
+    yield from map(warning, report.get("warnings", ()))
     yield ""
-    asked = {key: value for key, value in report["request"].items() if key != "instance_uuids"}
+    asked = {key: value for key, value in report["request"].items() if key not in _SAID_ALREADY}
     for number, part in enumerate(asked.pop("parts", ()), 1):
         asked[f"part {number}"] = {key: part[key] for key in part if key != "instance_uuids"}
-    yield from fields({key: report[key] for key in ("decided_at", "driver", "hosts")} | asked)
+    keys = ["decided_at", "operation", "names", "from_hosts", "driver"]
+    keys += ["instance_uuids"] * (not report["placements"])
+    facts = {key: report[key] for key in keys if report.get(key)}
+    yield from fields(facts | {"hosts_considered": report["hosts"]} | asked)
     yield from reasons(report)
 
 
@@ -81,11 +105,3 @@ def _scores(title: str, finalists: Sequence[View]) -> Iterator[str]:
         yield ""
         meanings = map(causes.weighs, finalists[0]["scores"])
         yield from table(["WEIGHER", "MEANING"], zip(weighers, meanings, strict=True))
-
-
-def listing(report: View) -> Iterator[str]:
-    keys = ("decided_at", "request_id", "outcome", "message")
-    rows = ([entry[key] for key in keys] for entry in report["decisions"])
-    yield from table(["DECIDED", "REQUEST", "OUTCOME", "MESSAGE"], rows)
-    if report["cut_short"]:
-        yield "There are older ones: raise --limit to see them."

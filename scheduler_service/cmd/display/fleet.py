@@ -3,100 +3,93 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from scheduler_service.cmd.display import audit as audit_display
-from scheduler_service.cmd.display import hardware
-from scheduler_service.cmd.display.tables import View, counts, fields, table, text
-from scheduler_service.exceptions import printable
+from scheduler_service.cmd.display import columns, hardware, lists
+from scheduler_service.cmd.display.tables import (
+    View,
+    counts,
+    fields,
+    resource_title,
+    table,
+    warning,
+)
+from scheduler_service.formats import quantities
 from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
 _TABLED = ("resources", "zones", "warnings", "audit")
-_BAR = 10
 
 
 def status(report: View) -> Iterator[str]:
-    yield from fields({key: value for key, value in report.items() if key not in _TABLED})
-    if resources := report["resources"].items():
+    nodes, held = report["hosts"], report["claims"]
+    states = ", ".join(f"{nodes[state]:,} {state}" for state in ("up", "down", "disabled"))
+    totals = {
+        "hosts": f"{nodes['total']:,} ({states})",
+        "claims": ", ".join(f"{number:,} {state}" for state, number in held.items()),
+    }
+    yield from fields({key: value for key, value in report.items() if key not in _TABLED} | totals)
+    if report["resources"]:
         yield ""
-        rows = [(name, use["used"], use["free"], use["capacity"]) for name, use in resources]
-        yield from table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
+        yield from _resources(report["resources"])
     if len(zones := report.get("zones", ())) > 1:
         yield ""
         yield from _zones(zones)
     if warnings := report.get("warnings"):  # An older daemon sends none.
         yield ""
-        yield from (printable(f"WARNING  {warning['message']}") for warning in warnings)
-    if latest := report.get("audit"):
+        yield from (warning(each["message"]) for each in warnings)
+    if not nodes["total"]:
+        yield from (
+            "",
+            "The fleet has no hosts yet. Add some with `scheduler-manage fleet import`.",
+        )
+    elif latest := report.get("audit"):
         yield ""
         yield audit_display.summary(latest["counts"], f"The audit at {latest['audited_at']}")
 
 
+def _resources(stocks: Mapping[str, View]) -> Iterator[str]:
+    keys = ("used", "free", "capacity")
+    rows = (
+        [resource_title(name), *(quantities.rounded(name, stock[key]) for key in keys)]
+        for name, stock in stocks.items()
+    )
+    return table(["RESOURCE", "USED", "FREE", "CAPACITY"], rows)
+
+
 def _zones(zones: View) -> Iterator[str]:
+    def free(zone: View, name: str) -> str:
+        return quantities.rounded(name, zone["resources"].get(name, {}).get("free", 0))
+
     classes = (VCPU, MEMORY_MB, DISK_GB)
     rows = (
-        [name, zone["usable_hosts"], *(zone["resources"].get(c, {}).get("free") for c in classes)]
-        for name, zone in zones.items()
+        [name, zones[name]["usable_hosts"], *(free(zones[name], each) for each in classes)]
+        for name in sorted(zones, key=columns.natural)
     )
-    return table(["ZONE", "USABLE HOSTS", *(f"FREE {name}" for name in classes)], rows)
+    return table(["ZONE", "USABLE HOSTS", *(f"FREE {resource_title(c)}" for c in classes)], rows)
 
 
 def hosts(views: Sequence[View]) -> Iterator[str]:
-    classes = (VCPU, MEMORY_MB, DISK_GB)
-    rows = (
-        [
-            *(view[key] for key in ("host", "node", "enabled", "up", "availability_zone", "racks")),
-            view["instances"],
-            *(_use(view["resources"].get(name)) for name in classes),
-            _fullest(view["resources"]),
-            view["disabled_reason"] or "",
-        ]
-        for view in views
-    )
-    reason = "REASON" if any(view["disabled_reason"] for view in views) else ""
-    heading = ["HOST", "NODE", "ENABLED", "UP", "ZONE", "RACKS", "INSTANCES", *classes]
-    return table([*heading, "FULLEST", reason], rows)
+    return _usual_table(lists.hosts(views), views)
 
 
-def _share(use: View) -> float:
-    return use["used"] / max(use["capacity"], 1)
+def claims(views: Sequence[View]) -> Iterator[str]:
+    return _usual_table(lists.claims(views), views)
 
 
-def _use(use: View | None) -> str | None:
-    return f"{text(use)} {_share(use):.0%}" if use else None
-
-
-def _fullest(resources: Mapping[str, View]) -> str:
-    """Draw a bar for the host's fullest resource, as in ``[#####.....] VCPU``."""
-    name = max(resources, key=lambda name: _share(resources[name]), default="")
-    share = _share(resources[name]) if name else 0
-    bar = "!" * _BAR if share > 1 else "#" * round(share * _BAR)
-    return f"[{bar:.<{_BAR}}] {name if share else ''}"
+def _usual_table(offered: Sequence[columns.Column], views: Sequence[View]) -> Iterator[str]:
+    return columns.table(columns.by_default(offered, views), views)
 
 
 def host(nodes: Sequence[View], held: Sequence[View]) -> Iterator[str]:
     for node in nodes:
-        yield from fields({key: node[key] for key in node if key not in hardware.KEYS})
+        facts = {key: node[key] for key in node if key not in (*hardware.KEYS, "resources")}
+        if reserve := facts.pop("failover_memory_mb"):
+            facts["kept_for_failover"] = quantities.amount(MEMORY_MB, reserve)
+        yield from fields(facts)
+        yield ""
+        stocks = node["resources"].items()
+        yield from _resources({n: s | {"free": s["capacity"] - s["used"]} for n, s in stocks})
         yield ""
         yield from hardware.host(node)
-    yield from claims(held)
-
-
-def claims(views: Sequence[View]) -> Iterator[str]:
-    more, assigned = hardware.assignments(views)
-    rows = (
-        [
-            view["instance_uuid"],
-            view["host"] + (f" (mirrored on {view['secondary']})" if view["secondary"] else ""),
-            view["state"] + " (unreported)" * view["unreported"] + " (disputed)" * view["disputed"],
-            view["expires_at"],
-            view["project_id"],
-            ", ".join(group["id"] for group in view["groups"]) or None,
-            view["resources"],
-            *assignment,
-        ]
-        for view, assignment in zip(views, assigned, strict=True)
-    )
-    return table(
-        ["INSTANCE", "HOST", "STATE", "LAPSES", "PROJECT", "GROUP", "RESOURCES", *more], rows
-    )
+    yield from claims(held) if held else ["No instance holds a claim on this host."]
 
 
 def audit(found: Sequence[View], released: bool) -> Iterator[str]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from scheduler_service.cmd.display.tables import View, table, text
+from scheduler_service.formats import quantities
 from scheduler_service.formats.plans import why_unplaced
-from scheduler_service.model.values import DISK_GB, MEMORY_MB
 from scheduler_service.planning import words
 
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
@@ -57,10 +57,10 @@ def _move(move: View) -> dict[str, Any]:
     return {
         "WAVE": move["wave"],
         "INSTANCE": move["instance_uuid"],
-        **_described(move),
         "FROM": source,
         "TO": target,
         "HOW": move["how"],
+        **_described(move),
         "WHY": move["why"],
     }
 
@@ -74,14 +74,8 @@ def _described(instance: View) -> dict[str, Any]:
     return {
         "NAME": instance["name"],
         "PROJECT": instance["project_id"],
-        "SIZE": [_amount(*each) for each in instance["resources"].items()] or None,
+        "SIZE": quantities.brief(instance["resources"]),
     }
-
-
-def _amount(resource_class: str, number: int) -> str:
-    if resource_class == MEMORY_MB:
-        return words.size(number)
-    return f"{number} GiB disk" if resource_class == DISK_GB else f"{number} {resource_class}"
 
 
 def losses(report: View, scope: str, cross_zones: bool) -> Iterator[str]:

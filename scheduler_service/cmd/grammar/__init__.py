@@ -17,7 +17,7 @@ def build_parser() -> argparse.ArgumentParser:
     """Return the parser of every command. The manual and shell completion are made from it too."""
     parser = exits.Parser(prog=PROGRAM, description="Inspect and steer the scheduler.")
     parser.add_version()
-    add_shared_flags(parser, "config_file", ())
+    add_shared_flags(parser, "config_file", (), has_csv=True)
     top = parser.add_subparsers(required=True, metavar="COMMAND")
     for subject in (upkeep, placing, fleet, hosts, claims, plans, history):
         subject.add_commands(top)
@@ -31,6 +31,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments.config_file += getattr(arguments, "later_config_file", [])
     if arguments.rpc and arguments.fleet:
         parser.error("--rpc and --fleet cannot be used together")
+    if arguments.format == "csv" and "columns" not in arguments:
+        parser.error("only a list command takes --format csv")
     for flag in ALL_SOURCES:
         if getattr(arguments, flag) and flag not in arguments.sources:
             parser.error(f"this command does not take --{flag}")

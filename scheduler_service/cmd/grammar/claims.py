@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from scheduler_service.cmd.grammar.parts import command, group, switch
+from scheduler_service.cmd.grammar.parts import command, group, listing, place_filters, switch
 
 
 def add_commands(top: Any) -> None:
@@ -13,10 +13,19 @@ def add_commands(top: Any) -> None:
 
 
 def _list(claim: Any) -> None:
-    meaning = "List the claims. A moving instance has two."
-    listing = command(claim, "claims:claim_list", meaning, "claim list --host a7")
-    listing.add_argument("--host", help="only the claims on this host")
-    listing.add_argument("--state", choices=["pending", "confirmed"])
+    add_filter = listing(
+        claim,
+        "claims:claim_list",
+        "List the claims. A moving instance has two.",
+        "claim list --host a7",
+        "claim list --project shop --sort memory:desc",
+    )
+    add_filter("host", "claims that this host runs or mirrors")
+    place_filters(add_filter, "claims on hosts")
+    add_filter("instance_uuid", "the claims of the instance with this uuid")
+    add_filter("name", "the claims of instances with this name")
+    add_filter("project_id", "the claims of this project")
+    add_filter("state", "claims in this state", choices=["pending", "confirmed"])
 
 
 def _import(claim: Any) -> None:

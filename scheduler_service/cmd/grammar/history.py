@@ -3,7 +3,17 @@
 from typing import Any
 
 from scheduler_service.cmd import values
-from scheduler_service.cmd.grammar.parts import ALL_SOURCES, command, group, since, switch
+from scheduler_service.cmd.grammar.parts import (
+    ALL_SOURCES,
+    SINCE,
+    WHEN,
+    YES_OR_NO,
+    command,
+    group,
+    listing,
+    since,
+    switch,
+)
 
 
 def add_commands(top: Any) -> None:
@@ -24,21 +34,34 @@ def _decisions(top: Any) -> None:
     subject = explain.add_mutually_exclusive_group(required=True)
     meaning = "the id that select, the log and decision list show"
     subject.add_argument("request_id", metavar="REQUEST_ID", nargs="?", help=meaning)
-    subject.add_argument("--instance", metavar="UUID", help="the decision that placed this one")
-    explain.add_argument("--host", help="also say why not there, as the fleet is now")
+    meaning = "an instance's uuid or name: list its decisions, and explain the one that placed it"
+    subject.add_argument("--instance", metavar="UUID", help=meaning)
+    explain.add_argument(
+        "--host", help="also say why it did not go to this host, as the fleet is now"
+    )
 
-    listing = command(
+    add_filter = listing(
         group(top, "decision", "List the stored decisions."),
         "reasons:decision_list",
         "List the stored decisions, newest first.",
-        "decision list --refused --since 2h",
+        "decision list --refused --dry-run no --since 2h",
+        "decision list --name web-3",
+        "decision list --project shop --cause MEMORY_MB --format csv",
         sources=(),
+        limit=1000,
     )
-    switch(listing, "--refused", "only those that placed nothing")
-    since(listing)
-    listing.add_argument(
-        "--limit", type=values.at_least(1), default=1000, metavar="N", help="default: %(default)s"
-    )
+    add_filter("instance_uuid", "those about the instance with this uuid")
+    add_filter("name", "those about instances that have or had this name")
+    add_filter("project_id", "those for this project")
+    add_filter("request_id", "those with this request id", metavar="ID")
+    operations = ["create", "move", "resize", "rebuild"]
+    add_filter("operation", "requests to do this", choices=operations)
+    outcomes = ["placed", "refused", "timeout", "failed"]
+    add_filter("outcome", "those that ended in this way", choices=outcomes)
+    add_filter("refused", "those that placed nothing", is_in_query=False, action="store_true")
+    add_filter("cause", "refusals that this cause decided, such as MEMORY_MB")
+    add_filter("dry_run", "dry runs, or with no, only real requests", **YES_OR_NO)
+    add_filter("since", SINCE, is_in_query=False, **WHEN)
 
 
 def _shadow(top: Any) -> None:

@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from scheduler_service.cmd.grammar.parts import ALL_SOURCES, command, group, hosts_meant, switch
+from scheduler_service.cmd.grammar.parts import (
+    ALL_SOURCES,
+    YES_OR_NO,
+    command,
+    group,
+    hosts_meant,
+    listing,
+    place_filters,
+    switch,
+)
 
 
 def add_commands(top: Any) -> None:
@@ -13,7 +22,20 @@ def add_commands(top: Any) -> None:
 
 
 def _looking(host: Any) -> None:
-    command(host, "hosts:host_list", "List the hosts, with their state and use.", "host list")
+    add_filter = listing(
+        host,
+        "hosts:host_list",
+        "List the hosts, with their state and use.",
+        "host list --zone east --sort fullest:desc --limit 10",
+        "host list --up no",
+        "host list --columns host,memory_free,PGPU --format csv",
+    )
+    add_filter("host", "the host of this name")
+    place_filters(add_filter, "hosts")
+    add_filter("trait", "hosts that have this trait")
+    add_filter("enabled", "hosts that are enabled, or are not", **YES_OR_NO)
+    add_filter("up", "hosts that are up, or are not", **YES_OR_NO)
+
     meaning = "Show a host's nodes and the claims on them."
     show = command(host, "hosts:host_show", meaning, "host show a7")
     show.add_argument("host", metavar="HOST", help="the name of the host")

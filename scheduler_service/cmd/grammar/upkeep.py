@@ -26,3 +26,11 @@ def add_commands(top: Any) -> None:
         sources=(),
     )
     check.set_defaults(stands_alone=True)
+
+    meaning = "Print a script that lets a shell complete commands and flags."
+    example = "completion bash  # To load it: source <(scheduler-manage completion bash)"
+    completion = command(top, "shells:completion", meaning, example, sources=())
+    completion.add_argument(
+        "shell", choices=["bash", "zsh", "fish", "tcsh"], help="the kind of shell"
+    )
+    completion.set_defaults(stands_alone=True)

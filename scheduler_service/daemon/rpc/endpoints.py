@@ -165,7 +165,7 @@ class SchedulerEndpoint(_Endpoint):
             decision = self._calls.select(caller.request_id, asked, caller.sender)
         except Exception as error:
             raise self._for_caller(error, caller, is_novas)  # noqa: B904
-        caller.afterwards(lambda: LOG.info("%s", printable(decisions.summary(decision))))
+        caller.afterwards(lambda: LOG.info("%s", printable(decisions.log_line(decision))))
         if nova_spec and decision.outcome == "refused":
             raise replies.refusal(decision)
         if decision.outcome != "placed":

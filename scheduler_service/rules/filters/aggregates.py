@@ -13,7 +13,7 @@ from scheduler_service.rules.shapes import Constraint, Mask
 Aggregates = tuple[Aggregate, ...]
 
 _SPEC_SCOPE = "aggregate_instance_extra_specs:"
-_PROJECT_KEY = "filter_tenant_id"  # A prefix: a long list is split over several keys.
+PROJECT_KEY = "filter_tenant_id"  # A prefix: a long list is split over several keys.
 
 
 def extra_specs(context: RuleContext) -> Iterator[Constraint]:
@@ -72,7 +72,7 @@ def project_confinement(context: RuleContext) -> Iterator[Constraint]:
 
 
 def _projects(aggregates: Aggregates) -> set[str]:
-    keys = {key for a in aggregates for key, _ in a.metadata if key.startswith(_PROJECT_KEY)}
+    keys = {key for a in aggregates for key, _ in a.metadata if key.startswith(PROJECT_KEY)}
     return {project for key in keys for project in metadata_values(aggregates, key)}
 
 

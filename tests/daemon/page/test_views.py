@@ -105,8 +105,8 @@ def test_a_refusal_is_found_by_its_project_and_explained_step_by_step(page, visi
     cloud.place(project_id="another")
     visit(cloud)
     search(page, "shop")
-    expect(region(page, "Decisions").get_by_role("link")).to_have_count(1)
-    region(page, "Decisions").get_by_role("link").click()
+    expect(region(page, "Decisions").get_by_role("link", name="req-")).to_have_count(1)
+    region(page, "Decisions").get_by_role("link", name="req-").click()
 
     expect(region(page, "Outcome")).to_contain_text("w3 is short of 8 GiB of memory")
     steps = ["All hosts 6", "1 is disabled 5", "1 is down 4", "2 are in another zone 2"]
@@ -135,12 +135,33 @@ def test_a_placement_is_found_by_instance_or_request_with_the_finalists_scores(p
     expect(page.get_by_role("main")).to_contain_text("Nothing was found for nothing")
 
 
+def test_support_finds_an_instance_by_name_and_sees_its_refused_move(page, visit):
+    cloud = Cloud([host("a", instances=[guest("vm-1", name="web", project_id="shop")])])
+    cloud.refusal(["vm-1"], request_id="req-move", ignore_hosts=["a"])
+    cloud.refusal(request_id="req-trial", resources=ram(99), dry_run=True)
+    url = visit(cloud, "decisions")
+    rows = region(page, "Decisions").locator("tbody tr")
+    expect(rows).to_contain_text(["Dry run, refused", "Project shop"])
+    for label, choose, value in (
+        ("Deciding cause", "fill", "ignore_hosts"),
+        ("Operation", "select_option", "move"),
+        ("Dry runs", "select_option", "Hide"),
+        ("Instance, name", "fill", "WEB"),
+    ):
+        page.goto(url + "decisions")
+        getattr(page.get_by_label(label), choose)(value)
+        page.get_by_role("button", name="Find", exact=True).click()
+        expect(rows.get_by_role("link", name="req-")).to_have_text(["req-move"])
+    page.goto(url + "search?q=web")
+    expect(region(page, "Timeline")).to_contain_text("Move 1 instance with 1 vCPU")
+
+
 def test_older_decisions_are_a_link_away(page, visit, cloud):
     for number in range(26):
         cloud.ask(request_id=f"req-{number}", dry_run=True)
     visit(cloud, "decisions")
     page.get_by_role("link", name="Older decisions").click()
-    expect(region(page, "Decisions").get_by_role("link")).to_have_text(["req-0"])
+    expect(region(page, "Decisions").get_by_role("link", name="req-")).to_have_text(["req-0"])
 
 
 def test_capacity_is_counted_by_zone_with_the_keyboard_alone(page, visit, cloud):

@@ -36,10 +36,6 @@ def _address(name: str, query: PageQuery, cursor: str) -> str:
     return f"{PREFIX}/{name}?{urlencode(given | {'after': cursor})}"
 
 
-def _group_page(manager: Manager, query: lists.GroupQuery) -> Page:
-    return lists.groups(manager.groups(), query)
-
-
 ROUTES = [
     _route("hosts", "by name", lists.HostQuery, replies.Host, Manager.host_page),
     _route("claims", "by host", lists.ClaimQuery, replies.Claim, Manager.claim_page),
@@ -49,5 +45,5 @@ ROUTES = [
     _route(
         "aggregates", "by name", lists.AggregateQuery, replies.Aggregate, Manager.aggregate_page
     ),
-    _route("groups", "by id", lists.GroupQuery, replies.Group, _group_page, is_long=True),
+    _route("groups", "by id", lists.GroupQuery, replies.Group, Manager.group_page, is_long=True),
 ]

@@ -45,7 +45,7 @@ def select_destinations(call: Call) -> dict[str, Any]:
     asked = call.manager.request(document, uuids, dry_run)
     decision = call.calls.select(call.request_id, asked, call.sender)
     report = decisions.outcome(decision)
-    call.log(report["message"])
+    call.log(decisions.log_line(decision))
     if decision.outcome != "placed":
         raise decisions.error(decision)
     return decisions.answer(report)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, defstruct
 
+from scheduler_service.model.decision import Operation
 from scheduler_service.planning.plan import Move, Round
 
 Causes = dict[str, int]
@@ -49,6 +50,7 @@ class Selection(Struct):
     request_id: str
     placements: list[Placement]
     solver: _Object | None
+    warnings: list[str] | None = None
 
 
 class Reported(Struct):
@@ -77,6 +79,7 @@ class Host(Struct):
     instances: int
     failover_memory_mb: int
     failed_builds: int
+    metrics: dict[str, float]
     resources: dict[str, Use]
 
 
@@ -122,6 +125,13 @@ class Group(Struct):
     instances: list[str]
 
 
+class Size(Struct):
+    """A number of instances, and what each of them asks for."""
+
+    count: int
+    resources: dict[str, int]
+
+
 class Decision(Struct):
     request_id: str
     decided_at: str
@@ -131,6 +141,14 @@ class Decision(Struct):
     causes: Causes
     deciding_cause: str | None
     asked: str
+    operation: Operation | None
+    dry_run: bool
+    instance_uuids: list[str]
+    names: list[str]
+    project_ids: list[str]
+    sizes: list[Size]
+    from_hosts: list[str]
+    to_hosts: list[str]
 
 
 class Explanation(Struct):
@@ -145,6 +163,7 @@ class Explanation(Struct):
     nearest_miss: _Object | None = None
     finalists: list[_Object] | None = None
     current_hosts: list[str] | None = None
+    history: list[Decision] | None = None
     why_not: _Object | None = None
 
 

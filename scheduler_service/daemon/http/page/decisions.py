@@ -31,15 +31,24 @@ def _decisions(
     state: State,
     q: FromQuery[str] = "",
     outcome: FromQuery[str] = "",
+    operation: FromQuery[str] = "",
+    cause: FromQuery[str] = "",
+    dry_run: FromQuery[str] = "",
     after: FromQuery[str] = "",
 ) -> Response[str]:
     text = _name(q, "search")
-    wanted = {"limit": _ROWS, "outcome": outcome or None, "after": after or None}
-    for key in ("request_id", "instance_uuid", "project_id") if text else ("request_id",):
-        found = state.manager.decision_page(convert(wanted | {key: text}, DecisionQuery, "query"))
-        if found.entries:
+    chosen = {
+        "outcome": outcome,
+        "operation": operation,
+        "cause": cause.strip(),
+        "dry_run": dry_run,
+    }
+    wanted = {key: value or None for key, value in (chosen | {"after": after}).items()}
+    for key in ("request_id", "instance_uuid", "project_id", "name") if text else ("request_id",):
+        query = convert(wanted | {key: text, "limit": _ROWS}, DecisionQuery, "query")
+        if (found := state.manager.decision_page(query)).entries:
             break
-    return page(request, "decisions", q=text or "", outcome=outcome, found=found)
+    return page(request, "decisions", q=text or "", chosen=chosen, found=found)
 
 
 @get("/decision")

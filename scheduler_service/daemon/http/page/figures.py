@@ -8,13 +8,12 @@ from typing import Any
 
 from scheduler_service.exceptions import printable
 from scheduler_service.formats import causes, quantities, refusals
-from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
+from scheduler_service.formats.quantities import NEARLY_FULL
+from scheduler_service.model.values import VCPU
 
-NEARLY_FULL = 0.9
 # Each band of use has a colour, and starts at this share.
 BANDS = {"low": 0.0, "half": 0.5, "high": 0.75, "full": NEARLY_FULL, "over": math.nextafter(1, 2)}
 
-_UNITS = {MEMORY_MB: ("MiB", "GiB", "TiB", "PiB"), DISK_GB: ("GiB", "TiB", "PiB")}
 _SPANS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
@@ -30,24 +29,11 @@ def resource(name: str) -> str:
 
 def amount(value: float, resource_class: str) -> str:
     """Write an amount in a unit that suits it: 16384 of MEMORY_MB is ``16 GiB``."""
-    if not (units := _UNITS.get(resource_class)):
-        return number(value)
-    power = min(int(math.log2(max(abs(value), 1))) // 10, len(units) - 1)
-    return f"{value / 1024**power:,.1f}".removesuffix(".0") + f"\N{NO-BREAK SPACE}{units[power]}"
+    return quantities.rounded(resource_class, value).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def size(resources: Mapping[str, int]) -> str:
     return quantities.sizes(tuple(resources.items()))
-
-
-def share(use: Mapping[str, float]) -> float:
-    return use["used"] / max(use["capacity"], 1)
-
-
-def percent(value: float) -> str:
-    """Round away from 100%, so that it is shown only for what is exactly full."""
-    hundredths = round(100 * value, 6)
-    return f"{math.ceil(hundredths) if value > 1 else math.floor(hundredths):,}%"
 
 
 def band(value: float) -> str:
@@ -109,7 +95,16 @@ def telling_weighers(finalists: Sequence[Mapping[str, Any]]) -> list[str]:
     return [name for name in scores[0] if len({each[name] for each in scores}) > 1]
 
 
-_OF_NUMBERS = (number, amount, size, share, percent, band, age, telling_weighers)
+_OF_NUMBERS = (
+    number,
+    amount,
+    size,
+    quantities.share,
+    quantities.percent,
+    band,
+    age,
+    telling_weighers,
+)
 _OF_TEXT = (resource, plain, sentence, gist, pieces, short, words, pairs)
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (*_OF_NUMBERS, *_OF_TEXT)},

@@ -8,11 +8,11 @@ from litestar import Request, Response, get
 from litestar.datastructures import State
 from litestar.params import FromQuery
 
-from scheduler_service.daemon.http.page.figures import NEARLY_FULL
 from scheduler_service.daemon.http.page.paging import PageNumber, paged
 from scheduler_service.daemon.http.page.rendering import page
 from scheduler_service.daemon.http.page.survey import Survey, View
 from scheduler_service.formats.lists import DecisionQuery
+from scheduler_service.formats.quantities import NEARLY_FULL
 from scheduler_service.manager import Manager
 
 Flag = Literal["", "down", "overfull", "disabled", "nearly_full", "empty", "never_heard_from"]
@@ -73,10 +73,11 @@ def _shortages(zones: list[View]) -> list[View]:
 
 
 def _unplaced(manager: Manager) -> Iterator[View]:
-    """Sum up the last hour's requests that placed nothing, for each outcome that some had."""
+    """Sum up the last hour's requests that placed nothing, by outcome. Leave out dry runs."""
     since = datetime.fromtimestamp(manager.now() - 3600, UTC)
     for outcome in ("failed", "timeout", "refused"):
-        found = manager.decision_page(DecisionQuery(limit=_REFUSALS, since=since, outcome=outcome))
+        query = DecisionQuery(limit=_REFUSALS, since=since, outcome=outcome, dry_run=False)
+        found = manager.decision_page(query)
         if found.entries:
             yield {"outcome": outcome, "entries": found.entries, "cut_short": bool(found.cursor)}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scheduler_service.daemon.http.page.figures import NEARLY_FULL
+from scheduler_service.formats.quantities import NEARLY_FULL
 from scheduler_service.model.column import Column
 from scheduler_service.model.fleet import NEVER_SEEN, Fleet
 from scheduler_service.model.values import Bools, Floats, Ints, by_class, fold

@@ -80,7 +80,7 @@ def _new_rows(old: Any) -> Iterator[dict[str, Any]]:
         "created_at": old.created_at,
         "kind": "decision",
         "request_id": old.request_id,
-        "operation": "rebuild" if parts[0].get("rebuild") else "select",
+        "operation": "rebuild" if parts[0].get("rebuild") else None,
         "dry_run": bool(request.get("dry_run") or not parts[0].get("instance_uuids")),
         "outcome": outcome,
         "cause": last_cause if outcome == "refused" else None,
