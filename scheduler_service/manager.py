@@ -52,7 +52,7 @@ from scheduler_service.planning import capacity, claiming
 from scheduler_service.planning.capacity import Division, Headroom
 from scheduler_service.planning.commands import COMMANDS
 from scheduler_service.planning.occupancy import Occupancy
-from scheduler_service.planning.options import PlanOptions
+from scheduler_service.planning.options import PlanOptions, RoomOptions
 from scheduler_service.planning.plan import Plan
 from scheduler_service.planning.platform import Platform
 from scheduler_service.planning.sandbox import Progress, Sandbox, quietly
@@ -444,11 +444,14 @@ class Manager:
         self, command: str, options: Mapping[str, Any] | PlanOptions, progress: Progress = quietly
     ) -> dict[str, Any]:
         """Make the plan of one of the ``COMMANDS``, and return its JSON."""
-        given = plans.decode_options(command, options)
+        given, more = plans.decode_options(command, options), list[Any]()
+        if isinstance(given, RoomOptions):
+            self._catch_up()
+            more = [asked := self.request(given.request), self.backend.supply(asked, self.settings)]
 
         def planner(sandbox: Sandbox) -> Plan:
             sandbox.progress = progress
-            return COMMANDS[command].planner(sandbox, given)
+            return COMMANDS[command].planner(sandbox, given, *more)
 
         made = self.claim_plan(planner) if given.claim else self._ask_sandbox(planner)
         return plans.plan(command, made) | {"made_at": views.timestamp(self._clock())}

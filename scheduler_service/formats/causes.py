@@ -50,7 +50,7 @@ def _wording(cause: str) -> Wording:
     if cause.isupper():  # Only a resource class is named in capitals.
         noun = quantities.noun(cause)
         return Wording(
-            f"lacks the {noun}", "Ask for less, delete or move some instances, or add a host."
+            f"lacks the {noun}", f"Ask for less, delete some instances, or add a host. {_MAKE_ROOM}"
         )
     return Wording(f"is ruled out by {cause}", f"See what the plug-in {cause} requires.")
 
@@ -63,6 +63,7 @@ def _group(policy: str, advice: str) -> Wording:
     return Wording(f"would break the group's {policy}", advice)
 
 
+_MAKE_ROOM = "`make-room` looks for moves after which the request would fit."
 _PLURALS = {"is": "are", "has": "have", "does": "do", "lacks": "lack"}
 
 # Only a plan gives these causes. It repeats the advice, as that is about the instance itself.

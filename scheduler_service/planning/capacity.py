@@ -61,7 +61,7 @@ def count(
         raise InvalidRequest("capacity counts one kind of instance: ask about each part by itself")
     sandbox.disable(without)
     seconds_left = sandbox.countdown()
-    demand = _unbounded(sandbox, request.parts[0], supply.findings)
+    demand = unbounded(sandbox, request.parts[0], supply.findings)
     whole = _count(sandbox, demand, supply, seconds_left)
     if by is None:
         return whole
@@ -72,7 +72,7 @@ def count(
             counts[name] = exact_sum(demand.room[rows])
             continue
         there = supply._replace(findings=supply.findings._replace(chosen_rows=tuple(rows)))
-        confined = _unbounded(sandbox, request.parts[0], there.findings)
+        confined = unbounded(sandbox, request.parts[0], there.findings)
         found = _count(sandbox, confined, there, seconds_left)
         counts[name], is_cut_short = found.fits, is_cut_short or found.is_cut_short
     return whole._replace(by=counts, is_cut_short=is_cut_short)
@@ -91,7 +91,7 @@ def _rows_by_name(fleet: Fleet, by: Division) -> dict[str, list[int]]:
     return dict(sorted(rows.items()))
 
 
-def _unbounded(sandbox: Sandbox, part: Part, findings: Findings) -> Demand:
+def unbounded(sandbox: Sandbox, part: Part, findings: Findings) -> Demand:
     """Return the demand for more such instances than any host can take."""
     for size in _BATCH_SIZES:
         batch = structs.replace(part, count=size, instance_uuids=())

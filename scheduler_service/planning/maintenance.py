@@ -78,7 +78,9 @@ class _Maintenance:
             self._skipped[host] = f"The plan finds no way to move {stuck} off it."
         unplaced = {uuid: why for left in self._stuck.values() for uuid, why in left.items()}
         skipped = [{"host": host, "why": why} for host, why in sorted(self._skipped.items())]
-        plan = self._builder.finish(unplaced, list(self._gains()), skipped=skipped)
+        plan = self._builder.finish(
+            unplaced, list(self._gains()), skipped=skipped, goal_met=not skipped
+        )
         return replace(plan, rounds=self._rounds)
 
     def _why_never(self, host: str) -> str | None:
@@ -161,13 +163,10 @@ class _Maintenance:
 
     def _empty(self, host: str, is_alone: bool) -> Changes | None:
         """Close a host and move its instances. Return what opens it again, or None on failure."""
-        reopening = self._sandbox.disable([host])
-        residents = self._mover.residents(host, with_secondaries=False)
         why, targets = "Its host is going down for maintenance.", Targets(self._ranks)
-        left = self._mover.move_off(host, residents, targets, why, with_secondaries=False)
-        if not left:
+        reopening, left = self._mover.empty(host, targets, why, with_secondaries=False)
+        if reopening is not None:
             return reopening
-        self._state.apply(reopening)
         self._rank([host], _WAITING)
         self._is_tight = True
         if is_alone:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler_service.model.claim import Instance
+from scheduler_service.model.state import Changes
 from scheduler_service.model.values import Bools, Ints, Resources
 from scheduler_service.planning import evacuation, shares
 from scheduler_service.planning.moves import PlanBuilder
@@ -83,19 +84,61 @@ class Mover:
         allowed = np.logical_and.reduce([np.ones(len(self._sandbox.state.fleet), bool), *masks])
         return Kind(self._masks.setdefault(allowed.tobytes(), allowed), resources)
 
+    def empty(
+        self,
+        host: str,
+        targets: Targets,
+        why: str,
+        *,
+        with_secondaries: bool = True,
+        searches: bool = True,
+    ) -> tuple[Changes | None, dict[str, Causes]]:
+        """Disable a host and move its instances off, or else change nothing.
+
+        Return the changes that enable it again, or else None and the causes. When a plan is run,
+        such hosts are disabled first, so no move of the same round may go to one.
+        """
+        builder = self._builder
+        residents, arrivals = self.residents(host, with_secondaries), self._arrivals(host)
+        if not all(map(builder.may_redirect, arrivals)) or not arrivals <= {
+            i.key for i in residents
+        }:
+            return None, {}
+        go_back, settled = (
+            builder.checkpoint(residents) if arrivals else None,
+            builder.settled_moves,
+        )
+        reopening = self._sandbox.disable([host])
+        left = self.move_off(host, residents, targets, why, with_secondaries, searches)
+        if go_back and not left and builder.settled_moves > settled:
+            go_back()
+        elif not left:
+            return reopening, {}
+        self._sandbox.state.apply(reopening)
+        return None, left
+
+    def _arrivals(self, host: str) -> set[str]:
+        """Return the keys of the instances that this round's moves send to a host."""
+        nodes, found = {node.key for node in self._sandbox.state.nodes_of(host)}, set()
+        for each in self.residents(host):
+            old, new = self._builder.origin(each.key), self._builder.ends(each.key)
+            if nodes & ({new[0]} - {old[0]} | {*new} - {*old}):
+                found.add(each.key)
+        return found
+
     def move_off(
         self,
         host: str,
         instances: Iterable[Instance],
         targets: Targets,
         why: str,
-        *,
         with_secondaries: bool = True,
         searches: bool = True,
     ) -> dict[str, Causes]:
         """Move all of these instances off a host, or none. Return the causes for those that stick.
 
-        If it ``searches``, the solver is tried where the quick way fails, and gives the causes.
+        If it ``searches``, the solver is tried where the quick way fails. Otherwise only the first
+        instance that sticks is named, and without causes.
         """
         builder, queue = self._builder, largest_first(instances)
         kinds = {each.key: kind for each in queue if (kind := self.kind(each))}
@@ -107,31 +150,31 @@ class Mover:
             self._sandbox.progress = progress
             return left
 
-        chosen = self._choose(host, kinds, targets)
-        if chosen is None and not searches:
-            return {each.uuid: {} for each in alike}
-        go_back = builder.checkpoint(queue) if others or chosen is None else None
-        if chosen is None:
-            left = by_the_rules(queue)
-        elif not (left := by_the_rules(others) if others else {}):
-            chosen = self._choose(host, kinds, targets) if others else chosen
-            if chosen is None:
-                left = by_the_rules(alike) if searches else {each.uuid: {} for each in alike}
-            for key, node in (chosen or {}).items():
+        def finish(chosen: Mapping[str, str]) -> dict[str, Causes]:
+            if len(chosen) < len(alike):
+                return by_the_rules(alike) if searches else {alike[len(chosen)].uuid: {}}
+            for key, node in chosen.items():
                 builder.take({key: (node,)}, why)
-        if left and go_back:
+            return {}
+
+        chosen = self._choose(host, kinds, targets)
+        is_stuck = len(chosen) < len(alike)
+        if (is_stuck and not searches) or not (is_stuck or others):
+            return finish(chosen)
+        go_back = builder.checkpoint(queue)
+        if is_stuck:
+            left = by_the_rules(queue)
+        else:
+            left = by_the_rules(others) or finish(self._choose(host, kinds, targets))
+        if left:
             go_back()
         return left
 
-    def _choose(
-        self, host: str, kinds: Mapping[str, Kind], targets: Targets
-    ) -> dict[str, str] | None:
-        """Give each instance in turn its best node. Return None if one of them gets none."""
+    def _choose(self, host: str, kinds: Mapping[str, Kind], targets: Targets) -> dict[str, str]:
+        """Give each instance in turn its best node, and stop at the first that gets none."""
         fleet, builder = self._sandbox.state.fleet, self._builder
-        if not kinds:
+        if not 0 < len(kinds) <= builder.moves_left + sum(map(builder.is_moving, kinds)):
             return {}
-        if sum(not builder.is_moving(key) for key in kinds) > builder.moves_left:
-            return None
         names = {name for kind in kinds.values() for name, _ in kind.amounts}
         room = {name: fleet.room(name) - targets.kept.get(name, 0) for name in names}
         is_open = fleet.enabled(within_cell=True) & ~fleet.mask(fleet.rows_of_host(host))
@@ -145,7 +188,7 @@ class Mover:
                 fits &= room[name] >= amount
             row = int(np.where(fits, costs, np.inf).argmin())
             if not (fits[row] and is_open[row]):
-                return None
+                break
             for name, amount in kind.amounts:
                 room[name][row] -= amount
                 if name in shares.CLASSES and amount:

@@ -113,6 +113,19 @@ class PlanBuilder:
         """Return the nodes that an instance is on after the moves so far."""
         return self._state.instances[key].claims[-1].nodes
 
+    def origin(self, key: str) -> Ends:
+        """Return the nodes that an instance was on, or bound for, when this round began."""
+        return self._found.get(key, self._state.instances[key]).claims[-1].nodes
+
+    def may_redirect(self, key: str) -> bool:
+        """Return whether all of an instance's moves in this round can still be changed."""
+        return self._state.instances[key].claims[0].nodes == self.origin(key)
+
+    @property
+    def settled_moves(self) -> int:
+        """How many moves are in stages that have ended."""
+        return len(self._moves)
+
     def pose(self, keys: Iterable[str], avoid: Sequence[str] = (), weighed: bool = True) -> Problem:
         """Return the problem of placing these instances again, on no host that is to ``avoid``."""
         instances = [self._state.instances[key] for key in keys]

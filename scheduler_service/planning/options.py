@@ -1,6 +1,6 @@
 """The options of plans. A command's flags and the API's request body are both read into these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -47,6 +47,25 @@ class RelocateOptions(PlanOptions, frozen=True, kw_only=True):
 
     uuid: str
     exclude: Names = ()
+
+
+class ConsolidateOptions(PlanOptions, frozen=True, kw_only=True):
+    """When to stop emptying hosts."""
+
+    max_moves: Count | None = None
+    hosts: Bound | None = None  # Empty this many, in the fewest moves.
+    keep_spare: bool = False  # The hosts that stay on must be able to lose any one of them.
+
+
+class RoomOptions(PlanOptions, frozen=True, kw_only=True):
+    """A plain request, and how many such instances are to fit.
+
+    With no ``count`` here or in the request, that is one, or as many as ``max_moves`` allows.
+    """
+
+    request: dict[str, Any]
+    count: Bound | None = None
+    max_moves: Count | None = None
 
 
 class RebalanceOptions(PlanOptions, frozen=True, kw_only=True):

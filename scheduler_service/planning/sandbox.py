@@ -1,5 +1,6 @@
 """A private copy of the state, on which placements are tried under the ordinary rules."""
 
+import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -62,6 +63,12 @@ class Sandbox:
         self.platform = platform
         platform.complete(self)
         return self
+
+    def fork(self) -> "Sandbox":
+        """Return a copy, on which another plan can be tried."""
+        twin = copy.copy(self)
+        twin.state, twin._lifted = self.state.copy(), set(self._lifted)
+        return twin
 
     def pose(
         self,
@@ -127,10 +134,11 @@ class Sandbox:
     def is_singular(self, key: str, claim: Claim) -> bool:
         """Return whether a rule may care where this very instance is, or where others are to it."""
         is_linked = claim.groups or claim.hints or claim.secondary or self.state.keys_that_name(key)
-        return bool(is_linked) or self._sees_residents
+        return bool(is_linked) or self.sees_residents
 
     @cached_property
-    def _sees_residents(self) -> bool:
+    def sees_residents(self) -> bool:
+        """Whether some rule may judge a host by which instances are on it."""
         return self.rulebook.has_plugins or self.rulebook.looks_at_residents
 
     @cached_property

@@ -25,7 +25,7 @@ _STATUSES = {"placed": exits.DONE, "refused": exits.UNPLACED, "timeout": exits.F
 
 
 @contextmanager
-def _asked(arguments: Namespace, number: int | None) -> Iterator[Any]:
+def request_given(arguments: Namespace, number: int | None) -> Iterator[Any]:
     """Yield the request that the file and flags describe. ``number`` sets ``num_instances``."""
     flags = {VCPU: arguments.vcpus, MEMORY_MB: arguments.ram, DISK_GB: arguments.disk}
     amounts = {name: amount for name, amount in flags.items() if amount is not None}
@@ -58,12 +58,15 @@ def select(session: Session, arguments: Namespace) -> Result:
     if arguments.rpc:
         api, context = session.api, {"request_id": request_id}
         # Ignore a refusal here: the explanation that is fetched next describes it in full.
-        with _asked(arguments, arguments.count) as document, suppress(NoValidHost, SolverTimeout):
+        with (
+            request_given(arguments, arguments.count) as document,
+            suppress(NoValidHost, SolverTimeout),
+        ):
             api.select_destinations(context, document, dry_run=arguments.dry_run)
         report = api.explain(context, request_id)
     else:
         manager = session.manager
-        with _asked(arguments, arguments.count) as document:
+        with request_given(arguments, arguments.count) as document:
             uuids = rpcapi.make_up_uuids(document)
             asked = manager.request(document, uuids, arguments.dry_run)
         report = decisions.explanation(manager.select(request_id, asked))
@@ -74,12 +77,12 @@ def select(session: Session, arguments: Namespace) -> Result:
 def capacity(session: Session, arguments: Namespace) -> Result:
     if arguments.rpc:
         api = session.api
-        with _asked(arguments, None) as document:
+        with request_given(arguments, None) as document:
             report = api.capacity(None, document, arguments.without, arguments.by)
         size = schema.resources(document.get("resources") or {}, "resources")
     else:
         manager = session.manager
-        with _asked(arguments, None) as document:
+        with request_given(arguments, None) as document:
             asked = manager.request(document)
         with progress.bar("instances") as show:
             report = plans.headroom(manager.capacity(asked, arguments.without, arguments.by, show))

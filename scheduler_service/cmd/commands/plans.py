@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from scheduler_service.cmd import exits, progress
+from scheduler_service.cmd.commands.placing import request_given
 from scheduler_service.cmd.display import plans as display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
@@ -16,9 +17,13 @@ def plan(session: Session, arguments: Namespace) -> Result:
     command = COMMANDS[arguments.plan]
     given = {name: getattr(arguments, name, None) for name in command.options.__struct_fields__}
     options = {name: value for name, value in given.items() if value is not None}
+    if "request" in given:
+        with request_given(arguments, None) as options["request"]:
+            session.manager.request(options["request"])  # Here, an error names the file.
     with progress.bar(command.counts) as show:
         report = session.manager.plan(arguments.plan, options, show)
-    status = exits.UNPLACED if report["unplaced"] or report.get("skipped") else exits.DONE
+    is_whole = report.get("goal_met", True) and not report["unplaced"]
+    status = exits.DONE if is_whole else exits.UNPLACED
     return Result(report, lambda: display.plan(report), status, is_edit=arguments.claim)
 
 

@@ -6,13 +6,15 @@ from typing import Any
 
 from scheduler_service.cmd import iallocator, values
 from scheduler_service.cmd.grammar.parts import command, group, hosts_meant, names, switch
+from scheduler_service.cmd.grammar.placing import request
 
 
 def add_commands(top: Any) -> None:
     _moving(top)
     _rebalance(top)
-    _running(top)
     _maintenance(top)
+    _packing(top)
+    _running(top)
     _ganeti(top)
 
 
@@ -52,8 +54,12 @@ def _rebalance(top: Any) -> None:
     meaning = "leave alone the instances that have arrived or moved within this time"
     rebalance.add_argument("--cooldown", type=values.at_least(0), metavar="MINUTES", help=meaning)
     switch(rebalance, "--live-only", "restart no instance, and take none off a host that is down")
+    _max_moves(rebalance)
+
+
+def _max_moves(parser: ArgumentParser) -> None:
     meaning = "the most moves in the plan (default: no limit)"
-    rebalance.add_argument("--max-moves", type=values.at_least(0), metavar="N", help=meaning)
+    parser.add_argument("--max-moves", type=values.at_least(0), metavar="N", help=meaning)
 
 
 def _running(top: Any) -> None:
@@ -83,6 +89,22 @@ def _maintenance(top: Any) -> None:
     maintenance.add_argument(
         "--max-down", type=values.at_least(1), required=True, metavar="N", help=meaning
     )
+
+
+def _packing(top: Any) -> None:
+    meaning = "Plan the moves that empty the most hosts, so that they can be switched off."
+    examples = ("consolidate --max-moves 50 --keep-spare", "consolidate --hosts 2")
+    consolidate = _plan(top, "consolidate", meaning, *examples)
+    meaning = "empty only this many hosts, in the fewest moves"
+    consolidate.add_argument("--hosts", type=values.at_least(1), metavar="N", help=meaning)
+    switch(consolidate, "--keep-spare", "keep enough room to lose any one host that stays on")
+    _max_moves(consolidate)
+
+    meaning = "Plan the fewest moves after which a request fits."
+    examples = ("make-room --vcpus 32 --ram 256G", "make-room request.json --max-moves 20")
+    make_room = _plan(top, "make-room", meaning, *examples)
+    request(make_room, "how many must fit (default: 1, or the most that --max-moves allows)")
+    _max_moves(make_room)
 
 
 def _ganeti(top: Any) -> None:

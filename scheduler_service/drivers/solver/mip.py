@@ -1,15 +1,14 @@
 """The general case, as a mixed-integer program with a count for each demand and host."""
 
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import highspy
 import numpy as np
 import pulp
 
+from scheduler_service.drivers.solver.highs import TimedProgram
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.model.domains import Domains
 from scheduler_service.model.values import Floats, Ints
@@ -26,25 +25,7 @@ class Solution(NamedTuple):
     bound: float  # No solution has a higher objective than this.
 
 
-class _HiGHS(pulp.HiGHS):  # type: ignore[misc]
-    """Sets the time limit after the model is loaded. PuLP would not count the loading."""
-
-    def __init__(self, deadline: Deadline) -> None:
-        # Feasibility jump costs a small model more than all the rest of its solve.
-        super().__init__(msg=False, gapRel=0, gapAbs=1e-9, mip_heuristic_run_feasibility_jump=False)
-        self._deadline = deadline
-        self._left_before_loading = deadline.seconds_left()
-
-    def callSolver(self, lp: Any) -> None:
-        left = self._deadline.seconds_left()
-        left -= (self._left_before_loading - left) / 2  # Keep time to read the answer back.
-        if left <= 0:
-            raise TimeoutError
-        lp.solverModel.setOptionValue("time_limit", float(left))
-        super().callSolver(lp)
-
-
-class Model:
+class Model(TimedProgram):
     """The ``Program`` of a relaxed problem, to which each shape adds its own constraints.
 
     ``offers`` has, for each demand, the rows to consider and the most to put on each.
@@ -53,12 +34,9 @@ class Model:
     def __init__(
         self, problem: Problem, offers: Sequence[tuple[Ints, Ints]], deadline: Deadline
     ) -> None:
+        super().__init__(deadline)
         self._problem = problem
         self.batch_size = problem.count
-        self._deadline = deadline
-        self._left_before_building = deadline.seconds_left()
-        self._lp = pulp.LpProblem("batch", pulp.LpMaximize)
-        self._names = (f"v{number}" for number in itertools.count())
         self._worth: list[Any] = []
         self._opened: Counts = {}
         self._counts = [
@@ -68,22 +46,6 @@ class Model:
             }
             for rows, room in offers
         ]
-
-    def variable(self, most: int, whole: bool = True) -> Any:
-        self._deadline.check()
-        return self._lp.add_variable(
-            next(self._names), 0, most, "Integer" if whole else "Continuous"
-        )
-
-    def require(self, comparison: Any) -> None:
-        self._deadline.check()
-        self._lp += comparison
-
-    def most(self, variable: Any) -> int:
-        return int(variable.upBound)
-
-    def total(self, terms: Iterable[Any]) -> Any:
-        return pulp.lpSum(terms)
 
     def opened(self, row: int) -> Any:
         return self._opened.get(row, 1)
@@ -143,26 +105,11 @@ class Model:
     def solve(self) -> Solution | None:
         """Return the best solution found, or ``None`` if it is proved that there is none."""
         self._add_rules()
-        self._lp += pulp.lpSum(self._worth)
-        # Handing the model over cannot be interrupted, and takes about as long as building it.
-        if 2 * self._deadline.seconds_left() < self._left_before_building:
-            raise TimeoutError
-        self._lp.solve(_HiGHS(self._deadline))
-
-        # PuLP 3 calls any answer optimal, even at the time limit. HiGHS itself knows better.
-        highs = self._lp.solverModel
-        status, info = highs.getModelStatus(), highs.getInfo()
-        if status == highspy.HighsModelStatus.kInfeasible:
+        if (outcome := self.optimise(pulp.lpSum(self._worth))) is None:
             return None
-        is_optimal = status == highspy.HighsModelStatus.kOptimal
-        if not is_optimal and status != highspy.HighsModelStatus.kTimeLimit:
-            raise RuntimeError(f"HiGHS failed: {highs.modelStatusToString(status)}")
-        if info.primal_solution_status != highspy.SolutionStatus.kSolutionStatusFeasible:
-            raise TimeoutError
         # HiGHS returns near-integers. The rounded answer is checked by the rules before any claim.
         rows = [
             [row for row, count in counts.items() for _ in range(round(count.varValue))]
             for counts in self._counts
         ]
-        minimises = highs.getObjectiveSense()[1] == highspy.ObjSense.kMinimize
-        return Solution(rows, is_optimal, info.mip_dual_bound * (-1 if minimises else 1))
+        return Solution(rows, *outcome)

@@ -10,6 +10,8 @@ from scheduler_service.planning.commands import COMMANDS
 _EXAMPLES: dict[str, Any] = {
     "evacuate": {"hosts": ["kvm-1"]},
     "relocate": {"uuid": "web-1"},
+    "make-room": {"request": {"resources": {"VCPU": 16, "MEMORY_MB": 65536}}},
+    "consolidate": {"max_moves": 20},
     "maintenance": {"max_down": 2},
 }
 

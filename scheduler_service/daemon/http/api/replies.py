@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, defstruct
 
-from scheduler_service.model.decision import Operation
+from scheduler_service.model.decision import Operation, SolverStatus
 from scheduler_service.planning.plan import Move, Round
 
 Causes = dict[str, int]
@@ -210,6 +210,11 @@ class Unplaced(Struct):
     advice: str | None = None
 
 
+class Skipped(Struct):
+    host: str
+    why: str
+
+
 class Plan(Struct):
     """A plan, as its command prints it. It is incomplete if any instance is `unplaced`."""
 
@@ -219,6 +224,12 @@ class Plan(Struct):
     unplaced: list[Unplaced]
     moves: list[Move] | None = None
     rounds: list[Round] | None = None  # `maintenance` has these in place of `moves`.
+    skipped: list[Skipped] | None = None  # The hosts that `maintenance` leaves out.
+    emptied: list[str] | None = None  # The hosts that `consolidate` frees.
+    fits_before: int | None = None  # `make-room` has these two.
+    fits_after: int | None = None
+    solver: SolverStatus | None = None
+    goal_met: bool | None = None
 
 
 class Finding(Trouble):
