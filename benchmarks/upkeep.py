@@ -5,8 +5,6 @@ Run: python -m benchmarks.upkeep [rounds] [hroller] [fragments] [scale] [--seeds
 
 import argparse
 import json
-import random
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -20,10 +18,11 @@ from tests.support.plans import Yard
 from tests.support.servers import BIN
 
 LARGE = upkeep.size(32, 64)
+SETTINGS = {}
 
 
 def planned(fleet, command, **options):
-    manager, start = Cloud(**fleet).manager, time.process_time()
+    manager, start = Cloud(**fleet, **SETTINGS).manager, time.process_time()
     return manager.plan(command, options), time.process_time() - start
 
 
@@ -47,13 +46,9 @@ def hroller(seed, folder):
         text = ganeti.make_cluster(nodes, "--seed", seed, "--format", "text")
         (path := folder / "cluster.data").write_text(text)
         plan = json.loads(ours(path, "maintenance", "--max-down", nodes).output)
+        peer = [ganeti.program("hroller"), "-t", path, "--force", "--no-headers"]
         theirs = [
-            len(
-                subprocess.check_output(
-                    [ganeti.program("hroller"), "-t", path, "--force", "--no-headers", *flags],
-                    stderr=subprocess.DEVNULL,
-                ).splitlines()
-            )
+            len(measured(*peer, *flags).output.splitlines())
             for flags in ([], ["--offline-maintenance"])
         ]
         print(
@@ -96,12 +91,19 @@ def best_single_moves(fleet, size, budget):
 
 
 def fragments(seed, _):
-    fleet = upkeep.fragmented_fleet(300, seed)
+    for lost in (0.12, 0.04, 0.02):
+        make_room(upkeep.fragmented_fleet(300, seed, lost), f"{lost:.0%} deleted, seed {seed}")
+
+
+def make_room(fleet, title):
     plan, seconds = planned(fleet, "make-room", request={"resources": LARGE}, max_moves=50)
-    (yard := Yard(fleet)).replay(plan["moves"], random.Random(0))
+    yard = Yard(fleet)
+    for move in plan["moves"]:
+        yard.move(move)
+    yard.check()
     before, after = (upkeep.slots(each, {"resources": LARGE}) for each in (Yard(fleet), yard))
     print(
-        f"make-room, seed {seed}: frees {after - before} slots beyond {before} in "
+        f"{title}: frees {after - before} slots beyond {before} in "
         f"{len(plan['moves'])} moves, {plan['solver']['status']}, {seconds:.1f} s; "
         f"best single moves free {best_single_moves(fleet, LARGE, 50) - before}"
     )
@@ -118,7 +120,7 @@ def scale(hosts, folder):
             upkeep.filled_fleet(hosts, 0.6, 1),
             [["maintenance", "--max-down", hosts // 4], ["consolidate", "--max-moves", 500]],
         ),
-        (upkeep.fragmented_fleet(hosts, 1), [["make-room", *size, "--max-moves", 500]]),
+        (upkeep.fragmented_fleet(hosts, 1, 0.02), [["make-room", *size, "--max-moves", 500]]),
     ):
         (path := folder / "fleet.json").write_text(json.dumps(fleet))
         instances = sum(len(host["instances"]) for host in fleet["hosts"])
@@ -135,7 +137,10 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--hosts", type=int, nargs="*", default=[1000, 10_000])
+    meaning = "the solver's time limit, to be raised on a busy machine; scale does not use it"
+    parser.add_argument("--seconds", type=float, default=20, help=meaning)
     arguments = parser.parse_args()
+    SETTINGS["pulp_solver_timeout_seconds"] = arguments.seconds
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.parts:
             for number in arguments.hosts if name == "scale" else range(1, arguments.seeds + 1):

@@ -55,7 +55,7 @@ class Clearing:
     def _round(self) -> bool:
         """Visit the hosts by the moves that a slot may cost there. Return whether any was freed."""
         gains, before = self._slots.gains, self._fits
-        rows = np.flatnonzero(self._slots.hosts).tolist() if self._need.fits else gains
+        rows = np.flatnonzero(self._slots.most).tolist() if self._need.fits else gains
         queue = [(self._hope(row), row) for row in rows]
         heapq.heapify(queue)
         while queue and not self._is_over():
@@ -70,13 +70,13 @@ class Clearing:
     def _hope(self, row: int) -> float:
         """Return a number of moves for each slot that a host is unlikely to beat."""
         missing, gains = self._wanted - self._fits, self._slots.gains.get(row, {})
-        prices = (count / min(gain, max(missing, 1)) for count, gain in gains.items())
-        return min(prices, default=1) if not self._need.fits else min([1, *prices])
+        prices = [count / min(gain, max(missing, 1)) for count, gain in gains.items()]
+        return min([*prices, 1] if self._need.fits else prices)
 
     def _gain(self, row: int, leavers: Sequence[Instance]) -> float:
         room, amounts = self._rooms[:, row], self._slots.amounts[:, 0]
         freed = np.sum([self._slots.freed_by(each) for each in leavers], axis=0)
-        old, new = (max((each // amounts).min(initial=2**62), 0) for each in (room, room + freed))
+        old, new = (max((each // amounts).min(), 0) for each in (room, room + freed))
         return max(min(new - old, self._wanted - self._fits), 1)
 
     def _leavers(self, row: int) -> list[Instance]:

@@ -87,6 +87,7 @@ def improved(goal: Goal, best: Attempt, deadline: Deadline) -> tuple[Attempt, So
 class _Search:
     def __init__(self, goal: Goal, best: Attempt) -> None:
         self._goal, self.best, self.is_proved = goal, best, False
+        self._lacks_order = False  # Whether a better final state is known, but no way to reach it.
         self._bound: tuple[float, int] | None = None  # No plan has more merit.
 
     def run(self, deadline: Deadline) -> None:
@@ -96,7 +97,7 @@ class _Search:
         scope = sorts.scope_of(self._goal.builder(), rows)
         may_prove = scope.is_whole and self._goal.is_modelled
         for stages in _STAGES if scope.sorts else (_FINAL_STATE,):
-            if stages > 1 and self._goal.options.claim:
+            if stages > 1 and (self._goal.options.claim or not self._lacks_order):
                 break
             try:
                 is_hopeless = self._solve(scope, stages, deadline.share(0.5 if stages == 1 else 1))
@@ -132,7 +133,7 @@ class _Search:
         program.require(program.moves <= most_moves)
         objective = (max(most_moves, -fewer) + 1) * extra - program.moves
         program.require(objective >= fewer + 1)
-        if stages == _FINAL_STATE and gained < goal.wanted:
+        if gained < goal.wanted:
             program.require(extra >= 1)
         if (outcome := program.optimise(objective)) is None:
             return stages == _FINAL_STATE
@@ -140,6 +141,7 @@ class _Search:
             self._bound = (gained + round(extra.varValue), -round(program.moves.value()))
         if (found := goal.attempt_from(program)) and goal.merit(found) > goal.merit(self.best):
             self.best = found
+        self._lacks_order |= stages == _FINAL_STATE and not found
         merit, bound = goal.merit(self.best), self._bound
         return bound is not None and (merit >= bound or bound[0] <= merit[0] < goal.wanted)
 

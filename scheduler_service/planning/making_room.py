@@ -11,6 +11,7 @@ from scheduler_service.drivers.solver.answer import OPTIMAL
 from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.model.request import Request
+from scheduler_service.model.values import Ints
 from scheduler_service.planning import capacity, improving, shares, sorts, words
 from scheduler_service.planning.capacity import Supply
 from scheduler_service.planning.clearing import WHY, Clearing, Need
@@ -20,11 +21,12 @@ from scheduler_service.planning.options import RoomOptions
 from scheduler_service.planning.plan import Plan
 from scheduler_service.planning.sandbox import Sandbox, quietly
 from scheduler_service.planning.slots import Slots
+from scheduler_service.rules.shapes import room_under
 
 if TYPE_CHECKING:
     from scheduler_service.planning.move_program import MoveProgram
 
-_UNLIMITED = 2**31
+_UNLIMITED = 2**51
 
 
 def make_room(sandbox: Sandbox, options: RoomOptions, request: Request, supply: Supply) -> Plan:
@@ -35,7 +37,7 @@ def make_room(sandbox: Sandbox, options: RoomOptions, request: Request, supply: 
     says_count = any(options.request.get(key) for key in ("num_instances", "instance_uuids"))
     count = options.count or (request.count if says_count or options.max_moves is None else None)
     deadline, goal = Deadline(sandbox.countdown()), _Room(sandbox, options, request, supply, count)
-    if goal.is_settled:
+    if goal.before >= goal.wanted:
         best, status = goal.finish(goal.builder()), OPTIMAL
     else:
         best, status = improving.improved(goal, goal.greedy(deadline), deadline)
@@ -60,23 +62,32 @@ class _Room(Goal):
         self.before = self._fits(sandbox)
         if self.before < self.wanted:
             self._supply = self._supply_after_moves()
-        self._demand = demand = capacity.unbounded(sandbox, part, self._supply.findings)
-        self._hosts, self._dimensions = sorts.conceivable(demand), sorts.dimensions(demand)
-        resources = {
-            d.key: d for d in self._dimensions if d.key in dict(part.resources) and d.amount
-        }
-        self.is_settled = self.before >= min(self.wanted, _UNLIMITED) or not self._hosts.any()
-        self.is_settled &= self.before > 0 or not sandbox.sees_residents
-        amounts = {str(name): each.amount for name, each in resources.items()}
-        rooms = [each.room for each in resources.values()]
         builder = PlanBuilder(sandbox, options, scored=False)
-        self._slots = Slots(builder, self._hosts, amounts, rooms)
-        self._is_modelled = not (sandbox.state.fleet.standby.by_primary or sandbox.sees_residents)
-        is_simple = (self._slots.before == demand.room).all() and len(rooms) == len(demand.shapes)
-        is_simple &= self._is_modelled and not (part.groups or part.hints or self._supply.at_once)
-        self._need = Need(
-            part, self._supply.findings, self._slots, None if is_simple else self._fits
+        self._demand = demand = capacity.unbounded(sandbox, part, self._supply.findings)
+        self._dimensions = sorts.dimensions(demand)
+        own = [each for each in self._dimensions if each.key in dict(part.resources)]
+        if not own:
+            raise InvalidRequest("make-room needs a request for some of the hosts' own resources")
+        amounts, rooms = {str(each.key): each.amount for each in own}, [each.room for each in own]
+        self._slots = slots = Slots(builder, self._most_slots(builder), amounts, rooms)
+        is_simple = len(own) == len(demand.shapes) and (slots.before == demand.room).all()
+        self._has_plain_rules = not (
+            sandbox.state.fleet.standby.by_primary or sandbox.sees_residents
         )
+        is_simple &= self._has_plain_rules and not (part.groups or part.hints or supply.at_once)
+        self._need = Need(part, self._supply.findings, slots, None if is_simple else self._fits)
+
+    def _most_slots(self, builder: PlanBuilder) -> Ints:
+        """Return a bound on each host's slots, from the rules that amounts do not express."""
+        demand, sandbox = self._demand, self.sandbox
+        if sandbox.sees_residents or any(s.is_local and not s.dimensions() for s in demand.shapes):
+            sandbox = sandbox.fork()
+            movable = filter(builder.is_free, sandbox.state.instances.values())
+            sandbox.put(dict.fromkeys(each.key for each in movable))
+            demand = capacity.unbounded(sandbox, demand.part, self._supply.findings)
+        inside = [each for each in demand.shapes if each.is_local and not each.dimensions()]
+        most = room_under(inside, _UNLIMITED) if inside else _UNLIMITED
+        return sorts.conceivable(demand) * most
 
     def _supply_after_moves(self) -> Supply:
         """Return what Placement would offer, as far as can be told without making the moves.
@@ -117,7 +128,7 @@ class _Room(Goal):
         moves = len(attempt.plan.moves)
         if attempt.gain >= self.wanted and moves <= 1:
             return True
-        if not self._is_modelled or self._supply.findings.offered is not None:
+        if not (self._has_plain_rules and self.is_modelled):
             return False
         if attempt.gain >= self.wanted:
             return self._slots.most_after(moves - 1) < self.wanted
@@ -138,24 +149,25 @@ class _Room(Goal):
 
     def formulate(self, program: "MoveProgram") -> Any:
         before, gains, added = self._slots.before, self._slots.gains, []
-        for row in (row for row in program.scope.rows if self._hosts[row]):
+        for row in program.scope.rows:
             had, own = int(before[row]), gains.get(row, {})
+            if program.stages and had > self._demand.room[row]:
+                had, own = int(self._demand.room[row]), {}  # Amounts are not what it lacks.
             if not (had or own):
                 continue
             slots = program.variable(most := had + max(own.values(), default=0))
             for dimension in self._dimensions:
-                room: Any = int(dimension.room[row])
+                room, terms = int(dimension.room[row]), [(dimension.amount, slots)]
                 if room < 0:  # An overfull host may stay so, unless it is to have a slot.
                     program.require(slots <= most * (switch := program.variable(1)))
-                    room *= switch
-                taken = program.taken(dimension.key, row)
-                program.require(dimension.amount * slots + taken <= room)
+                    terms.append((-room, switch))
+                program.limit(dimension.key, row, max(room, 0), *terms)
             # Without this, the solver's bound would add up the fractions of slots on all hosts.
             for per_move, count, gain in _tangents(own):
                 left = program.total(program.departures[row])
                 program.require(slots - had <= gain + per_move * (left - count))
             added.append(slots - had)
-        return program.total(added) + int(before.sum())
+        return program.total(added) + (self.before if program.stages else int(before.sum()))
 
     def attempt_from(self, program: "MoveProgram") -> Attempt | None:
         builder, why = self.builder(), dict.fromkeys(program.scope.rows, WHY)
@@ -175,7 +187,7 @@ class _Room(Goal):
                     if is_proved
                     else "A shorter plan may exist."
                 )
-        elif not best.gain and not self._is_possible():
+        elif not best.gain and not self._slots.most_after(math.inf):
             yield "No host could take such an instance, even with every movable instance gone."
         else:
             more = "more" if best.gain else "such an instance"
@@ -183,9 +195,6 @@ class _Room(Goal):
             yield f"{none} make room for {more}{within}."
         if best.plan.moves and self._supply.findings.offered is not None:
             yield "This counts on hosts' totals, so check it with `capacity` after the moves."
-
-    def _is_possible(self) -> bool:
-        return self._slots.most_after(math.inf) > 0 or self.sandbox.sees_residents
 
 
 def _tangents(gains: dict[int, int]) -> Iterator[tuple[float, int, int]]:

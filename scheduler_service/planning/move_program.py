@@ -13,6 +13,8 @@ from scheduler_service.drivers.solver.timing import Deadline
 from scheduler_service.planning.sorts import Scope
 
 Terms = dict[int, list[Any]]  # By row.
+_MOST_UNITS = 8
+_FEW = 2  # Rounding gains little where a host has room for more than this many of a size.
 
 
 class Transfer(NamedTuple):
@@ -34,15 +36,30 @@ class MoveProgram(TimedProgram):
         self.departures: Terms = defaultdict(list)
         self._arrivals: Terms = defaultdict(list)
         self._net_departures: list[Terms] = [defaultdict(list) for _ in scope.sorts]
+        # Each term of these is an amount and a count.
         self._taken: dict[Hashable, Terms] = defaultdict(lambda: defaultdict(list))
         self._flows: list[list[tuple[dict[int, Any], dict[int, Any]]]] = []
         for _ in range(max(stages, 1)):
             self._add_stage()
         self.moves = self.total(each for own in self.departures.values() for each in own)
 
-    def taken(self, dimension: Hashable, row: int) -> Any:
-        """Return how much more of something a host has in use after the moves so far."""
-        return self.total(self._taken[dimension][row])
+    def limit(self, dimension: Hashable, row: int, room: int, *more: tuple[int, Any]) -> None:
+        """Keep what the moves so far add to a host within its room, along with any ``more``.
+
+        The solver's first estimate lets half an instance go into a hole of half its size. So the
+        limit is repeated in whole units of each size, by mixed-integer rounding. That rules out no
+        solution, and makes proofs many times quicker.
+        """
+        terms = [*self._taken[dimension][row], *more]
+        self.require(self.total(amount * count for amount, count in terms) <= room)
+        units = sorted({n for n, _ in terms if room < _FEW * n and room % n})
+        for unit in units[-_MOST_UNITS:]:
+            rest = room % unit
+            rounded = (
+                (amount // unit + max(amount % unit - rest, 0) / (unit - rest)) * count
+                for amount, count in terms
+            )
+            self.require(self.total(rounded) <= room // unit)
 
     def empty_if(self, row: int, switch: Any) -> None:
         """If the switch is on, have all of a row's instances leave it, and none arrive."""
@@ -56,7 +73,7 @@ class MoveProgram(TimedProgram):
         for dimension in (each for each in held if each in self.scope.rooms):
             # This follows from the rest, but it gives the solver a much closer bound.
             room = max(int(self.scope.rooms[dimension][row]), 0)
-            self.require(self.taken(dimension, row) <= room - (room + held[dimension]) * switch)
+            self.limit(dimension, row, room, (room + held[dimension], switch))
 
     def _add_stage(self) -> None:
         flows = [self._add_flow(number) for number in range(len(self.scope.sorts))]
@@ -64,20 +81,20 @@ class MoveProgram(TimedProgram):
         for sort, (_, arriving) in zip(self.scope.sorts, flows, strict=True):
             for dimension, amount in sort.takes.items():
                 for row, count in arriving.items():
-                    self._taken[dimension][row].append(amount * count)
+                    self._taken[dimension][row].append((amount, count))
                     filled.add((dimension, row))
 
         def limit() -> None:
             for dimension, rooms in self.scope.rooms.items():
                 for row in (row for row in self.scope.rows if (dimension, row) in filled):
-                    self.require(self.taken(dimension, row) <= max(int(rooms[row]), 0))
+                    self.limit(dimension, row, max(int(rooms[row]), 0))
 
         if self.stages:
             limit()
         for sort, (leaving, _) in zip(self.scope.sorts, flows, strict=True):
             for dimension, amount in sort.frees.items():
                 for row, count in leaving.items():
-                    self._taken[dimension][row].append(-amount * count)
+                    self._taken[dimension][row].append((-amount, count))
         if not self.stages:
             limit()
         self._flows.append(flows)

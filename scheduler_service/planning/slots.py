@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from scheduler_service.model.claim import Instance
-from scheduler_service.model.values import Bools, Ints
+from scheduler_service.model.values import Ints
 from scheduler_service.planning.moves import PlanBuilder
 
 _MOST_TRIED = 500  # The most sets of sizes that are tried on one host.
@@ -20,12 +20,15 @@ _MOST_MOVES_BOUNDED = 2000
 
 
 class Slots:
-    """``amounts`` is what an instance needs, and ``rooms`` is what the hosts have of each."""
+    """``amounts`` is what an instance needs, and ``rooms`` is what the hosts have of each.
+
+    ``most`` is a number of slots that each host cannot exceed, whichever instances leave it.
+    """
 
     def __init__(
-        self, builder: PlanBuilder, hosts: Bools, amounts: Mapping[str, int], rooms: Sequence[Ints]
+        self, builder: PlanBuilder, most: Ints, amounts: Mapping[str, int], rooms: Sequence[Ints]
     ) -> None:
-        self._builder, self.hosts, self.names = builder, hosts, list(amounts)
+        self._builder, self.most, self.names = builder, most, list(amounts)
         self.amounts = np.array(list(amounts.values()), np.int64)[:, None]
         self._first_rooms = np.array(rooms, np.int64)
         self._offset = self._first_rooms - self._rooms_after(builder)
@@ -39,7 +42,7 @@ class Slots:
         return self._offset + self._rooms_after(builder)
 
     def count(self, rooms: Ints) -> Ints:
-        return (rooms // self.amounts).min(axis=0).clip(0) * self.hosts
+        return (rooms // self.amounts).min(axis=0).clip(0, self.most)
 
     def freed_by(self, instance: Instance) -> tuple[int, ...]:
         resources = dict(instance.claims[0].resources)
@@ -76,7 +79,7 @@ class Slots:
             (row, *self.freed_by(each))
             for each in filter(self._builder.is_free, state.instances.values())
             for node in each.claims[0].nodes
-            if self.hosts[row := row_of[node]]
+            if self.most[row := row_of[node]]
         ]
         rows, *sizes = np.array(sorted(found), np.int64).reshape(-1, len(self.names) + 1).T
         first = np.searchsorted(rows, rows)
@@ -84,7 +87,11 @@ class Slots:
         for own in sizes:  # As if the largest in each resource were the same instances.
             totals = np.cumsum(np.append(0, own[np.lexsort((-own, rows))]))
             freed.append(totals[1:] - totals[first])
-        slots = ((self._first_rooms[:, rows] + freed) // self.amounts).min(axis=0)
+        slots = (
+            ((self._first_rooms[:, rows] + freed) // self.amounts)
+            .min(axis=0)
+            .clip(0, self.most[rows])
+        )
         added, moves = (slots - self.before[rows]).clip(0), np.arange(len(rows)) - first + 1
         rises = added > np.where(moves == 1, 0, np.roll(added, 1))
         gains: dict[int, dict[int, int]] = defaultdict(dict)

@@ -33,15 +33,16 @@ def filled_fleet(count, share, seed, zones=2, grouped=0.0):
                 group = f"g{number // 6}-{len(instances)}"
                 instances[-1]["groups"] = [{"id": group, "policy": "anti-affinity"}]
         place = {"availability_zone": f"z{number % zones}", "racks": [f"r{number // 12}"]}
+        place["traits"] = []
         hosts.append({"host": name, "inventory": size(cpus, gib), **place, "instances": instances})
     return {"hosts": hosts}
 
 
-def fragmented_fleet(count, seed):
-    """Return hosts that were filled to the brim, and then lost an eighth of their instances."""
+def fragmented_fleet(count, seed, lost):
+    """Return hosts that were filled to the brim, and then lost this share of their instances."""
     fleet, rng = filled_fleet(count, 2, seed), random.Random(seed)
     for host in fleet["hosts"]:
-        host["instances"] = [each for each in host["instances"] if rng.random() >= 1 / 8]
+        host["instances"] = [each for each in host["instances"] if rng.random() >= lost]
     return fleet
 
 
