@@ -176,11 +176,13 @@ _CAUSES = OF_PLANS | {
         "has no providers that Placement offers", "Check the hosts' nested providers in Placement."
     ),
     "devices": Wording(
-        "lacks the free devices", "Ask for fewer devices, free some, or add a host that has them."
+        "lacks the free devices",
+        f"Ask for fewer devices, or add a host that has them. {_MAKE_ROOM}",
     ),
     "numa_topology": Wording(
         "cannot fit the guest in NUMA cells",
-        "Ask for fewer pinned CPUs or huge pages, or spread the guest over more cells.",
+        "Ask for fewer pinned CPUs or huge pages, or spread the guest over more cells. "
+        + _MAKE_ROOM,
     ),
     "primary": Wording("has the instance's primary", "Add a second host."),
     "secondary": Wording(

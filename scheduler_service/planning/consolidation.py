@@ -63,11 +63,12 @@ class _EmptyHosts(Goal):
         self._capacity, used = shares.capacities(fleet), shares.amounts_used(fleet)
         costs = np.where(self._usable, np.maximum(self._capacity, used), used)
         is_up = fleet.up(sandbox.now, sandbox.rulebook.settings.service_down_time)
-        self._idle: list[str] = []
+        self._idle, self._in_use = list[str](), 0
         self._switches: list[tuple[_Candidate, Any]] = []  # Those of the latest program.
         self._candidates: list[_Candidate] = []
         for name in dict.fromkeys(fleet["name"][row] for row in range(len(fleet))):
             rows, residents = fleet.rows_of_host(name), mover.residents(name)
+            self._in_use += bool(residents)
             if not residents:
                 self._idle += [name] * bool(self._usable[rows].any())
             elif is_up[rows[0]] and all(map(builder.is_free, residents)):
@@ -220,12 +221,12 @@ class _EmptyHosts(Goal):
         return None if self._exposed_pools(builder) else attempt
 
     def in_words(self, best: Attempt, is_proved: bool) -> Iterator[str]:
-        wanted, in_use = self.options.hosts, np.count_nonzero(self._fleet.instances)
+        wanted, in_use = self.options.hosts, words.counted(self._in_use, "host")
         limits = ["the limit on moves"] * (self.budget < math.inf)
         limits += ["the room that is kept spare"] * self.options.keep_spare
         within = f", given {words.joined(limits)}" * bool(limits)
         if best.gain:
-            yield f"The plan empties {words.hosts(best.plan.closed)}, of {in_use:,} in use."
+            yield f"The plan empties {words.hosts(best.plan.closed)}, of {in_use} in use."
         if wanted and best.gain >= wanted:
             yield "No plan does that in fewer moves." if is_proved else "A shorter plan may exist."
         elif is_proved:

@@ -14,7 +14,6 @@ from scheduler_service.planning.sorts import Scope
 
 Terms = dict[int, list[Any]]  # By row.
 _MOST_UNITS = 8
-_FEW = 2  # Rounding gains little where a host has room for more than this many of a size.
 
 
 class Transfer(NamedTuple):
@@ -52,7 +51,7 @@ class MoveProgram(TimedProgram):
         """
         terms = [*self._taken[dimension][row], *more]
         self.require(self.total(amount * count for amount, count in terms) <= room)
-        units = sorted({n for n, _ in terms if room < _FEW * n and room % n})
+        units = sorted({n for n, _ in terms if n > 0 and room % n})
         for unit in units[-_MOST_UNITS:]:
             rest = room % unit
             rounded = (

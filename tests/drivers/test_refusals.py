@@ -37,7 +37,8 @@ def test_the_gpus_decide_though_more_hosts_are_counted_under_memory(driver):
         "asked": "The request is for 1 instance with 1 vCPU, 32 GiB of memory and 4 GPUs.",
         "hosts": "Of 5 hosts, 3 lack the memory and 2 lack the GPUs.",
         "nearest_miss": "Nearest miss: g1 is short of 1 GPU.",
-        "advice": "Ask for less, delete or move some instances, or add a host.",
+        "advice": "Ask for less, delete some instances, or add a host. "
+        "`make-room` looks for moves after which the request would fit.",
     }
 
 

@@ -206,3 +206,38 @@ def test_a_flavors_name_brings_its_sizes_and_its_extra_specs(cloud, as_json):
     assert scheduler.call("capacity", request=larger)["fits"] == 2
     with pytest.raises(InvalidRequest, match="no flavor is named fats"):
         scheduler.call("capacity", request={"flavor_name": "fats"})
+
+
+def test_a_maintenance_keeps_each_server_to_the_hypervisors_that_it_can_move_to(cloud):
+    cloud.add_host("a", gib=64, hypervisor_version=9)
+    cloud.add_host("b", gib=64, hypervisor_version=8)
+    active, stopped = (cloud.add_instance("a") for _ in range(2))
+    cloud.set_server(stopped, vm_state="stopped")
+    manager, options = cloud.scheduler().manager, {"hosts": ["a"], "max_down": 1}
+    assert [e["instance_uuid"] for e in manager.plan("maintenance", options)["unplaced"]] == [
+        active
+    ]
+    cloud.set_server(active, vm_state="stopped")
+    [only] = manager.plan("maintenance", options)["rounds"]
+    assert [(move["to"], move["how"]) for move in only["moves"]] == [("b", "cold")] * 2
+
+
+def test_room_is_made_for_a_flavor_and_hosts_are_emptied(cloud):
+    cloud.add_hosts("a", "b", gib=16)
+    add_flavor(cloud, "whole", **{"resources:MEMORY_MB": "14336"})
+    busy, free = cloud.add_instance("a", gib=4), cloud.add_instance("b", gib=6)
+    cloud.set_server(busy, task_state="image_uploading")
+    manager = cloud.scheduler().manager
+    plan = manager.plan("make-room", {"request": {"flavor_name": "whole"}})
+    assert ([move["instance_uuid"] for move in plan["moves"]], plan["fits_after"]) == ([free], 1)
+    assert manager.plan("consolidate", {})["emptied"] == ["b"]
+
+
+@pytest.mark.parametrize(("pool_gb", "fits"), [(100, 1), (25, 0)])
+def test_room_is_made_for_a_request_on_a_shared_pool_unless_the_pool_is_full(cloud, pool_gb, fits):
+    share_a_pool(cloud, ("a", "b"), pool_gb)
+    for name in "ab":
+        add_server(cloud, name, {"pool": {"DISK_GB": 10}})
+    request = {"resources": {"VCPU": 1, "MEMORY_MB": 62 * 1024, "DISK_GB": 10}}
+    plan = cloud.scheduler().manager.plan("make-room", {"request": request})
+    assert (plan["fits_before"], plan["fits_after"], len(plan["moves"])) == (0, fits, fits)
