@@ -16,7 +16,7 @@ def test_an_aggregate_is_made_amended_and_removed(manage, as_json):
         return [(a["hosts"], a["metadata"]) for a in as_json("aggregate", "list")["aggregates"]]
 
     made = manage("aggregate", "set", "pool", "--add", "A", "b", "rack=r1", "x=1=2")
-    assert made.out == "Created the aggregate pool, which now has 2 hosts, 2 keys.\n"
+    assert made.out == "Created the aggregate pool, which now has 2 hosts and 2 keys.\n"
     assert stored() == [(["a", "b"], {"rack": "r1", "x": "1=2"})]
     assert as_json("host", "list", "--rack", "r1")["hosts"][1]["aggregates"] == ["pool"]
     for _ in range(2):

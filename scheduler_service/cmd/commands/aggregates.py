@@ -5,11 +5,11 @@ from argparse import Namespace
 
 from scheduler_service.cmd import listing
 from scheduler_service.cmd.display import lists as display
-from scheduler_service.cmd.display.tables import counts
 from scheduler_service.cmd.result import Result, done, warned
 from scheduler_service.cmd.session import Session
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import lists, schema
+from scheduler_service.formats.quantities import counted
 from scheduler_service.model.aggregate_edits import Edit
 from scheduler_service.model.values import Metadata
 
@@ -31,8 +31,8 @@ def aggregate_set(session: Session, arguments: Namespace) -> Result:
     if "=" in name:
         raise InvalidRequest(f"give the aggregate's name before {name}")
     is_new, now = manager.set_aggregate(Edit(name, add, remove, settings))
-    sizes = counts({"hosts": len(now["hosts"]), "keys": len(now["metadata"])})
-    message = f"{'Created' if is_new else 'Set'} the aggregate {name}, which now has {sizes}."
+    sizes = f"{counted(len(now['hosts']), 'host')} and {counted(len(now['metadata']), 'key')}"
+    message = f"{'Created' if is_new else 'Updated'} the aggregate {name}, which now has {sizes}."
     idle = manager.idle_metadata([name], with_labels=True)
     return done(message, [each["message"] for each in idle], aggregate=now, created=is_new)
 

@@ -15,7 +15,11 @@ __all__ = ["PROGRAM", "build_parser", "parse"]
 
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser of every command. The manual and shell completion are made from it too."""
-    parser = exits.Parser(prog=PROGRAM, description="Inspect and steer the scheduler.")
+    parser = exits.Parser(
+        prog=PROGRAM,
+        description="Load a fleet of hosts, place instances on it, and see what was decided.",
+        epilog=f"To try it out, run `{PROGRAM} demo`. Each command has a --help with examples.",
+    )
     parser.add_version()
     add_shared_flags(parser, "config_file", (), has_csv=True)
     top = parser.add_subparsers(required=True, metavar="COMMAND")
