@@ -23,6 +23,7 @@ def intent(plan: SavedPlan, progress: Progress, has_program: bool) -> Iterator[s
     waves = [wave for each in rounds for wave in each.waves][progress.waves :]
     moves = [move for wave in waves for move in wave]
     size = f"{words.counted(len(moves), 'move')} in {words.counted(len(waves), 'wave')}"
+    size = size if moves else "no moves"
     size += f" and {words.counted(len(rounds), 'round')}" * plan.is_maintenance
     left = " left" * (progress != Progress())
     yield f"The plan of {plan.command} that was made at {plan.made_at} has {size}{left}."
