@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from scheduler_service.drivers.solver.answer import OPTIMAL
 from scheduler_service.drivers.solver.timing import Deadline
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
     from scheduler_service.planning.move_program import MoveProgram, Transfer
 
 _FINAL_STATE = 0
-# One stage is quickest, and is nearly always as good. The final state alone then gives a proof.
-_STAGES = (1, _FINAL_STATE, 2, 3, 4)
+_MOST_STAGES = 4
 
 
 class Attempt(NamedTuple):
@@ -85,28 +84,29 @@ def improved(goal: Goal, best: Attempt, deadline: Deadline) -> tuple[Attempt, So
 
 
 class _Search:
+    """Asks the solver again and again for the fewest moves that beat the best plan so far.
+
+    It finds that there are none much sooner than it finds the most that a budget can gain.
+    """
+
     def __init__(self, goal: Goal, best: Attempt) -> None:
         self._goal, self.best, self.is_proved = goal, best, False
-        self._lacks_order = False  # Whether a better final state is known, but no way to reach it.
-        self._bound: tuple[float, int] | None = None  # No plan has more merit.
 
     def run(self, deadline: Deadline) -> None:
         if not (rows := self._rows()):
             return
         deadline.check()
-        scope = sorts.scope_of(self._goal.builder(), rows)
-        may_prove = scope.is_whole and self._goal.is_modelled
-        for stages in _STAGES if scope.sorts else (_FINAL_STATE,):
-            if stages > 1 and (self._goal.options.claim or not self._lacks_order):
-                break
-            try:
-                is_hopeless = self._solve(scope, stages, deadline.share(0.5 if stages == 1 else 1))
-            except TimeoutError:
-                if stages != 1:
-                    raise
-                is_hopeless = False
-            self.is_proved = self._goal.is_plainly_best(self.best) or (is_hopeless and may_prove)
-            if self.is_proved or is_hopeless:
+        goal, scope = self._goal, sorts.scope_of(self._goal.builder(), rows)
+        with suppress(TimeoutError):  # One stage is quickest, and is nearly always as good.
+            self._climb(scope, 1, deadline.share(0.5))
+        more_stages = range(2, 2 if goal.options.claim else _MOST_STAGES + 1)
+        while not self.is_proved:
+            ending, before = self._climb(scope, _FINAL_STATE, deadline), self.best
+            self.is_proved |= ending == "none" and scope.is_whole and goal.is_modelled
+            for stages in more_stages if ending == "no_order" else ():
+                if self.best is before:
+                    self._climb(scope, stages, deadline)
+            if self.best is before:
                 break
 
     def _rows(self) -> list[int]:
@@ -118,32 +118,37 @@ class _Search:
         rows |= dict.fromkeys([*self._goal.promising_rows(), *range(len(row_of))])
         return sorted(list(rows)[: sorts.MOST_ROWS])
 
-    def _solve(self, scope: Scope, stages: int, deadline: Deadline) -> bool:
-        """Look for a better plan. Return whether the scope is now known to hold none."""
+    def _climb(
+        self, scope: Scope, stages: int, deadline: Deadline
+    ) -> Literal["none", "no_order", "no_gain"]:
+        """Take better plans while there are any, and return what was wrong with the next one."""
+        goal, wins = self._goal, 0
+        while not self.is_proved:
+            step = 2 ** max(wins - 2, 0)  # Most greedy plans are within two of the best.
+            if not (program := self._solved(scope, stages, step, deadline)):
+                if step == 1:
+                    break
+                wins = 0
+            elif not (found := goal.attempt_from(program)):
+                return "no_order"
+            elif goal.merit(found) <= goal.merit(self.best):
+                return "no_gain"
+            else:
+                self.best, self.is_proved, wins = found, goal.is_plainly_best(found), wins + 1
+        return "none"
+
+    def _solved(
+        self, scope: Scope, stages: int, step: int, deadline: Deadline
+    ) -> "MoveProgram | None":
+        """Solve for ``step`` more gain or, if no more is wanted, for fewer moves."""
         from scheduler_service.planning.move_program import MoveProgram  # PuLP is slow to import.
 
-        goal, program = self._goal, MoveProgram(scope, stages, deadline)
-        movable = sum(len(keys) for sort in scope.sorts for keys in sort.members.values())
-        most_moves = int(min(goal.budget, movable * max(stages, 1)))
-        gained, fewer = goal.merit(self.best)
-        # The objective counts from the best plan's gain, which keeps its numbers small.
-        possible = goal.formulate(program) - gained
-        extra = program.variable(int(min(goal.wanted - gained, 2**31)))
-        program.require(extra <= possible)
-        program.require(program.moves <= most_moves)
-        objective = (max(most_moves, -fewer) + 1) * extra - program.moves
-        program.require(objective >= fewer + 1)
-        if gained < goal.wanted:
-            program.require(extra >= 1)
-        if (outcome := program.optimise(objective)) is None:
-            return stages == _FINAL_STATE
-        if stages == _FINAL_STATE and outcome.is_optimal:
-            self._bound = (gained + round(extra.varValue), -round(program.moves.value()))
-        if (found := goal.attempt_from(program)) and goal.merit(found) > goal.merit(self.best):
-            self.best = found
-        self._lacks_order |= stages == _FINAL_STATE and not found
-        merit, bound = goal.merit(self.best), self._bound
-        return bound is not None and (merit >= bound or bound[0] <= merit[0] < goal.wanted)
+        goal, best, program = self._goal, self.best, MoveProgram(scope, stages, deadline)
+        program.require(goal.formulate(program) >= min(best.gain + step, goal.wanted))
+        most_moves = goal.budget if best.gain < goal.wanted else len(best.plan.moves) - 1
+        if most_moves < math.inf:
+            program.require(program.moves <= most_moves)
+        return program if program.optimise(-program.moves) else None
 
 
 def carry_out(builder: PlanBuilder, program: "MoveProgram", why: dict[int, str]) -> bool:

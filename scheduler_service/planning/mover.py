@@ -100,9 +100,7 @@ class Mover:
         """
         builder = self._builder
         residents, arrivals = self.residents(host, with_secondaries), self._arrivals(host)
-        if not all(map(builder.may_redirect, arrivals)) or not arrivals <= {
-            i.key for i in residents
-        }:
+        if any(map(builder.has_moved, arrivals)) or not arrivals <= {i.key for i in residents}:
             return None, {}
         go_back, settled = (
             builder.checkpoint(residents) if arrivals else None,

@@ -117,10 +117,6 @@ class PlanBuilder:
         """Return the nodes that an instance was on, or bound for, when this round began."""
         return self._found.get(key, self._state.instances[key]).claims[-1].nodes
 
-    def may_redirect(self, key: str) -> bool:
-        """Return whether all of an instance's moves in this round can still be changed."""
-        return self._state.instances[key].claims[0].nodes == self.origin(key)
-
     @property
     def settled_moves(self) -> int:
         """How many moves are in stages that have ended."""

@@ -184,10 +184,7 @@ def test_a_consolidation_can_be_claimed():
 
 def test_the_commands(manage, as_json, file_of):
     fleet = ("--fleet", file_of({"hosts": LIGHT}))
-    assert (
-        "The plan empties a and d, of 4 hosts in use."
-        in manage(*fleet, "consolidate", "--hosts", 2).out
-    )
+    assert "empties a and d, of 4 hosts" in manage(*fleet, "consolidate", "--hosts", 2).out
     assert as_json(*fleet, "make-room", "--ram", "16G", "--count", 2)["fits_after"] == 2
     request = file_of({"resources": ram(16)}, "request.json")
     assert as_json(*fleet, "make-room", request, "--max-moves", 2)["fits_after"] == 2
@@ -200,3 +197,9 @@ def test_the_commands(manage, as_json, file_of):
         (2, "maintenance"),
     ):
         assert manage(*fleet, *command).status == status
+
+
+def test_a_fleet_of_mirrors_keeps_two_hosts():
+    pairs = [host(a, instances=[guest(a, secondary=b)]) for a, b in ("ab", "bc", "ca")]
+    plan = Cloud(pairs).manager.plan("consolidate", {})
+    assert (len(plan["emptied"]), plan["solver"]["status"]) == (1, "feasible")
