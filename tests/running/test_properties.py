@@ -16,6 +16,8 @@ PLANS = [
     ("rebalance", {}),
     ("rebalance", {"by": "ganeti", "max_moves": 6}),
     ("maintenance", {"max_down": 2}),
+    ("consolidate", {"max_moves": 6}),
+    ("make-room", {"request": {"resources": {"MEMORY_MB": 30}}, "max_moves": 4}),
 ]
 
 

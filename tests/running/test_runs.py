@@ -342,3 +342,19 @@ def test_a_program_that_died_with_the_run_is_run_again_unless_its_move_was_repor
     site.manage("host", "report", "--complete", file_of(left))
     assert site.run().outcomes == {"x": "moved_earlier", "y": "moved", "z": "moved"}
     site.check()
+
+
+def test_a_consolidation_leaves_its_emptied_hosts_disabled(site):
+    site.load(*(host(name, instances=[guest(f"{name}1", 20)]) for name in "abc"))
+    emptied = site.plan("consolidate")["emptied"]
+    assert (site.run().status, len(emptied)) == (0, 2)
+    assert site.disabled() == dict.fromkeys(emptied, "plan run: consolidate")
+    site.check()
+
+
+def test_the_request_fits_once_room_has_been_made(site):
+    site.load(*(host(name, instances=[guest(f"{name}1", 20)]) for name in "abc"))
+    assert site.manage("select", "--ram=60G").status == 3
+    site.plan("make-room", "--ram=60G")
+    assert (site.run().report["counts"], site.disabled()) == ({"moved": 1}, {})
+    assert site.manage("select", "--ram=60G").status == 0
