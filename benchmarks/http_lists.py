@@ -4,6 +4,7 @@ Run: python -m benchmarks.http_lists
 """
 
 import argparse
+import resource
 import statistics
 import time
 
@@ -28,16 +29,26 @@ PATHS = [
 ]
 
 
+def processor_seconds():
+    """Count the child processes too, in which long work is done."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def milliseconds(hosts, instances):
     """Return each path's median processor time, for the server and its caller together."""
-    cloud = Cloud(fleets.fleet(hosts, instances)["hosts"])
-    cloud.ask(["web-1", "web-2"], group={"id": "web", "policy": "anti-affinity"})
+    entries = fleets.fleet(hosts, instances)["hosts"]
+    guests = [guest for entry in entries for guest in entry["instances"]]
+    for number, guest in enumerate(guests[::10]):  # A tenth of them are in groups of four.
+        guest |= {"project_id": "shop", "group": {"id": f"g{number // 4}", **fleets.GROUPS[0]}}
+    cloud = Cloud(entries)
+    cloud.manager.serve_concurrently()
+    cloud.ask(["web-1"])
 
     def cost(path):
         cloud.ask(1)  # A claim makes a new snapshot, as it would between two real calls.
-        began = time.process_time()
+        began = processor_seconds()
         client.get(path)
-        return 1000 * (time.process_time() - began)
+        return 1000 * (processor_seconds() - began)
 
     with serving(cloud.manager) as client:
         return [statistics.median(cost(path) for _ in range(5)) for path in PATHS]

@@ -241,7 +241,7 @@ def main():
             driver, port = next(replicas)
             options = {"workers": 2, "driver": driver, "claim_ttl": 10**6, "rules": PACKING}
             options["api"] = {"bind": f"127.0.0.1:{port}", **TOKENS}
-            deployment.start(command=command, connection=proxy.url, **options)
+            deployment.start(False, command, connection=proxy.url, **options).wait_ready(300)
 
         start(), start()
         # A call that has timed out must not be served later, when its caller has moved on.

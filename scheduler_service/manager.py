@@ -171,10 +171,6 @@ class Manager:
         self._audit = {"audited_at": views.timestamp(self._clock()), "counts": report["counts"]}
         return report
 
-    def groups(self) -> list[dict[str, Any]]:
-        """Return each group that has members, with its health."""
-        return self._ask_sandbox(audit_views.groups, for_moves=False)
-
     def _nonce(self) -> str:
         return self._nonces.randbytes(4).hex()
 
@@ -517,7 +513,7 @@ class Manager:
         return self._hosts.read(lambda state, _: lists.aggregates(state, query))
 
     def group_page(self, query: lists.GroupQuery) -> lists.Page:
-        return lists.groups(self.groups(), query)
+        return self._ask_sandbox(partial(lists.groups, query=query), for_moves=False)
 
     def decision_page(self, query: lists.DecisionQuery) -> lists.Page:
         found = self.backend.decisions.positioned(query.search(self.instances_named))

@@ -1,13 +1,13 @@
 """The audit's findings and the groups' health as JSON, with the English for each finding."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from scheduler_service.formats import quantities
 from scheduler_service.formats import reasons as wordings
 from scheduler_service.model.claim import Instance
-from scheduler_service.model.group import Group
+from scheduler_service.model.group import Group, GroupKey
 from scheduler_service.model.reason import Reason
 from scheduler_service.model.state import State
 from scheduler_service.model.values import by_class
@@ -143,8 +143,9 @@ _WORDINGS: dict[str, Callable[..., tuple[str, str]]] = {
 }
 
 
-def groups(sandbox: Sandbox) -> list[dict[str, Any]]:
-    views = [
+def groups(sandbox: Sandbox, keys: Iterable[GroupKey]) -> Iterator[dict[str, Any]]:
+    """Describe each of these groups, working out its health only when it is asked for."""
+    return (
         {
             "id": each.group.id,
             "project_id": each.project_id,
@@ -158,9 +159,8 @@ def groups(sandbox: Sandbox) -> list[dict[str, Any]]:
             "hosts": sorted(set(each.hosts.values())),
             "instances": [sandbox.state.instances[key].uuid for key in sorted(each.hosts)],
         }
-        for each in group_health.groups(sandbox)
-    ]
-    return sorted(views, key=lambda view: (view["id"], view["project_id"] or ""))
+        for each in group_health.groups(sandbox, keys)
+    )
 
 
 def _health(each: GroupHealth) -> str:

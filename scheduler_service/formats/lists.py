@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import numpy as np
 from msgspec import Meta, structs
 
-from scheduler_service.formats import decisions, views
+from scheduler_service.formats import audit, decisions, views
 from scheduler_service.formats.schema import Document, Name, Text
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.decision import Decision, Operation
@@ -25,6 +25,7 @@ from scheduler_service.model.host import Aggregate
 from scheduler_service.model.settings import Settings
 from scheduler_service.model.state import State
 from scheduler_service.model.values import Bools, fold
+from scheduler_service.planning.sandbox import Sandbox
 
 Q = TypeVar("Q", bound="PageQuery")
 T = TypeVar("T")
@@ -196,15 +197,25 @@ def aggregates(state: State, query: AggregateQuery) -> Page:
     return Page(list(map(views.aggregate, records)), cursor)
 
 
-def groups(found: Iterable[View], query: GroupQuery) -> Page:
-    """Return a page of groups, from the views of all of them in order."""
-    wanted = {key: getattr(query, key) for key in ("id", "project_id", "policy", "scope", "health")}
+def groups(sandbox: Sandbox, query: GroupQuery) -> Page:
+    """Return a page of groups, by id and then by project."""
+    keys = {
+        cursor: (project_id, name)
+        for project_id, name in sandbox.state.group_keys()
+        if query.id in (None, name) and query.project_id in (None, project_id)
+        if (cursor := _group_cursor(name, project_id)) > (query.after or "")
+    }
+    wanted = {key: getattr(query, key) for key in ("policy", "scope", "health")}
     placed = (
-        (f"{view['id']}\n{view['project_id'] or ''}", view)
-        for view in found
+        (_group_cursor(view["id"], view["project_id"]), view)
+        for view in audit.groups(sandbox, map(keys.__getitem__, sorted(keys)))
         if all(value in (None, view[key]) for key, value in wanted.items())
     )
-    return Page(*_cut((each for each in placed if each[0] > (query.after or "")), query))
+    return Page(*_cut(placed, query))
+
+
+def _group_cursor(name: str, project_id: str | None) -> str:
+    return f"{name}\n{project_id or ''}"
 
 
 def decided(found: Iterable[tuple[Position, Decision]], query: DecisionQuery) -> Page:

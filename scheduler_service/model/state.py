@@ -117,6 +117,9 @@ class State:
         """Return the instances that a node runs or mirrors."""
         return [self.instances[key] for key in self._on_node.get(node, ())]
 
+    def group_keys(self) -> list[GroupKey]:
+        return list(self._in_group)
+
     def member_keys(self, group: GroupKey) -> Mapping[str, None]:
         return self._in_group.get(group, {})
 

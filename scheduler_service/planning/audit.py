@@ -98,7 +98,7 @@ def _overfull(sandbox: Sandbox) -> Iterator[Finding]:
 
 
 def _broken_groups(sandbox: Sandbox) -> Iterator[Finding]:
-    for each in group_health.groups(sandbox, soft=False):
+    for each in group_health.groups(sandbox, sandbox.state.group_keys(), soft=False):
         if each.strays:
             hosts = tuple(sorted({each.hosts[key] for key in each.strays}))
             facts = {"group": each.group, "project_id": each.project_id}

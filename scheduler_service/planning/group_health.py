@@ -5,7 +5,7 @@ group. Most groups are laid out alike, such as "three members on three hosts", a
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -15,6 +15,7 @@ from msgspec import structs
 from scheduler_service.model.claim import Claim
 from scheduler_service.model.group import Group, GroupKey, Policy
 from scheduler_service.model.request import Part
+from scheduler_service.model.state import State
 from scheduler_service.planning.sandbox import Sandbox
 from scheduler_service.rules.problem import MAX_DEMANDS
 
@@ -38,29 +39,29 @@ class _Member(NamedTuple):
     group: Group
 
 
+def _members(state: State, group: GroupKey) -> list[_Member]:
+    claims = {key: state.instances[key].claims[-1] for key in state.member_keys(group)}
+    return [
+        _Member(key, claim, membership)
+        for key, claim in claims.items()
+        if (membership := claim.memberships.get(group))
+    ]
+
+
 def strays(sandbox: Sandbox, group: GroupKey) -> tuple[str, ...]:
     """Return the keys of the members that one group's policy objects to."""
     state = sandbox.state
-    claims = {key: state.instances[key].claims[-1] for key in state.member_keys(group)}
-    members = [
-        _Member(key, claim, claim.memberships[group])
-        for key, claim in claims.items()
-        if group in claim.memberships and key not in state.in_doubt
-    ]
+    members = [member for member in _members(state, group) if member.key not in state.in_doubt]
     return tuple(members[n].key for n in _rejected(sandbox, members)) if members[1:] else ()
 
 
-def groups(sandbox: Sandbox, soft: bool = True) -> Iterator[GroupHealth]:
-    """Yield the health of each group, or without ``soft`` of each that has a hard policy."""
+def groups(sandbox: Sandbox, keys: Iterable[GroupKey], soft: bool = True) -> Iterator[GroupHealth]:
+    """Yield the health of these groups, or without ``soft`` of those that have a hard policy."""
     state = sandbox.state
-    found: dict[GroupKey, list[_Member]] = defaultdict(list)
-    for key, instance in state.instances.items():
-        claim = instance.claims[-1]
-        for group in claim.groups:
-            if soft or group.is_hard:
-                found[claim.project_id, group.id].append(_Member(key, claim, group))
     answers: dict[Hashable, list[int]] = {}
-    for (project_id, _), members in found.items():
+    for key in keys:
+        if not (members := [each for each in _members(state, key) if soft or each.group.is_hard]):
+            continue
         group = structs.replace(members[0].group, partition=None)
         domains = state.fleet.domains(group.scope)
         certain = [member for member in members if member.key not in state.in_doubt]
@@ -69,7 +70,7 @@ def groups(sandbox: Sandbox, soft: bool = True) -> Iterator[GroupHealth]:
         if layout not in answers:
             answers[layout] = _rejected(sandbox, certain) if len(certain) > 1 else []
         yield GroupHealth(
-            project_id,
+            key[0],
             group,
             {member.key: state.hosts[member.claim.node].host for member in members},
             len({domain for place in places for domain in place}),

@@ -99,7 +99,10 @@ def test_aggregates_and_groups_are_paged_and_filtered(served):
     assert listed(client, "aggregates") == manager.export_fleet()["aggregates"]
     of_host = listed(client, "aggregates", "host=h01+%26%3D%C3%A9")
     assert [each["name"] for each in of_host] == ["a0", "a1"]
-    assert listed(client, "groups") == manager.groups()
+    groups = listed(client, "groups")
+    held = {(c["group"]["id"], c["project_id"]) for c in manager.claims() if c["group"]}
+    assert [(each["id"], each["project_id"]) for each in groups] == sorted(held)
+    assert listed(client, "groups", "project_id=p1&id=web") == [groups[-2]]
     assert {each["id"] for each in listed(client, "groups", "policy=affinity")} == {"db"}
 
 

@@ -36,9 +36,7 @@ def test_a_leak_a_missing_allocation_and_a_broken_group_are_named(either):
         ("leaked_allocation", ["a"], [leak]),
         ("missing_allocation", ["b"], [missing]),
     ]
-    assert [(each["id"], each["health"]) for each in scheduler.manager.groups()] == [
-        (group, "broken")
-    ]
+    assert [(each["id"], each["health"]) for each in scheduler.groups()] == [(group, "broken")]
     messages = [each["message"] for each in scheduler.manager.fleet_audit()["findings"]]
     assert f"allocation delete {leak}" in messages[1]
     assert f"heal_allocations --force --instance {missing}" in messages[2]

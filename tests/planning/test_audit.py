@@ -25,7 +25,7 @@ def member(uuid, policy="anti-affinity", name="g", **fields):
 
 
 def health(cloud):
-    return {each["id"]: each["health"] for each in cloud.manager.groups()}
+    return {each["id"]: each["health"] for each in cloud.groups()}
 
 
 def test_a_full_or_disabled_host_and_an_empty_dead_one_are_no_fault():

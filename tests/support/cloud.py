@@ -11,7 +11,7 @@ from scheduler_service.conf import loading, options
 from scheduler_service.daemon.calls import Calls
 from scheduler_service.daemon.rpc.endpoints import endpoints
 from scheduler_service.exceptions import NoValidHost
-from scheduler_service.formats import fleet_file
+from scheduler_service.formats import fleet_file, lists
 from scheduler_service.manager import Manager
 from scheduler_service.nova.notifier import Notifier
 
@@ -65,6 +65,9 @@ class Cloud:
             return getattr(endpoint, method)(context or {}, **arguments)
         except ExpectedException as expected:
             raise expected.exc_info[1] from None
+
+    def groups(self):
+        return lists.everything(self.manager.group_page, lists.GroupQuery())
 
     def ask(self, uuids=1, request_id=None, dry_run=False, **request):
         """Each instance's host and alternates. ``uuids`` names the instances, or counts them."""
