@@ -31,7 +31,8 @@ def _run(arguments: argparse.Namespace) -> int:
         return _print(command(arguments), arguments.format)
     from scheduler_service.cmd.session import Session  # Slow to import.
 
-    with closing(Session(arguments)) as session:
+    instances = [arguments.uuid] if "uuid" in arguments else getattr(arguments, "uuids", [])
+    with closing(Session(arguments)) as session, session.needing_uuids(instances):
         result = command(session, arguments)
         status = _print(result, arguments.format)
     if result.is_edit and arguments.fleet:

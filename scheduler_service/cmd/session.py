@@ -1,7 +1,8 @@
 """Opens what a command works on: the database, a fleet file, or the running service."""
 
 import argparse
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,9 @@ from scheduler_service.backends.base import Backend
 from scheduler_service.backends.memory import MemoryBackend
 from scheduler_service.cmd import fleet_sources, suspension
 from scheduler_service.conf import backends, loading
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.manager import Manager
+from scheduler_service.model.claim_edits import no_claim
 from scheduler_service.rpcapi import SchedulerAPI
 
 if TYPE_CHECKING:
@@ -76,6 +79,18 @@ class Session:
         """Return the hosts that the arguments name, by themselves or by rack, zone or aggregate."""
         places = (arguments.racks, arguments.zones, arguments.aggregates)
         return self.manager.hosts_meant(arguments.hosts, *places)
+
+    @contextmanager
+    def needing_uuids(self, given: Sequence[str]) -> Iterator[None]:
+        """If the block is refused because an instance was given by its name, say so instead."""
+        try:
+            yield
+        except InvalidRequest as error:
+            for label in (each for each in given if str(error) == str(no_claim(each))):
+                if uuids := self.manager.instances_named(label):
+                    advice = f"give its uuid, which is {' or '.join(uuids)}"
+                    raise InvalidRequest(f"{label} is an instance's name: {advice}") from None
+            raise
 
     def close(self) -> None:
         self._cleanups.close()

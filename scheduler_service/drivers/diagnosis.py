@@ -44,7 +44,17 @@ def miss(state: State, demand: Demand, tally: Tally, row: int) -> NearestMiss:
     for constraint in demand.constraints:
         if not constraint.fits(load := tally.get(constraint.key))[row]:
             cause = next(cause for cause, fits in constraint.verdicts(load) if not fits[row])
-            lacks.setdefault(cause, constraint.lack(load, row))
+            reason = constraint.lack(load, row)
+            if cause not in lacks or _is_beyond_overcommit(state, reason, row):
+                lacks[cause] = reason
             shortfall |= constraint.shortfall(load, row)
     host = state.hosts[state.fleet.keys[row]]
     return NearestMiss(host.host, host.node, lacks, shortfall)
+
+
+def _is_beyond_overcommit(state: State, reason: Reason, row: int) -> bool:
+    """A host with 32 threads and 128 vCPUs is not 72 short of 200: it gives no instance over 32."""
+    if reason.kind != "allotment":
+        return False
+    stock = state.fleet.stock(reason.facts["resource"])
+    return bool(stock.max_unit[row] < stock.capacity[row])

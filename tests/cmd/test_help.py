@@ -39,6 +39,13 @@ def test_every_argument_is_explained(parser):
     assert [action.dest for action in parser._actions if not action.help] == []
 
 
+@pytest.mark.parametrize(("words", "offered"), [([], "evacuate"), (["host"], "disable")])
+def test_naming_no_command_shows_those_that_there_are(manage, words, offered):
+    result = manage(*words)
+    assert (result.status, result.out, result.err) == (2, "", manage(*words, "--help").out)
+    assert offered in result.err
+
+
 def test_parsing_imports_nothing_that_is_slow():
     code = (
         "import sys; from scheduler_service.cmd import manage; manage.grammar.parse(['status']);"

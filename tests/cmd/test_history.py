@@ -140,3 +140,19 @@ def test_the_log_line_says_who_asked_for_what(caplog):
     assert trial.startswith("Dry run: No valid host was found.")
     assert "outcome=refused cause=MEMORY_MB instance=new project=lab" in trial
     assert re.search(r" instance=([\w-]+,){20}\+2 ", batch)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("claim release y db", "db is an instance's name: give its uuid, which is x"),
+        ("relocate DB", "DB is an instance's name: give its uuid, which is x"),
+        ("claim confirm nothing", "instance nothing has no claim"),
+        ("explain x", "if that is an instance, give it with --instance"),
+    ],
+)
+def test_an_instance_that_is_given_in_the_wrong_way_is_pointed_out(manage, file_of, words, message):
+    fleet = file_of({"hosts": [host("a", instances=[guest("x", name="db"), guest("y")])]})
+    result = manage(*words.split(), "--fleet", fleet)
+    assert result.status == 2
+    assert message in result.err

@@ -47,7 +47,7 @@ def test_the_nearest_miss_of_an_oversized_request_is_the_largest_host(used):
     cloud = Cloud([sized("a"), sized("b", vcpus=128, instances=holding(VCPU=used)), sized("c")])
     words = said(cloud, resources={"VCPU": 150})
     assert words["why"] == "No host is large enough for 150 vCPUs: the largest can give 128 vCPUs."
-    assert words["nearest_miss"].startswith("Nearest miss: b ")
+    assert words["nearest_miss"] == "Nearest miss: b gives one instance at most 128 vCPUs."
     assert words["advice"] == "Ask for less, or add a larger host."
 
 

@@ -10,6 +10,7 @@ from scheduler_service.cmd.display import decisions as display
 from scheduler_service.cmd.display import lists as list_display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
+from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.formats import lists
 from scheduler_service.formats.schema import Name, convert
 
@@ -18,10 +19,15 @@ def explain(session: Session, arguments: Namespace) -> Result:
     request_id = convert(arguments.request_id, Name | None, "REQUEST_ID")
     uuid = convert(arguments.instance, Name | None, "--instance")
     host = convert(arguments.host, Name | None, "--host")
-    if arguments.rpc:
-        report = session.api.explain(None, request_id, instance_uuid=uuid, host=host)
-    else:
-        report = session.manager.explain(request_id, uuid, host)
+    try:
+        if arguments.rpc:
+            report = session.api.explain(None, request_id, instance_uuid=uuid, host=host)
+        else:
+            report = session.manager.explain(request_id, uuid, host)
+    except InvalidRequest as error:
+        if uuid or host or request_id.startswith("req-"):
+            raise
+        raise InvalidRequest(f"{error}; if that is an instance, give it with --instance") from None
     return Result(report, lambda: display.explanation(report))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from scheduler_service.cmd import exits
 from scheduler_service.cmd.grammar import claims, fleet, history, hosts, placing, plans, upkeep
-from scheduler_service.cmd.grammar.parts import ALL_SOURCES, PROGRAM, add_shared_flags
+from scheduler_service.cmd.grammar.parts import ALL_SOURCES, PROGRAM, add_shared_flags, subcommands
 
 __all__ = ["PROGRAM", "build_parser", "parse"]
 
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_version()
     add_shared_flags(parser, "config_file", (), has_csv=True)
-    top = parser.add_subparsers(required=True, metavar="COMMAND")
+    top = subcommands(parser, "COMMAND")
     for subject in (upkeep, placing, fleet, hosts, claims, plans, history):
         subject.add_commands(top)
     return parser
@@ -32,6 +32,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     defaults = argparse.Namespace(config_file=[], format="table", fleet=None, rpc=False)
     arguments = parser.parse_args(argv, defaults)
+    if "command" not in arguments:
+        parser.exit(exits.BAD_INPUT, arguments.help_on_commands())
     arguments.config_file += getattr(arguments, "later_config_file", [])
     if arguments.rpc and arguments.fleet:
         parser.error("--rpc and --fleet cannot be used together")

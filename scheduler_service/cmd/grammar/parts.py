@@ -54,8 +54,13 @@ def add_shared_flags(
 
 def group(top: Any, name: str, meaning: str) -> Any:
     """Add a command, such as ``host``, whose actions are commands of their own."""
-    parser = top.add_parser(name, help=meaning, description=meaning)
-    return parser.add_subparsers(required=True, metavar="ACTION")
+    return subcommands(top.add_parser(name, help=meaning, description=meaning), "ACTION")
+
+
+def subcommands(parser: ArgumentParser, metavar: str) -> Any:
+    """Give a parser commands of its own. A user who names none of them is shown its help."""
+    parser.set_defaults(help_on_commands=parser.format_help)
+    return parser.add_subparsers(title=f"{metavar.lower()}s", metavar=metavar)
 
 
 def command(
