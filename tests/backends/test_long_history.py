@@ -12,6 +12,7 @@ from tests.support import work
 from tests.support.cloud import Cloud, host
 
 COUNT = int(os.environ.get("TEST_HISTORY_DECISIONS", "20000"))
+REFUSED_MOVE = {"outcome": "refused", "cause": "VCPU", "operation": "move", "project_id": "p"}
 
 
 def lengthen(database):
@@ -22,7 +23,7 @@ def lengthen(database):
         stamps = [{"version": n, "position": 0, "created_at": n} for n in range(1, COUNT + 1)]
         decisions = [
             {**row, **stamp, "instance": f"i{n}", "request_id": f"r{n}"}
-            | {"outcome": "refused" if n < COUNT / 5 and n % 2 else "placed"}
+            | ({"instance_name": f"n{n}"} | REFUSED_MOVE if n < COUNT / 5 and n % 2 else {})
             for n, stamp in enumerate(stamps)
         ]
         connection.execute(tables.history.insert(), decisions)
@@ -53,6 +54,11 @@ def test_the_rows_read_follow_what_is_returned(database, connect):
         "request": cost(1, lambda: history.of_request("r7")),
         "newest": search(20),
         "refused": search(20, only_unplaced=True),
+        "name": search(2, name="N7", bearers=("i8",)),
+        "cause": search(20, cause="vcpu"),
+        "operation": search(20, operation="move"),
+        "project": search(20, project_id="p"),
+        "real refusals": search(20, only_unplaced=True, dry_run=False),
         "since lately": search(5, since=COUNT - 4),
         "since long ago": search(20, since=5),
         "refused lately": search(0, only_unplaced=True, since=COUNT / 2),

@@ -105,7 +105,6 @@ class SqlHistory(DecisionLog):
         """Return statements that together find the decisions, each in an index's own order."""
         named = {
             _h.instance: query.instance and fold(query.instance),
-            _h.project_id: query.project_id,
             _h.request_id: query.request_id,
             _h.dry_run: query.dry_run,
         }
@@ -113,6 +112,7 @@ class SqlHistory(DecisionLog):
         kinds = {
             _h.cause: query.causes,
             _h.outcome: [query.outcome] if query.outcome else _UNPLACED * query.only_unplaced,
+            _h.project_id: [query.project_id] if query.project_id else [],
             _h.operation: [query.operation] if query.operation else [],
         }
         kinds = {column: values for column, values in kinds.items() if values}
@@ -126,7 +126,9 @@ class SqlHistory(DecisionLog):
         if query.outcome and query.only_unplaced:
             statement = statement.where(_h.outcome != "placed")
         is_narrow = query.instance or query.name or query.request_id
-        leader = None if is_narrow else next(iter(kinds), None)
+        # The first of the kinds chooses the index, unless it is the outcome that nearly all have.
+        by_rarity = sorted(kinds, key=lambda column: kinds[column] == ["placed"])
+        leader = None if is_narrow else next(iter(by_rarity), None)
         statement = statement.where(*(c.in_(v) for c, v in kinds.items() if c is not leader))
         if query.name:
             bearers = (_h.instance.in_(some) for some in chunks(map(fold, query.bearers)))

@@ -5,16 +5,13 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from operator import itemgetter
 from typing import Any, Literal
-
-from natsort import natsort_keygen, ns
 
 from scheduler_service.cmd.display import layout, tables
 from scheduler_service.cmd.display.tables import View
 from scheduler_service.exceptions import InvalidRequest
-
-natural = natsort_keygen(alg=ns.IGNORECASE)  # With this key, a2 sorts before a10.
 
 # A spreadsheet runs a cell that starts with one of these signs. Some end a cell at a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
@@ -52,6 +49,18 @@ def named(columns: Sequence[Column], name: str, flag: str = "--columns") -> Colu
 
 def _spelling(name: str) -> str:
     return re.sub("[- ]", "_", name.strip().lower())
+
+
+def natural(name: str) -> Any:
+    """Return a key by which a2 sorts before a10."""
+    return _natural_key()(name)
+
+
+@cache
+def _natural_key() -> Callable[[str], Any]:
+    from natsort import natsort_keygen, ns  # Slow to import.
+
+    return natsort_keygen(alg=ns.IGNORECASE)
 
 
 def in_order(views: Iterable[View], columns: Sequence[Column], keys: Sequence[str]) -> list[View]:
