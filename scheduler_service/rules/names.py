@@ -43,7 +43,7 @@ _ALIASES = {
 # These costs prefer a low value and their weighers a high one, so the sign is reversed.
 _OPPOSITE_COSTS = ("IoOpsCost",)
 
-_NO_NETWORKS = "the scheduler knows nothing of networks or volumes"
+_NO_NETWORKS = "the scheduler does not know which networks or volumes a host has in use"
 # Rules that are left out on purpose, by the start of their names, with what to do instead.
 _LEFT_OUT = {
     **dict.fromkeys(
