@@ -473,6 +473,11 @@ class Manager:
 
     # The views below copy what they need in their turn, and do the slow part after it.
 
+    def disputed(self) -> list[str]:
+        """Return the uuids of the instances that hold room which a fleet file cannot list."""
+        in_doubt = self._hosts.read(lambda s, _: [s.instances[key] for key in s.in_doubt])
+        return sorted(instance.uuid for instance in in_doubt if instance.disputed)
+
     def export_fleet(self) -> dict[str, Any]:
         self._catch_up()
         hosts, aggregates, instances = self._hosts.read(

@@ -1,9 +1,14 @@
 """Imports and reports add no host twice, and lose nothing by surprise."""
 
+import json
+from contextlib import closing
+
 import pytest
 
+from scheduler_service.backends.sql.backend import SqlBackend
 from scheduler_service.exceptions import InvalidRequest
 from tests.support.cloud import Cloud, guest, host
+from tests.support.servers import write_config
 
 TWINS = [
     ("a1", "a1.example.com"),
@@ -107,6 +112,19 @@ def test_pruning_a_host_with_a_disputed_claim_needs_force(disputed):
 def test_removing_a_host_with_a_disputed_claim_does_not_advise_a_release(disputed):
     with pytest.raises(InvalidRequest, match="wait until hosts' reports agree, or give --force"):
         disputed.manager.remove_hosts(["a"])
+
+
+def test_an_export_warns_of_the_disputed_room_that_it_leaves_out(manage, tmp_path):
+    url = f"sqlite:///{tmp_path}/fleet.sqlite"
+    flags = ("--config-file", write_config(tmp_path / "a.conf", database={"connection": url}))
+    with closing(SqlBackend(url)) as backend:
+        cloud = Cloud([host("a"), host("b")], backend=backend, real_time=True)
+        cloud.call("report_host", host=host("a", instances=[guest("x")]))
+        assert manage(*flags, "fleet", "export").err == ""
+        cloud.call("report_host", host=host("b", instances=[guest("x")]))
+    done = manage(*flags, "fleet", "export")
+    assert [len(each["instances"]) for each in json.loads(done.out)["hosts"]] == [1, 0]
+    assert "leaves out the disputed claim of instance x" in done.err
 
 
 def test_importing_an_export_does_not_hide_that_a_move_has_lapsed():

@@ -8,7 +8,7 @@ from typing import Any
 from scheduler_service.cmd import exits, listing
 from scheduler_service.cmd.display import audit
 from scheduler_service.cmd.display import lists as list_display
-from scheduler_service.cmd.result import Result
+from scheduler_service.cmd.result import Result, warned
 from scheduler_service.cmd.session import Session
 from scheduler_service.formats import lists
 
@@ -26,7 +26,12 @@ def group_list(session: Session, arguments: Namespace) -> Result:
 
 def fleet_export(session: Session, arguments: Namespace) -> Result:
     fleet = session.manager.export_fleet()
-    return Result(fleet, lambda: _entry_per_line(fleet))
+    notes = warned(
+        f"The export leaves out the disputed claim of instance {uuid}, so it shows that room as "
+        "free. Export again once the hosts' reports agree."
+        for uuid in session.manager.disputed()
+    )
+    return Result(fleet, lambda: _entry_per_line(fleet), notes=notes)
 
 
 def _entry_per_line(fleet: dict[str, Sequence[Any]]) -> Iterator[str]:
