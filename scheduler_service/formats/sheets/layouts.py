@@ -14,7 +14,7 @@ from scheduler_service.formats.sheets.columns import (
     plain_resource,
     spelling,
 )
-from scheduler_service.model.values import MEMORY_MB, VCPU
+from scheduler_service.model.values import DISK_GB, MEMORY_MB, VCPU
 
 
 def _as(kind: Any) -> Callable[[str], Any]:
@@ -143,14 +143,16 @@ def of_hosts(titles: Sequence[str]) -> Layout:
     spelt = set(map(spelling, titles))
     if {"id", "hypervisor_hostname", "hypervisor_type"} <= spelt:
         return _HYPERVISORS
-    if {"#cores", "#memory"} <= spelt:
-        # Unless they are all that gives CPUs and memory, someone may have meant to hide these.
-        shown = filter(None, (plain_resource(each) for each in spelt if not each.startswith("#")))
-        if "datacenter" in spelt or not {("total", VCPU), ("total", MEMORY_MB)} & {
-            column.meaning for column in shown
-        }:
-            return _VHOST
-    return HOSTS
+    return _VHOST if _is_vhost(spelt) else HOSTS
+
+
+def _is_vhost(spelt: set[str]) -> bool:
+    """In RVTools a # means "number of", but in a table of our own it hides a column."""
+    if "#cores" in spelt and spelt & {"cores_per_cpu", "in_maintenance_mode"}:
+        return True
+    shown = filter(None, (plain_resource(each) for each in spelt if not each.startswith("#")))
+    totals = {column.resource_class for column in shown if column.key == "total"}
+    return {"#cores", "#memory"} <= spelt and totals <= {DISK_GB}
 
 
 def of_instances(titles: Sequence[str]) -> Layout:
