@@ -20,7 +20,7 @@ from scheduler_service.model.claim_edits import ClaimEdits
 from scheduler_service.model.decision import Decision, SolverStatus
 from scheduler_service.model.findings import NO_FINDINGS, Findings
 from scheduler_service.model.fleet import Fleet
-from scheduler_service.model.request import Request
+from scheduler_service.model.request import Part, Request
 from scheduler_service.model.state import Changes, State
 from scheduler_service.model.values import Bools, Ints, fold
 from scheduler_service.rules.problem import Demand, Problem, Tally, pose
@@ -37,13 +37,14 @@ def effort(state: State, request: Request, rulebook: Rulebook) -> float:
     homes = [instance.confirmed for instance in known if instance.confirmed]
     is_paired = any(p.mirrored for p in request.parts) or any(home.secondary for home in homes)
     per_piece = _PER_PIECE + rulebook.asks_every_host * _PER_PLUGIN_CALL * len(state.fleet)
-    per_instance = _per_instance(is_paired, any(part.groups for part in request.parts))
-    per_instance += _PER_FIT * any(part.requirements.hardware for part in request.parts)
+    per_instance = _per_instance(request.parts, is_paired)
     return (len(request.parts) + len(homes)) * per_piece + request.count * per_instance
 
 
-def _per_instance(is_paired: bool, has_group: bool) -> float:
-    return _PER_MIRROR if is_paired else _PER_MEMBER if has_group else _PER_INSTANCE
+def _per_instance(parts: Sequence[Part], is_paired: bool) -> float:
+    has_group = any(part.groups for part in parts)
+    choosing = _PER_MIRROR if is_paired else _PER_MEMBER if has_group else _PER_INSTANCE
+    return choosing + _PER_FIT * any(part.requirements.hardware for part in parts)
 
 
 def accept(
@@ -70,9 +71,7 @@ def accept(
     narrowed = [each._replace(chosen_rows=chosen) for each in findings]
     problem = pose(state, call.request, rulebook.for_chosen_hosts(), now, narrowed)
     if (rejected := layout.rejected(problem)).any():
-        each = _per_instance(
-            bool(problem.demands[0].pairing), any(d.part.groups for d in problem.demands)
-        )
+        each = _per_instance([d.part for d in problem.demands], bool(problem.demands[0].pairing))
         if np.count_nonzero(rejected) * each > repair_effort:
             return None, Changes()
         problem = pose(state, call.request, rulebook, now, findings)
