@@ -50,8 +50,8 @@ def after_moves(text, moves):
     return "\n\n".join(parts)
 
 
-def rebalance(path, seed):
-    path.write_text(text := ganeti.make_cluster(20, "--seed", seed, "--format", "text"))
+def rebalance(path, seed, nodes=20):
+    path.write_text(text := ganeti.make_cluster(nodes, "--seed", seed, "--format", "text"))
     plan, run = ours(path, "rebalance", "--by", "ganeti")
     theirs = measured(ganeti.program("hbal"), "-t", path)
     Yard(ours(path, "fleet", "export")[0]).replay(plan["moves"], random.Random(0))
@@ -68,8 +68,8 @@ def rebalance(path, seed):
     )
 
 
-def capacity(path, seed):
-    path.write_text(ganeti.make_cluster(50, "--seed", seed, "--format", "text"))
+def capacity(path, seed, nodes=50):
+    path.write_text(ganeti.make_cluster(nodes, "--seed", seed, "--format", "text"))
     (request := path.with_suffix(".json")).write_text(json.dumps(PAIR))
     answer, run = ours(path, "capacity", request)
     theirs = measured(
@@ -89,11 +89,13 @@ def main():
     parser.add_argument("what", choices=["rebalance", "capacity"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=101)
+    parser.add_argument("--nodes", type=int, help="By default, 20 to rebalance and 50 to fill.")
     arguments = parser.parse_args()
+    size = {"nodes": arguments.nodes} if arguments.nodes else {}
     compare = rebalance if arguments.what == "rebalance" else capacity
     with tempfile.TemporaryDirectory() as directory:
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
-            compare(Path(directory, "cluster.data"), seed)
+            compare(Path(directory, "cluster.data"), seed, **size)
 
 
 if __name__ == "__main__":

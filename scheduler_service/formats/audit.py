@@ -37,6 +37,8 @@ def _view(finding: Finding, state: State) -> dict[str, Any]:
     named = uuids if finding.kind in _ABOUT_UUIDS else [_named(known[k]) for k in finding.instances]
     wording = _WORDINGS[finding.kind]
     problem, remedy = wording(_listed(finding.hosts), _listed(named), **finding.facts)
+    if finding.is_of_zones:
+        remedy = remedy.replace("`rebalance`", "`rebalance --cross-zones`")
     return {
         "kind": finding.kind,
         "message": f"{problem} {remedy}",

@@ -53,6 +53,13 @@ class Finding(NamedTuple):
     instances: tuple[str, ...]  # Their keys.
     facts: Mapping[str, Any] = {}
 
+    @property
+    def is_of_zones(self) -> bool:
+        """Whether only a move to another zone could mend this."""
+        if self.kind == "broken_group":
+            return bool(self.facts["group"].scope == "zone")
+        return "availability_zone" in self.facts.get("reasons", ())
+
 
 def audit(sandbox: Sandbox) -> list[Finding]:
     """Return every finding, in the order of ``KINDS`` and then by host. Nothing is changed."""

@@ -18,6 +18,7 @@ from scheduler_service.model.request import Part
 from scheduler_service.model.state import State
 from scheduler_service.planning.sandbox import Sandbox
 from scheduler_service.rules.problem import MAX_DEMANDS
+from scheduler_service.rules.shapes import Skew
 
 _NEW_GROUP = ""  # No real group has this id, so the rules know of no other members.
 
@@ -58,7 +59,7 @@ def strays(sandbox: Sandbox, group: GroupKey) -> tuple[str, ...]:
 def groups(sandbox: Sandbox, keys: Iterable[GroupKey], soft: bool = True) -> Iterator[GroupHealth]:
     """Yield the health of these groups, or without ``soft`` of those that have a hard policy."""
     state = sandbox.state
-    answers: dict[Hashable, list[int]] = {}
+    layouts, answers = _Layouts(sandbox), dict[Hashable, list[int]]()
     for key in keys:
         if not (members := [each for each in _members(state, key) if soft or each.group.is_hard]):
             continue
@@ -66,7 +67,7 @@ def groups(sandbox: Sandbox, keys: Iterable[GroupKey], soft: bool = True) -> Ite
         domains = state.fleet.domains(group.scope)
         certain = [member for member in members if member.key not in state.in_doubt]
         places = [domains.of(state.fleet.row_of[member.claim.node]) for member in certain]
-        layout = _layout(certain, places)
+        layout = layouts.of(group, certain, places)
         if layout not in answers:
             answers[layout] = _rejected(sandbox, certain) if len(certain) > 1 else []
         yield GroupHealth(
@@ -78,19 +79,37 @@ def groups(sandbox: Sandbox, keys: Iterable[GroupKey], soft: bool = True) -> Ite
         )
 
 
-def _layout(members: Sequence[_Member], places: Sequence[list[int]]) -> Hashable:
-    """Return all that the rules' answer depends on.
+class _Layouts:
+    """Reduces a group to all that the rules' answer depends on.
 
-    A spread is measured against the domains that could run its members. To any other policy, it
-    matters only which members share a domain.
+    To most policies, it matters only which members share a domain. A spread is also measured
+    against the domains that could run its members.
     """
-    numbers: dict[int, int] = {}
-    return tuple(
-        (_likeness(member), tuple(place))
-        if member.group.policy == "spread"
-        else (_likeness(member), tuple(numbers.setdefault(each, len(numbers)) for each in place))
-        for member, place in zip(members, places, strict=True)
-    )
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._by_needs: dict[Hashable, bytes] = {}
+        self._distinct: dict[bytes, bytes] = {}  # Many needs share one copy of the same flags.
+
+    def of(self, group: Group, members: Sequence[_Member], places: Sequence[list[int]]) -> Hashable:
+        numbers: dict[int, int] = {}
+        sharing = tuple(tuple(numbers.setdefault(d, len(numbers)) for d in each) for each in places)
+        terms = tuple((member.group.description, member.group.partition) for member in members)
+        counted = {self._counted(group, each) for each in members if group.policy == "spread"}
+        return terms, sharing, frozenset((c, bytes(c[d] for d in numbers)) for c in counted)
+
+    def _counted(self, group: Group, member: _Member) -> bytes:
+        """Flag the domains that could run a member of a spread."""
+        sandbox, claim = self._sandbox, member.claim
+        project = claim.project_id if claim.project_id in sandbox.named_by_aggregates else None
+        needs = (group.scope, project, claim.requirements, claim.resources)
+        if needs not in self._by_needs:
+            part = _newcomers(sandbox, member._replace(group=group), 1)
+            [demand] = sandbox.pose_for_checking([part]).demands
+            [skew] = (cast("Skew", rule) for rule in demand.constraints if rule.cause == "spread")
+            flags = skew.counted.tobytes()
+            self._by_needs[needs] = self._distinct.setdefault(flags, flags)
+        return self._by_needs[needs]
 
 
 def _likeness(member: _Member) -> Hashable:

@@ -19,7 +19,7 @@ _NEAR_BEST = 0.7  # A smaller instance is preferred if its move does this share 
 
 
 class Levelling:
-    """A *pool* is the hosts that may exchange instances: a zone's, or with ``cross_zones`` all."""
+    """A *pool* is the hosts that may exchange instances: usually those of one zone."""
 
     def __init__(
         self, builder: PlanBuilder, gauge: Gauge, usable: Bools, least_gain: float
@@ -30,8 +30,7 @@ class Levelling:
             usable,
             least_gain,
         )
-        zones = self._fleet["zone"].codes
-        self._pools = np.zeros_like(zones) if builder.options.cross_zones else zones
+        self._pools = builder.pools()
         self._summaries: dict[int, tuple[Bools, int, float]] = {}
         # The lowest level that each kind of move was last seen to reach. It spares a pass over all
         # the hosts for each of the many instances that are alike, and that no move would help.
@@ -84,7 +83,7 @@ class Levelling:
                     best, most_good = (way, target), good - excess
         if best is None:
             return None
-        self._move(source, *best)
+        self._move(source, *best, lowest)
         del self._summaries[pool]
         return best[1]
 
@@ -135,9 +134,9 @@ class Levelling:
         target = way.best(builder, targets & (after <= ceiling), after)
         return target, 0 if target is None else after[target] - self._floors[by_size]
 
-    def _move(self, source: int, way: Exit, target: int) -> None:
-        gauge, before = self._gauge, self._gauge.levels[source]
+    def _move(self, source: int, way: Exit, target: int, lowest: int) -> None:
+        gauge = self._gauge
+        high, low = gauge.levels[[source, lowest]]
+        why = f"Its host is {high:.0%} {gauge.adjective}, and the {gauge.lowest} is {low:.0%}."
         gauge.move(gauge.amounts(way), source, target)
-        after = gauge.levels[target]
-        why = f"Its host is {before:.0%} {gauge.adjective}, and the new one will be {after:.0%}."
         self._builder.take({way.key: way.ends(self._fleet.keys[target])}, why)

@@ -40,7 +40,10 @@ def mend(builder: PlanBuilder, findings: list[Finding]) -> list[Finding]:
         if not (findings and builder.moves_left):
             break
         moves = builder.move_count
-        dead, misplaced, broken, overfull = ([f for f in findings if f.kind == k] for k in KINDS)
+        within_reach = [f for f in findings if builder.options.cross_zones or not f.is_of_zones]
+        dead, misplaced, broken, overfull = (
+            [f for f in within_reach if f.kind == k] for k in KINDS
+        )
         _move_off(builder, dead, "Its host is down.")
         for finding in _independent(builder, misplaced):
             _move_off(builder, [finding], "The rules no longer allow it on its host.")
@@ -128,10 +131,8 @@ def _mend_group(builder: PlanBuilder, finding: Finding) -> None:
     mend_once = _gather if group.stays_together else _separate
     why = f"It breaks the {group.policy} of group {group.id}."
     for _ in finding.instances:
-        strays = group_health.strays(builder.sandbox, group_key)
-        if not (
-            builder.moves_left and strays and mend_once(builder, group_key, group, strays, why)
-        ):
+        strays = group_health.strays(builder.sandbox, group_key) if builder.moves_left else ()
+        if not (strays and mend_once(builder, group_key, group, strays, why)):
             break
 
 

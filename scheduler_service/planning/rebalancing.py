@@ -45,6 +45,8 @@ def rebalance(sandbox: Sandbox, options: RebalanceOptions) -> Plan:
             break
         left = mending.findings_after(builder)
     gains = list(_on_findings(found, left))
+    if not options.cross_zones and any(finding.is_of_zones for finding in left):
+        gains.append("Some of that can be mended only with --cross-zones.")
     for place, inside in _places(builder, usable, before != gauge.levels).items():
         gains.append(_on_levels(gauge, place, before[inside], gauge.levels[inside]))
     if not builder.moves_left:

@@ -132,6 +132,15 @@ def test_a_spread_leaves_out_the_zones_that_could_not_run_its_members():
     assert [kind for kind, *_ in found(cloud)] == ["broken_group"]
 
 
+def test_spreads_that_are_laid_out_alike_are_each_judged_by_their_own_needs():
+    def pair(name, **needs):
+        return [member(f"{name}{n}", "spread", name) | {"request": needs} for n in range(2)]
+
+    picky = {"required_traits": ["CUSTOM_SSD"]}
+    crowded = host("a", traits=["CUSTOM_SSD"], instances=pair("picky", **picky) + pair("easy"))
+    assert health(Cloud([crowded, host("b")])) == {"picky": "healthy", "easy": "broken"}
+
+
 def test_a_host_that_has_lost_a_trait_or_changed_zone_is_named_with_the_reason():
     cloud = Cloud([host("a", traits=["CUSTOM_FAST"], availability_zone="east")])
     cloud.place(["x", "y"], required_traits=["CUSTOM_FAST"], availability_zone="east")
@@ -174,11 +183,14 @@ def test_claims_that_reports_contradict_are_named():
     assert found(cloud) == [("conflict", ["a", "b"], ["x"]), ("unreported", ["b"], ["lost"])]
 
 
-def test_like_instances_and_like_groups_are_put_to_the_rules_once():
+@pytest.mark.parametrize("policy", ["anti-affinity", "spread"])
+def test_like_instances_and_like_groups_are_put_to_the_rules_once(policy):
     def calls(count):
         cloud = Cloud(
             [
-                host(f"h{n}", instances=[member(f"m{n}", name=f"g{n // 2}"), guest(f"x{n}")])
+                host(
+                    f"h{n}", instances=[member(f"m{n}", policy, name=f"g{n // 2}"), guest(f"x{n}")]
+                )
                 for n in range(count)
             ]
         )

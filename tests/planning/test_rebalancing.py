@@ -129,6 +129,20 @@ def test_instances_keep_their_zones_unless_they_may_cross():
     assert "It takes 2 instances to another zone." in plan["summary"]
 
 
+@pytest.mark.parametrize(
+    "fields", [{"group": APART | {"scope": "zone"}}, {"request": {"availability_zone": "z2"}}]
+)
+def test_a_fault_of_zones_is_mended_only_when_zones_may_be_crossed_and_says_so(fields):
+    hosts = [host(name, instances=[guest(f"on-{name}", **fields)]) for name in "ab"]
+    hosts.append(host("c", availability_zone="z2"))
+    assert (
+        "`rebalance --cross-zones`" in Cloud(hosts).manager.fleet_audit()["findings"][0]["message"]
+    )
+    plan = rebalanced(*hosts)
+    assert (plan["moves"], "only with --cross-zones" in plan["summary"]) == ([], True)
+    assert "does not mend" not in rebalanced(*hosts, cross_zones=True)["summary"]
+
+
 def test_the_summary_speaks_of_each_zone_that_changes():
     full = host("c", 8, availability_zone="z2", instances=[guest("x", 8)])
     plan = rebalanced(host("a", instances=guests("vm", 4)), host("b"), full)
