@@ -13,8 +13,10 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks import audit
 from scheduler_service.backends.sql.backend import SqlBackend
@@ -186,7 +188,8 @@ def break_things(deployment, broker, database, proxy, rng, done, start):
             worker.suspend()
         time.sleep(12)
         for worker in frozen:
-            worker.resume()
+            with suppress(psutil.NoSuchProcess):  # It was already dying, or was killed as frozen.
+                worker.resume()
         return "and do not cut the connection"
 
     def vanish():
