@@ -70,7 +70,7 @@ def select(
         driver = partial(staying.place, driver, state)
     result = driver(problem, settings, rng, proposal)
     heading = (call.request_id, call.fingerprint, now, settings.driver, call.request.storable())
-    operation, known = origins.of(state, call.request)
+    operation, known = origins.of(state, call.request, findings)
     decided = partial(Decision, *heading, operation=operation, origins=known)
     edits = ClaimEdits(state, now, settings.claim_ttl)
     if isinstance(result, Stuck):

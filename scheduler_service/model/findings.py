@@ -23,6 +23,8 @@ class Findings(NamedTuple):
     is_failover: bool = False
     # If the hosts have been chosen and need only be checked, these are their rows.
     chosen_rows: tuple[int, ...] | None = None
+    # Nova hands an instance's old claim to its migration, so the sizes cannot be compared.
+    is_resize: bool = False
 
 
 NO_FINDINGS = Findings()

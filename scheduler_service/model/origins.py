@@ -1,12 +1,17 @@
 """Works out what a request does to its instances, so that the history can say."""
 
+from collections.abc import Sequence
+
 from scheduler_service.model.decision import Operation, Origin
+from scheduler_service.model.findings import Findings
 from scheduler_service.model.request import Request
 from scheduler_service.model.state import State
 from scheduler_service.model.values import PCPU, VCPU, Resources, fold
 
 
-def of(state: State, request: Request) -> tuple[Operation, tuple[Origin, ...]]:
+def of(
+    state: State, request: Request, findings: Sequence[Findings]
+) -> tuple[Operation, tuple[Origin, ...]]:
     """Return the request's operation, and an origin for each of its instances that has a claim.
 
     A mixed batch is a resize if it resizes any instance, and else a move if it moves any.
@@ -25,7 +30,8 @@ def of(state: State, request: Request) -> tuple[Operation, tuple[Origin, ...]]:
         return "rebuild", tuple(origins)
     if not operations:
         return "create", tuple(origins)
-    return "resize" if "resize" in operations else "move", tuple(origins)
+    is_resize = "resize" in operations or any(each.is_resize for each in findings)
+    return "resize" if is_resize else "move", tuple(origins)
 
 
 def _differ(held: Resources, asked: Resources) -> bool:

@@ -88,9 +88,12 @@ class DryRun:
             if not self._catch_up():
                 return self.refresh()
             self._require_cells()
+        own = (self._located[uuid].where for uuid in self._own)
+        is_resize = any(where and where.is_resizing for where in own)
         return [
             self._reach.added_to(self._candidates.findings(number), self._view.hosts)._replace(
-                members={g.id: self._live_members(part, members[g.id]) for g in part.groups}
+                members={g.id: self._live_members(part, members[g.id]) for g in part.groups},
+                is_resize=is_resize,
             )
             for number, part in enumerate(parts)
         ]

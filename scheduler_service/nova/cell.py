@@ -65,6 +65,7 @@ class Whereabouts(NamedTuple):
     task_state: str | None = None
     name: str | None = None
     updated_at: float = 0.0
+    is_resizing: bool = False
 
     @property
     def is_in_error(self) -> bool:
@@ -226,6 +227,7 @@ def _moving(where: Whereabouts, move: Any) -> Whereabouts:
     return where._replace(
         nodes=_keys(move.source_compute, move.source_node) + where.nodes + target,
         migration=move.uuid or "",
+        is_resizing=move.migration_type == "resize",
         # An operator may name the target's host, but its node is not filled in before the claim.
         arrived=target[0] if target and move.dest_node else None,
         claiming_since=rows.moment(move.updated_at) if move.status in _CLAIMING_MIGRATION else None,

@@ -53,7 +53,7 @@ CELL = (
     migrations := _table(
         "migrations",
         "id uuid deleted instance_uuid status source_compute source_node dest_compute dest_node "
-        "updated_at",
+        "updated_at migration_type",
     ),
 )
 

@@ -14,8 +14,10 @@ def test_a_server_is_found_by_its_name_with_each_operation(cloud, as_json):
     scheduler.boot()
     cloud.set_server(uuid, display_name="Web 1")
     cloud.start_move(uuid, "a")
+    cloud.sql("cell1", "UPDATE migrations SET migration_type = 'resize'")
     with pytest.raises(NoValidHost):
         scheduler.boot([uuid], gib=99)
+    cloud.sql("cell1", "UPDATE migrations SET migration_type = 'live-migration'")
     assert scheduler.boot([uuid], ignore_hosts=["a"]) == ["b"]
 
     def listed(*flags):
