@@ -46,11 +46,7 @@ def hroller(seed, folder):
         text = ganeti.make_cluster(nodes, "--seed", seed, "--format", "text")
         (path := folder / "cluster.data").write_text(text)
         plan = json.loads(ours(path, "maintenance", "--max-down", nodes).output)
-        peer = [ganeti.program("hroller"), "-t", path, "--force", "--no-headers"]
-        theirs = [
-            len(measured(*peer, *flags).output.splitlines())
-            for flags in ([], ["--offline-maintenance"])
-        ]
+        theirs = [len(ganeti.hroller(path, *flags)) for flags in ([], ["--offline-maintenance"])]
         print(
             f"{nodes} mirrored hosts, seed {seed}: {len(plan['rounds'])} rounds and "
             f"{len(plan['skipped'])} left out; hroller {theirs[0]}, or offline {theirs[1]}"

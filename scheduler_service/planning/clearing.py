@@ -127,7 +127,7 @@ class Clearing:
         is_quick = not self._need.fits and all(map(self._mover.kind, leavers))
         ranks: Ints = (would_lose & (not is_quick)).astype(np.int64)
         targets = Targets(ranks, True, dict(zip(slots.names, kept, strict=True)))
-        go_back = None if is_quick else builder.checkpoint(leavers)
+        go_back = None if is_quick else builder.checkpoint()
         left = self._mover.move_off(self._fleet["name"][row], leavers, targets, WHY, searches=False)
         if left:
             self._stuck.update(map(fold, left))

@@ -125,7 +125,7 @@ class _Evacuation:
         return unplaced
 
     def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
-        return self._builder.checkpoint(instances)
+        return self._builder.checkpoint()
 
     def place(self, unit: Unit) -> Causes | None:
         keys = [instance.key for instance in unit]

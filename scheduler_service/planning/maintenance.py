@@ -25,6 +25,8 @@ from scheduler_service.planning.sandbox import Causes, Sandbox
 # An instance goes to a host that is done if it can. Otherwise it will have to move again.
 _DONE, _WAITING, _DUE = range(3)
 _MOST_FAILURES = 4  # After this many, a round tries no more hosts of that pool.
+_FEW_INSTANCES = 8
+_WHY = "Its host is going down for maintenance."
 
 
 def maintain(sandbox: Sandbox, options: MaintenanceOptions) -> Plan:
@@ -54,7 +56,8 @@ class _Maintenance:
         self._skipped: dict[str, str] = {}
         # What could not leave each host, when it was tried with every other host open.
         self._stuck: dict[str, dict[str, Causes]] = {}
-        self._is_tight = False  # Once a host has been put off, each round takes all that it can.
+        # Once room has run short, a round packs instances tightly, and takes any host that it can.
+        self._is_tight = False
 
     def plan(self) -> Plan:
         for host in self._hosts:
@@ -123,34 +126,43 @@ class _Maintenance:
 
     def _round(self, due: Sequence[str]) -> list[str]:
         """Empty the hosts that are due, or others in their place. Return those that it empties."""
+        go_back, was_tight = self._builder.checkpoint(), self._is_tight
+        down = self._take_down(due)
+        if len(down) < len(due) and not was_tight:
+            self._is_tight = True
+            go_back()
+            down = self._take_down(due)
+        if down:
+            self._rounds.append(Round(sorted(down), self._builder.end_round()))
+            self._rank(down, _DONE)
+        for host in down:
+            del self._waiting[host]
+            self._stuck.pop(host, None)
+        return down
+
+    def _take_down(self, due: Sequence[str]) -> list[str]:
+        """Add the moves that empty as many hosts as a round may have, and return those hosts."""
         self._rank(due, _DUE)
-        down: dict[str, Changes] = {}  # Each host's changes open it again.
+        down, reopening = dict[str, None](), Changes()
         failures, barred = Counter[int](), set[str]()
         for host in self._candidates(due):
             pool = self._pools.item(self._state.fleet.rows_of_host(host)[0])
             if failures[pool] >= _MOST_FAILURES or host in barred:
                 continue
-            if (partners := self._partners(host)).isdisjoint(down):
-                if (reopening := self._empty(host, is_alone=not down)) is not None:
-                    down[host] = reopening
-                    barred |= partners
-                    self._sandbox.progress(
-                        len(self._hosts) - len(self._waiting) + len(down), len(self._hosts)
-                    )
-                else:
-                    failures[pool] += bool(down)
+            if not (partners := self._partners(host)).isdisjoint(down):
+                continue
+            if (opens_it := self._empty(host, is_alone=not down)) is None:
+                failures[pool] += bool(down)
+                continue
+            down[host] = None
+            barred |= partners
+            reopening.update(opens_it)
+            done = len(self._hosts) - len(self._waiting) + len(down)
+            self._sandbox.progress(done, len(self._hosts))
             if len(down) == self._max_down:
                 break
         self._rank(due, _WAITING)
-        if down:
-            self._rounds.append(Round(sorted(down), self._builder.end_round()))
-            self._rank(list(down), _DONE)
-            reopened = Changes()
-            for host, reopening in down.items():
-                reopened.update(reopening)
-                del self._waiting[host]
-                self._stuck.pop(host, None)
-            self._state.apply(reopened)
+        self._state.apply(reopening)
         return list(down)
 
     def _candidates(self, due: Sequence[str]) -> Iterator[str]:
@@ -163,12 +175,16 @@ class _Maintenance:
 
     def _empty(self, host: str, is_alone: bool) -> Changes | None:
         """Close a host and move its instances. Return what opens it again, or None on failure."""
-        why, targets = "Its host is going down for maintenance.", Targets(self._ranks)
-        reopening, left = self._mover.empty(host, targets, why, with_secondaries=False)
+        targets = Targets(self._ranks, packs=self._is_tight)
+        # The solver can take long over a tight fit, so it is kept for a host's last chance.
+        count = self._state.fleet.instances[self._rows([host])].sum()
+        searches = is_alone or count <= _FEW_INSTANCES
+        reopening, left = self._mover.empty(
+            host, targets, _WHY, with_secondaries=False, searches=searches
+        )
         if reopening is not None:
             return reopening
         self._rank([host], _WAITING)
-        self._is_tight = True
         if is_alone:
             self._stuck[host] = left
         return None

@@ -103,7 +103,7 @@ class Mover:
         if any(map(builder.has_moved, arrivals)) or not arrivals <= {i.key for i in residents}:
             return None, {}
         go_back, settled = (
-            builder.checkpoint(residents) if arrivals else None,
+            builder.checkpoint() if arrivals else None,
             builder.settled_moves,
         )
         reopening = self._sandbox.disable([host])
@@ -159,7 +159,7 @@ class Mover:
         is_stuck = len(chosen) < len(alike)
         if (is_stuck and not searches) or not (is_stuck or others):
             return finish(chosen)
-        go_back = builder.checkpoint(queue)
+        go_back = builder.checkpoint()
         if is_stuck:
             left = by_the_rules(queue)
         else:

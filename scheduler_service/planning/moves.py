@@ -68,6 +68,7 @@ class PlanBuilder:
         self._state, self._fleet_before = sandbox.state, sandbox.state.fleet
         self._score_before = Balance(sandbox).score.value if scored else math.nan
         self._found: dict[str, Instance] = {}
+        self._replaced: list[tuple[str, Instance | None]] = []  # Old records, for checkpoints.
         self._steps: list[Step] = []
         self._stage: dict[str, _Staged] = {}
         self._moves: list[Move] = []
@@ -128,9 +129,7 @@ class PlanBuilder:
         for instance in instances:
             self._found.setdefault(instance.key, instance)
         # An instance that is still being built is moved like any other.
-        self.sandbox.put(
-            {i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed}
-        )
+        self._put({i.key: settled(i.uuid, i.claims[0]) for i in instances if not i.confirmed})
         parts = (
             self.sandbox.part_for(i.uuid, i.claims[0], ignore_hosts=tuple(avoid)) for i in instances
         )
@@ -174,7 +173,7 @@ class PlanBuilder:
             home = instance.claims[0]
             self._found.setdefault(key, instance)
             new = None if ends == home.nodes else _claim(home, ends, expiry, inside.get(key, {}))
-            self.sandbox.put({key: Instance(instance.uuid, home, new)})
+            self._put({key: Instance(instance.uuid, home, new)})
             self._follow([(Instance(key, instance.claims[-1]), Instance(key, new or home))])
             first = self._stage.get(key) or _Staged(0, why, len(self._steps))
             self._add(key, first._replace(moves=count_legs(home.nodes, ends)))
@@ -242,22 +241,20 @@ class PlanBuilder:
         causes = move()
         return move() if causes is not None and self.end_stage() else causes
 
-    def checkpoint(self, instances: Sequence[Instance]) -> Callable[[], object]:
-        """Return a function that restores the plan and these instances to their present state."""
-        records = {
-            key: self._state.instances[key] for key in [*self._stage, *(i.key for i in instances)]
-        }
+    def checkpoint(self) -> Callable[[], object]:
+        """Return a function that restores the plan and the instances to their present state."""
         saved = (list(self._steps), dict(self._stage), list(self._moves))
-        totals = (self.move_count, self.fleet_after)
-        records |= {key: self._state.instances[key] for key in self._found}
+        totals, mark = (self.move_count, self.fleet_after), len(self._replaced)
 
         def restore() -> None:
-            now = self._state.instances
-            self.sandbox.put({key: old for key, old in records.items() if now[key] is not old})
+            self._put(dict(reversed(self._replaced[mark:])))
             self._steps, self._stage, self._moves = saved
             self.move_count, self.fleet_after = totals
 
         return restore
+
+    def _put(self, instances: Mapping[str, Instance | None]) -> None:
+        self._replaced += self.sandbox.put(instances).instances.items()
 
     @contextmanager
     def finished(self) -> Iterator[None]:
@@ -301,7 +298,7 @@ class PlanBuilder:
         """End the stage, and return the moves since the last round. These cannot be claimed."""
         self._settle()
         moves, self._moves_in_rounds = self._moves[self._moves_in_rounds :], len(self._moves)
-        self._steps, self._found = [], {}
+        self._steps, self._found, self._replaced = [], {}, []
         return moves
 
     def _settle(self) -> None:
@@ -314,7 +311,7 @@ class PlanBuilder:
             for wave in waves.split(bundles, self.options):
                 number += 1
                 self._moves += [self._move(leg, number) for leg in wave]
-        self.sandbox.put({instance.key: transitions.arrived(instance) for instance in moving})
+        self._put({instance.key: transitions.arrived(instance) for instance in moving})
         self._stage = {}
 
     def _tied(self, moving: Sequence[Instance]) -> Iterator[Unit]:

@@ -1,10 +1,12 @@
 """Rounds of maintenance, replayed by a checker that shares no code with the planner."""
 
+import math
 import random
 
 import pytest
 
 from scheduler_service.exceptions import InvalidRequest
+from tests.support import ganeti
 from tests.support.cloud import Cloud, guest, host
 from tests.support.plans import Yard, unlike_fleet
 from tests.support.properties import EXAMPLES
@@ -43,6 +45,26 @@ def test_a_fleet_that_is_60_percent_full_takes_four_rounds_and_few_move_twice(se
     plan = Cloud(**fleet).manager.plan("maintenance", {"max_down": 6})
     assert [len(each["hosts"]) for each in plan["rounds"]] == [6] * 4
     assert len(moves_of(plan)) <= 1.3 * len(Yard(fleet).claims)
+
+
+def test_a_nearly_full_fleet_is_within_one_round_of_what_its_free_memory_allows():
+    fleet = filled_fleet(30, 0.85, 1, zones=1)
+    yard, plan = Yard(fleet), Cloud(**fleet).manager.plan("maintenance", {"max_down": 30})
+    total = sum(each["inventory"]["MEMORY_MB"] for each in fleet["hosts"])
+    free = total - sum(claim["resources"]["MEMORY_MB"] for claim in yard.claims)
+    assert len(plan["rounds"]) <= math.ceil(total / free) + 1 and not plan["skipped"]
+
+
+def test_mirrored_clusters_take_no_more_rounds_than_hroller(as_json, tmp_path):
+    (path := tmp_path / "cluster.data").write_text(ganeti.make_cluster(12, "--format", "text"))
+    plan = as_json("--fleet", path, "maintenance", "--max-down", 12)
+    assert len(plan["rounds"]) <= len(ganeti.hroller(path)) and not plan["skipped"]
+    yard = Yard(as_json("--fleet", path, "fleet", "export"))
+    for each in plan["rounds"]:
+        assert not any({c["host"], c["secondary"]} <= set(each["hosts"]) for c in yard.claims)
+        for move in each["moves"]:
+            yard.move(move)
+        assert not any(claim["host"] in each["hosts"] for claim in yard.claims)
 
 
 def test_room_limits_a_round():

@@ -11,10 +11,11 @@ from tests.support.upkeep import APART, in_use, reachable, slots, small_fleet
 SEEDS = range(EXAMPLES // 10)
 
 
-def replayed(fleet, rng, command, **options):
+def replayed(fleet, rng, command, seconds=20, **options):
     """Return a plan with random limits on its waves, and the valid fleet that it leaves."""
     limits = {"max_parallel": rng.choice([None, 5]), "max_per_host": rng.choice([None, 2])}
-    yard, plan = Yard(fleet), Cloud(**fleet).manager.plan(command, options | limits)
+    manager = Cloud(**fleet, pulp_solver_timeout_seconds=seconds).manager
+    yard, plan = Yard(fleet), manager.plan(command, options | limits)
     yard.replay(plan["moves"], rng, **limits)
     assert len(plan["moves"]) <= options.get("max_moves", len(plan["moves"]))
     assert not {move["to"] for move in plan["moves"]} & set(plan["closed"])
@@ -70,7 +71,7 @@ def test_both_add_no_fault_among_mirrors_groups_zones_and_devices():
     emptied = gained = 0
     for seed in SEEDS[::2]:
         fleet = unlike_fleet(rng := random.Random(seed), faulty=seed % 3 == 0)
-        options = {"cross_zones": chance(rng, 0.5), "max_moves": rng.randint(3, 12)}
+        options = {"seconds": 2, "cross_zones": chance(rng, 0.5), "max_moves": rng.randint(3, 12)}
         plan, yard = replayed(fleet, rng, "consolidate", **options)
         assert not yard.touching(plan["emptied"]), seed
         emptied += len(plan["emptied"])

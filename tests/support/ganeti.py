@@ -38,6 +38,11 @@ def hbal(*arguments):
     return _output(program("hbal"), *arguments)
 
 
+def hroller(path, *flags):
+    """Return a line for each round in which hroller would reboot a cluster's nodes."""
+    return _output(program("hroller"), "-t", path, "--force", "--no-headers", *flags).splitlines()
+
+
 def hspace(*arguments):
     return _output(program("hspace"), *arguments)
 

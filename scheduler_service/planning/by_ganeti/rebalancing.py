@@ -83,7 +83,7 @@ class _Rebalancing:
         residents = np.flatnonzero((self._ends == row).any(axis=1))
         largest = residents[np.argsort(-self._own.memory[residents], kind="stable")][:_EVICTIONS]
         score, before = self._balance.score.value, list(self._instances)
-        go_back = self._builder.checkpoint(before)
+        go_back = self._builder.checkpoint()
         if sum(self._make_best_moves(mover, row) for mover in largest[:, None]):
             self._descend()
         if self._balance.score.value < score - _WORTHWHILE_DETOUR:
