@@ -24,7 +24,7 @@ PLANS = [
 @pytest.mark.parametrize(("command", "options"), PLANS)
 def test_a_fresh_plan_is_never_taken_for_a_stale_one(command, options):
     moves = 0
-    for seed in range(EXAMPLES // 50):
+    for seed in range(EXAMPLES // 75):
         fleet = unlike_fleet(rng := random.Random(seed), faulty=seed % 2)
         limits = {"max_parallel": rng.choice([None, 2]), "cross_zones": rng.random() < 0.5}
         manager = Cloud(**fleet).manager

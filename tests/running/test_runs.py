@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from scheduler_service.running import runner
-from tests.support.cloud import guest, host
+from tests.support.cloud import Cloud, guest, host
 from tests.support.servers import wait_until, write_config
 
 
@@ -121,6 +121,9 @@ CHANGES = {
     "Its host, a, is down": lambda site: site.manage("host", "down", "a"),
     "Host a has new, which the plan": lambda site: site.load(host("a", instances=[guest("new")])),
     "marked as not movable": lambda s: s.load(host("a", instances=[guest("z", movable=False)])),
+    "There is no node c on b": lambda site: site.file.write_text(
+        site.file.read_text().replace('"to_node": "b"', '"to_node": "c"')
+    ),
     "this fleet lacks its host b": lambda site: site.manage("host", "remove", "b"),
     "but ours has": lambda site: site.load(host("b", uuid="00000000-0000-4000-8000-000000000001")),
     "none of the instances": lambda site: site.manage("claim", "release", "x", "y", "z"),
@@ -171,12 +174,12 @@ def edited(number, **fields):
         (edited(2, how="teleport"), "plan.moves[2].how"),
         (edited(2, how="mirror"), "a primary cannot move by mirror"),
         (edited(2, to="a", to_node="a"), "to the same host"),
-        (edited(2, to_node="c"), "There is no node c on b"),
         (edited(2, name="\ud800"), "plan.moves[2]"),
     ],
 )
 def test_a_malformed_plan_is_refused(site, damage, message):
-    text = damage(plan := three_on_a(site, "--max-parallel=2"))
+    cloud = Cloud([host("a", instances=list(map(guest, "xyz"))), host("b")])
+    text = damage(plan := cloud.manager.plan("evacuate", {"hosts": ["a"], "max_parallel": 2}))
     site.file.write_text(json.dumps(plan) if text is None else text)
     done = site.run()
     assert (done.status, done.err.count("\n"), site.real.calls()) == (2, 1, [])
