@@ -134,6 +134,7 @@ def test_a_size_is_echoed_with_its_unit_and_causes_are_in_words(manage, file_of)
         "After those, no host could take another: 1 is disabled and 1 lacks the memory.",
     ]
     assert "1 instance with 32 MiB of memory" in manage("select", "--ram", 32).out
+    assert "instances with 32 MiB of memory" in manage("make-room", "--ram", 32).out
     assert "No host is in zone mars." in manage("select", "--ram", 1, "--zone", "mars").out
     ignoring = manage("select", file_of({"resources": ram(1), "ignore_hosts": ["a", "b"]}))
     assert "Of 2 hosts, 2 are left out by the request." in ignoring.out

@@ -8,6 +8,7 @@ from scheduler_service.cmd.display import plans as display
 from scheduler_service.cmd.result import Result
 from scheduler_service.cmd.session import Session
 from scheduler_service.formats import plans
+from scheduler_service.model.values import Resources
 from scheduler_service.planning import losses
 from scheduler_service.planning.commands import COMMANDS
 
@@ -17,14 +18,16 @@ def plan(session: Session, arguments: Namespace) -> Result:
     command = COMMANDS[arguments.plan]
     given = {name: getattr(arguments, name, None) for name in command.options.__struct_fields__}
     options = {name: value for name, value in given.items() if value is not None}
+    size: Resources = ()
     if "request" in given:
         with request_given(arguments, None) as options["request"]:
-            session.manager.request(options["request"])  # Here, an error names the file.
+            asked = session.manager.request(options["request"])  # Here, an error names the file.
+        size = asked.parts[0].resources
     with progress.bar(command.counts) as show:
         report = session.manager.plan(arguments.plan, options, show)
     is_whole = report.get("goal_met", True) and not report["unplaced"]
     status = exits.DONE if is_whole else exits.UNPLACED
-    return Result(report, lambda: display.plan(report), status, is_edit=arguments.claim)
+    return Result(report, lambda: display.plan(report, size), status, is_edit=arguments.claim)
 
 
 def fleet_check(session: Session, arguments: Namespace) -> Result:

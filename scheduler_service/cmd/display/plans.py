@@ -8,12 +8,16 @@ from typing import Any
 from scheduler_service.cmd.display.tables import View, table, text
 from scheduler_service.formats import quantities
 from scheduler_service.formats.plans import why_unplaced
+from scheduler_service.model.values import Resources
 from scheduler_service.planning import words
 
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
-def plan(report: View) -> Iterator[str]:
+def plan(report: View, size: Resources = ()) -> Iterator[str]:
+    """``size`` is that of the instances which the plan makes room for, if it is such a plan."""
+    if size:
+        yield text(f"The request is for instances with {quantities.sizes(size)}.")
     yield from _BETWEEN_SENTENCES.split(text(report["summary"]))
     if report.get("moves"):
         yield ""

@@ -8,6 +8,10 @@ from scheduler_service.cmd import iallocator, values
 from scheduler_service.cmd.grammar.parts import command, group, hosts_meant, names, switch
 from scheduler_service.cmd.grammar.placing import request
 
+_ONLY_A_PLAN = """\
+This moves nothing. To make the moves, save the plan with --format json, and
+give that file to `plan run`. Moves in the same wave may run at the same time."""
+
 
 def add_commands(top: Any) -> None:
     _moving(top)
@@ -23,14 +27,15 @@ def _plan(
 ) -> ArgumentParser:
     """Add a command of ``planning/commands.py``. Its arguments are named after its options."""
     parser = command(top, f"plans:{name}", meaning, *examples)
+    parser.description = f"{meaning}\n\n{_ONLY_A_PLAN}"
     parser.set_defaults(command="plans:plan", plan=name)
     add = partial(parser.add_argument, type=values.at_least(1), metavar="N")
-    add("--max-parallel", help="the most moves in a wave")
+    add("--max-parallel", help="the most moves in a wave (default: no limit)")
     add("--max-per-host", help="the most moves into or out of one host in a wave")
     switch(parser, "--cross-zones", "let instances leave their zones")
     parser.set_defaults(claim=False)
     if is_claimable:
-        switch(parser, "--claim", "hold all the destinations as pending moves, or else none")
+        switch(parser, "--claim", "claim the room on every destination now, or else on none")
     return parser
 
 
@@ -49,7 +54,7 @@ def _rebalance(top: Any) -> None:
     rebalance = _plan(top, "rebalance", meaning, "rebalance --max-moves 20")
     meaning = "even out the hosts' used shares (the default), their loads, or Ganeti's score"
     rebalance.add_argument("--by", choices=["share", "load", "ganeti"], help=meaning)
-    meaning = "make only the moves that gain this many points (default: 5)"
+    meaning = "a target must end this much less full than its source was (default: 5)"
     rebalance.add_argument("--min-gain", type=values.percent, metavar="PERCENT", help=meaning)
     meaning = "leave alone the instances that have arrived or moved within this time"
     rebalance.add_argument("--cooldown", type=values.at_least(0), metavar="MINUTES", help=meaning)
