@@ -10,6 +10,7 @@ from tests.support import ganeti
 from tests.support.cloud import Cloud, guest, host
 from tests.support.plans import Yard, unlike_fleet
 from tests.support.properties import EXAMPLES
+from tests.support.running import require_runnable
 from tests.support.upkeep import filled_fleet, replay_rounds
 
 
@@ -31,7 +32,8 @@ def test_every_state_is_valid_and_every_host_is_taken_down_once_or_listed():
         fleet = unlike_fleet(rng := random.Random(seed), faulty=seed % 3 == 0)
         limits = {"max_parallel": rng.choice([None, 5]), "max_per_host": rng.choice([None, 2])}
         options = {"max_down": rng.randint(1, 4), "cross_zones": seed % 2 == 0, **limits}
-        plan = Cloud(**fleet).manager.plan("maintenance", options)
+        plan = (manager := Cloud(**fleet).manager).plan("maintenance", options)
+        require_runnable(manager, plan)
         down = replay_rounds(Yard(fleet), plan, rng, **limits)
         listed = [each["host"] for each in plan["skipped"]]
         assert sorted(down + listed) == sorted(each["host"] for each in fleet["hosts"]), seed

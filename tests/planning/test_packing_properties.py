@@ -6,6 +6,7 @@ from collections import Counter
 from tests.support.cloud import Cloud
 from tests.support.plans import Yard, unlike_fleet
 from tests.support.properties import EXAMPLES, chance
+from tests.support.running import require_runnable
 from tests.support.upkeep import APART, in_use, reachable, slots, small_fleet
 
 SEEDS = range(EXAMPLES // 10)
@@ -19,6 +20,7 @@ def replayed(fleet, rng, command, seconds=20, **options):
     yard.replay(plan["moves"], rng, **limits)
     assert len(plan["moves"]) <= options.get("max_moves", len(plan["moves"]))
     assert not {move["to"] for move in plan["moves"]} & set(plan["closed"])
+    require_runnable(manager, plan)
     return plan, yard
 
 

@@ -205,6 +205,27 @@ def test_an_evacuation_is_previewed_from_its_host_and_claims_nothing(page, visit
     assert cloud.claims() == before
 
 
+def test_upkeep_is_previewed_with_its_hosts_before_and_after(page, visit):
+    guests = {"a": 8, "b": 40, "c": 16}
+    cloud = Cloud([placed(n, "east", "r1", guest(f"vm-{n}", gib)) for n, gib in guests.items()])
+    url = visit(cloud)
+
+    def preview(command, **fields):
+        page.goto(f"{url}plans?command={command}")
+        for label, text in fields.items():
+            page.get_by_label(label).fill(text)
+        page.get_by_role("button", name="Preview").click()
+        return region(page, "Hosts before and after")
+
+    expect(preview("consolidate")).to_contain_text(re.compile(r"a\s+east\s+1 to 0"))
+    expect(region(page, "Summary")).to_contain_text("The plan empties a and c")
+    request = '{"resources": {"MEMORY_MB": 65536}}'
+    expect(preview("make-room", Request=request)).to_contain_text("1 to 0")
+    expect(region(page, "Summary")).to_contain_text("1 such instance fits, up from 0")
+    expect(preview("maintenance")).to_be_visible()
+    expect(region(page, "Rounds").get_by_role("link")).to_have_count(3)
+
+
 def test_every_plan_has_a_form_that_can_be_sent(page, visit, cloud):
     examples = {"Hosts": "e2", "Instance": "vm-b"}
     url = visit(cloud)
