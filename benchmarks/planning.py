@@ -88,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["rebalance", "capacity"])
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=101)
+    parser.add_argument("--first-seed", type=int, default=201)
     parser.add_argument("--nodes", type=int, help="By default, 20 to rebalance and 50 to fill.")
     arguments = parser.parse_args()
     size = {"nodes": arguments.nodes} if arguments.nodes else {}
