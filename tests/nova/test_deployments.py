@@ -113,19 +113,12 @@ def test_a_call_that_nova_scheduler_takes_fails_in_a_sentence(broker):
         transport.cleanup()
 
 
-def add_flavor(cloud, name, **specs):
-    sizes = {"memory_mb": 512, "vcpus": 2, "swap": 0}
-    number = cloud.insert("api", "flavors", name=name, flavorid=f"id-{name}", **sizes)
-    for key, value in specs.items():
-        cloud.insert("api", "flavor_extra_specs", flavor_id=number, key=key, value=value)
-
-
 def test_config_check_tries_every_flavor_and_stored_spec(cloud, manage):
     cloud.add_host("a", gib=64)
-    add_flavor(cloud, "plain", **{" odd key ": "1"})
-    add_flavor(cloud, "pinned", **{"resources:PCPU": "2"})
-    add_flavor(cloud, "gpu", **{"resources:VGPU": "1"})
-    add_flavor(cloud, "muddled", **{"hw:numa_nodes": "many"})
+    cloud.add_flavor("plain", **{" odd key ": "1"})
+    cloud.add_flavor("pinned", **{"resources:PCPU": "2"})
+    cloud.add_flavor("gpu", **{"resources:VGPU": "1"})
+    cloud.add_flavor("muddled", **{"hw:numa_nodes": "many"})
     cloud.add_instance("a")
     lost = [cloud.add_instance("a", availability_zone="gone") for _ in range(2)]
     cloud.insert("api", "request_specs", instance_uuid=(broken := new_uuid()), spec="{")

@@ -8,7 +8,6 @@ import pytest
 from scheduler_service.exceptions import InvalidRequest
 from scheduler_service.nova.wire.replies import NoValidHost
 from tests.nova.test_backend import gpus
-from tests.nova.test_deployments import add_flavor
 from tests.nova.test_networks import add_segment, routed
 from tests.support import nova
 from tests.support.neutron import Neutron
@@ -197,7 +196,7 @@ def test_capacity_counts_a_shared_pool_once(cloud):
 def test_a_flavors_name_brings_its_sizes_and_its_extra_specs(cloud, as_json):
     cloud.add_hosts("a", "b")
     cloud.set_traits("b", ["CUSTOM_FAST"])
-    add_flavor(cloud, "fast", **{"trait:CUSTOM_FAST": "required"})
+    cloud.add_flavor("fast", **{"trait:CUSTOM_FAST": "required"})
     flags, scheduler = cloud.flags(), cloud.scheduler()
     assert as_json(*flags, "capacity", "--flavor", "fast")["fits"] == 16
     tried = as_json(*flags, "select", "--flavor", "fast", "--dry-run")
@@ -224,7 +223,7 @@ def test_a_maintenance_keeps_each_server_to_the_hypervisors_that_it_can_move_to(
 
 def test_room_is_made_for_a_flavor_and_hosts_are_emptied(cloud):
     cloud.add_hosts("a", "b", gib=16)
-    add_flavor(cloud, "whole", **{"resources:MEMORY_MB": "14336"})
+    cloud.add_flavor("whole", **{"resources:MEMORY_MB": "14336"})
     busy, free = cloud.add_instance("a", gib=4), cloud.add_instance("b", gib=6)
     cloud.set_server(busy, task_state="image_uploading")
     manager = cloud.scheduler().manager

@@ -6,10 +6,8 @@ Most claim before they send the call, which is the worst order for the shadow.
 import json
 from contextlib import closing
 
-import oslo_messaging
 import pytest
 
-from scheduler_service import rpcapi
 from scheduler_service.conf import loading
 from scheduler_service.daemon.shadow import ShadowService
 from scheduler_service.manager import Manager
@@ -17,36 +15,12 @@ from scheduler_service.nova.api_database import CELL0
 from scheduler_service.nova.shadow import outcomes
 from tests.support import faults, nova, servers
 from tests.support.cloud import GIB
+from tests.support.conductor import Conductor
 from tests.support.openstack import new_uuid, utc
 
 pytestmark = pytest.mark.xdist_group("lab")
 
 SHADOW = [servers.BIN / "scheduler-service", "--shadow"]
-
-
-class Conductor:
-    """Sends Nova's calls on a topic of its own, and reads the shadow's report on them."""
-
-    def __init__(self, cloud, as_json, **groups):
-        self.cloud, self._as_json, self._sent = cloud, as_json, 0
-        scheduler = {"topic": servers.scratch_name()} | groups.pop("scheduler", {})
-        self.files = cloud.config_files(scheduler=scheduler, **groups)
-        self.conf = loading.load(list(map(str, self.files)))
-        transport = rpcapi.open_transport(self.conf)
-        cloud.callback(transport.cleanup)
-        target = oslo_messaging.Target("nova", scheduler["topic"], version="4.5")
-        self._client = oslo_messaging.get_rpc_client(transport, target)
-        self._client.cast({}, "ping")  # This declares the exchange, as a running Nova has.
-
-    def send(self, uuids, gib=4, **fields):
-        self._sent += 1
-        fields = {"flavor": nova.flavor(memory_mb=gib * GIB)} | fields
-        context = {"request_id": f"req-{self._sent}", "auth_token": "secret-token"}
-        arguments = {"spec_obj": nova.spec(**fields), "instance_uuids": uuids}
-        self._client.cast(context, "select_destinations", **arguments)
-
-    def manage(self, *words):
-        return self._as_json(*(f"--config-file={each}" for each in self.files), *words)
 
 
 class Shadowed(Conductor):

@@ -11,10 +11,25 @@ from tests.support.servers import Missing
 ROOT = Path(__file__).parents[2]
 
 
+def _blocks(text):
+    found = re.findall(r"(?m)^\.\. code:: (\w+)\n((?:\n| .*\n)+)", text)
+    return [(language, textwrap.dedent(block).strip() + "\n") for language, block in found]
+
+
 def code(page, language):
     """Return the text of each of a page's blocks of code in this language."""
-    blocks = re.findall(rf"(?m)^\.\. code:: {language}\n((?:\n| .*\n)+)", (ROOT / page).read_text())
-    return [textwrap.dedent(block).strip() + "\n" for block in blocks]
+    return [block for kind, block in _blocks((ROOT / page).read_text()) if kind == language]
+
+
+def steps(text):
+    """Pair each ``sh`` block with its output: the ``text`` block after it, or else anything."""
+    found = []
+    for language, block in _blocks(text):
+        if language == "sh":
+            found.append((block, "…"))
+        elif language == "text":
+            found[-1] = (found[-1][0], block)
+    return found
 
 
 def shell(script, **options):

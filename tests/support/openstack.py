@@ -133,6 +133,12 @@ class OpenStack(ExitStack):
         for key, value in metadata.items():
             self.insert("api", "aggregate_metadata", aggregate_id=number, key=key, value=value)
 
+    def add_flavor(self, name, memory_mb=512, **specs):
+        sizes = {"memory_mb": memory_mb, "vcpus": 2, "swap": 0}
+        number = self.insert("api", "flavors", name=name, flavorid=f"id-{name}", **sizes)
+        for key, value in specs.items():
+            self.insert("api", "flavor_extra_specs", flavor_id=number, key=key, value=value)
+
     def add_group(self, policy, members, **rules):
         """Returns it as a request has it: with no members, as those are out of date there."""
         uuid = new_uuid()
