@@ -22,7 +22,7 @@ def claim_list(session: Session, arguments: Namespace) -> Result:
 
 
 def claim_audit(session: Session, arguments: Namespace) -> Result:
-    claims = session.manager.audit(arguments.fix)
+    claims = session.manager.audit_claims(arguments.fix)
     report = {"claims": claims, "released": arguments.fix}
     return Result(report, lambda: display.audit(claims, arguments.fix))
 
