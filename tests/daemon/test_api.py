@@ -83,6 +83,14 @@ def test_a_plan_is_made_for_a_reader_but_claimed_only_for_a_writer(call, cloud):
     assert len(cloud.manager.claims()) == 3
 
 
+def test_upkeep_is_planned_over_http(call, cloud):
+    cloud.manager.confirm(["web-1"])
+    assert len(call("POST", "/v1/plans/maintenance", {"max_down": 1}).json["rounds"]) == 3
+    assert len(call("POST", "/v1/plans/consolidate", {}).json["emptied"]) == 1
+    reply = call("POST", "/v1/plans/make-room", {"request": {"resources": ram(64)}}).json
+    assert (reply["fits_before"], reply["fits_after"], len(reply["moves"])) == (0, 1, 1)
+
+
 def test_a_reader_may_ask_for_a_dry_run(unchanging):
     reply = Client(unchanging.port, READER)("POST", f"{PLACE}?dry_run=true", {"resources": VM})
     [placement] = reply.json["placements"]
