@@ -42,7 +42,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _print(result: Result, form: str) -> int:
     if form == "json":
-        print(json.dumps(result.document, indent=2, default=list))
+        json.dump(result.document, sys.stdout, indent=2, default=list)
+        print()
     else:
         for line in result.lines():
             print(line)
