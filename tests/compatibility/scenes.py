@@ -481,6 +481,7 @@ _COMMANDS = [
     command("evacuate c1 --max-parallel 1 --fleet fleet.json", fails=3),
     command("relocate old --fleet fleet.json"),
     command("rebalance --max-moves 2 --fleet fleet.json"),
+    command("rebalance --by ganeti --max-moves 2 --fleet fleet.json"),
     command("fleet check --lose rack --fleet lone.json", {"lone.json": _LONE_HOST}, fails=3),
     command("iallocator -v --mond no -t cluster.data message.json", _GANETI),
 ]
