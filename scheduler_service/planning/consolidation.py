@@ -63,7 +63,7 @@ class _EmptyHosts(Goal):
         self._capacity, used = shares.capacities(fleet), shares.amounts_used(fleet)
         costs = np.where(self._usable, np.maximum(self._capacity, used), used)
         is_up = fleet.up(sandbox.now, sandbox.rulebook.settings.service_down_time)
-        self._idle, self._in_use = list[str](), 0
+        self._idle, self._pinned, self._in_use = list[str](), list[str](), 0
         self._switches: list[tuple[_Candidate, Any]] = []  # Those of the latest program.
         self._candidates: list[_Candidate] = []
         for name in dict.fromkeys(fleet["name"][row] for row in range(len(fleet))):
@@ -71,7 +71,9 @@ class _EmptyHosts(Goal):
             self._in_use += bool(residents)
             if not residents:
                 self._idle += [name] * bool(self._usable[rows].any())
-            elif is_up[rows[0]] and all(map(builder.is_free, residents)):
+            elif not all(map(builder.is_free, residents)):
+                self._pinned.append(name)
+            elif is_up[rows[0]]:
                 # A mirrored instance fails over, and then its mirror moves.
                 mirrored = (i.claims[0] for i in residents if i.claims[0].secondary)
                 moves = len(residents) + sum(fleet.row_of[c.node] in rows for c in mirrored)
@@ -233,6 +235,11 @@ class _EmptyHosts(Goal):
             yield f"No plan could empty {'more' if best.gain else 'a host'}{within}."
         else:
             yield f"No way was found to empty {'more' if best.gain else 'a host'}{within}."
+        if self._pinned:
+            yield (
+                f"An instance that is pending, or may not move, keeps {words.hosts(self._pinned)} "
+                "in use."
+            )
         if self._idle:
             yield f"Nothing runs on {words.hosts(self._idle)} already."
         if self.options.keep_spare and best.gain:

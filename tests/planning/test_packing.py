@@ -171,6 +171,12 @@ def test_an_empty_host_is_neither_filled_nor_counted():
     assert "Nothing runs on c already." in plan["summary"]
 
 
+def test_consolidate_names_the_hosts_that_an_instance_keeps_in_use():
+    hosts = [host(name, instances=[guest(name, movable=False)]) for name in "ab"]
+    summary = Cloud(hosts).manager.plan("consolidate", {})["summary"]
+    assert "An instance that is pending, or may not move, keeps a and b in use." in summary
+
+
 def test_the_solver_packs_what_the_greedy_way_cannot():
     hosts = [holding("a", 14, 5, 3, 3, 3), holding("b", 16, 10), holding("c", 16, 8)]
     assert planned("consolidate", *hosts)["emptied"] == ["a"]
