@@ -225,7 +225,7 @@ def test_other_names_are_refused(options, message):
         (
             3,
             {"parts": sizes(8, 7, 6)},
-            "needs 21504 MEMORY_MB, and the allowed hosts have 20480 free",
+            "needs 21 GiB of memory, and the allowed hosts have 20 GiB",
         ),
         (3, {"parts": sizes(6, 6, 6)}, "proved that no choice of hosts fits"),
     ],

@@ -97,7 +97,8 @@ def running(*options, cloud=False):
     flags = ["--placement-port", *["--api-port", "--stub-port"] * cloud]
     with ExitStack() as held:
         ports = [f"{flag}={held.enter_context(servers.refusing_port())}" for flag in flags]
-    with tempfile.TemporaryDirectory() as state, servers.virtual_host() as broker:
+        state = held.enter_context(tempfile.TemporaryDirectory())
+        broker = held.enter_context(servers.virtual_host())
         lab = Lab(state, broker)
         places = ["--transport-url", broker, "--db-url", admin, "--db-prefix", prefix]
         try:

@@ -72,8 +72,9 @@ def _rabbitmqctl(*arguments):
 
 @contextmanager
 def refusing_port():
-    """A loopback port that is ours, and on which nothing listens."""
+    """A loopback port that is ours, and on which nothing listens unless we start a server there."""
     with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 
