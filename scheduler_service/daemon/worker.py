@@ -16,6 +16,7 @@ from oslo_log import log
 
 from scheduler_service.clock import SteadyClock
 from scheduler_service.daemon.channel import Channel
+from scheduler_service.daemon.cores import confine_while_busy
 from scheduler_service.daemon.liveness import LivenessLog
 from scheduler_service.daemon.probe import Probe
 from scheduler_service.daemon.reports import Report
@@ -98,6 +99,7 @@ class _Worker:
         signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
         # A search never waits for I/O, so switch threads often to let other calls run beside it.
         sys.setswitchinterval(0.001)
+        threading.Thread(target=confine_while_busy, args=[self._stopping], daemon=True).start()
         threading.Thread(target=self._start_and_tend, daemon=True).start()
         while supervisor.is_open and not (signals or self._failure):
             self._service.calls.freezes.tick()
