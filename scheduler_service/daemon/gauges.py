@@ -57,7 +57,7 @@ def of_occupancy(use: Occupancy) -> Iterator[Metric]:
     )
     meaning = "Nodes. A usable one is enabled and up."
     yield _gauge("zone_hosts", meaning, ["zone", "state"], islice(hosts, _MOST_SERIES))
-    rooms = list(islice(use.room_by_zone(), _MOST_SERIES))
+    rooms = use.room_by_zone()[:_MOST_SERIES]
     for key, meaning in (
         ("capacity", "All there is on usable hosts."),
         ("free", "Unclaimed on usable hosts."),

@@ -54,9 +54,9 @@ def zones(use: Occupancy) -> dict[str, Any]:
         zone: {"usable_hosts": usable, "unusable_hosts": unusable, "resources": {}}
         for zone, (usable, unusable) in sorted(use.hosts_by_zone().items())
     }
-    for zone, name, capacity, free, largest in use.room_by_zone():
-        room = {"capacity": capacity, "free": free, "largest_free": largest}
-        found[zone]["resources"][name] = room
+    for room in use.room_by_zone():
+        figures = {"capacity": room.capacity, "free": room.free, "largest_free": room.largest_free}
+        found[room.zone]["resources"][room.resource_class] = figures
     return found
 
 

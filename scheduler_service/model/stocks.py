@@ -1,6 +1,6 @@
 """Inventories and their use, stored so that a resource class costs nothing where it is absent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -184,20 +184,24 @@ class Ledger:
         used[self._rows, self._places] = self._used
         return read_only(used)
 
-    def lines(self, name: str) -> tuple[Ints, Ints, Ints]:
-        """Return the rows of the nodes that have a class, and the capacity and room of each."""
-        span = self._spans[name]
-        rows, capacity = self._rows[span], self._capacity[span]
-        kept = self.reserve[rows] if name == MEMORY_MB else 0
-        return rows, capacity, (capacity - self._used[span] - kept).clip(0)
+    @cached_property
+    def _room(self) -> Ints:
+        room, memory = self._capacity - self._used, self._spans.get(MEMORY_MB, slice(0))
+        room[memory] -= self.reserve[self._rows[memory]]
+        return room.clip(0)
+
+    def lines(self, names: Sequence[str]) -> tuple[Ints, Ints, Ints, Ints]:
+        """Return each line's class, as an index into ``names``, and its row, capacity and room."""
+        index = {name: number for number, name in enumerate(names)}
+        lengths = np.array([span.stop - span.start for span in self._spans.values()], np.int64)
+        classes = np.array([index[name] for name in self._spans], np.int64).repeat(lengths)
+        return classes, self._rows, self._capacity, self._room
 
     def totals(self, usable: Bools) -> dict[str, Totals]:
         """Return each class's totals. Only the room on ``usable`` nodes counts as free."""
         asked, totals = self._totals
         if asked != usable.tobytes():
-            room, memory = self._capacity - self._used, self._spans.get(MEMORY_MB, slice(0))
-            room[memory] -= self.reserve[self._rows[memory]]
-            free = room.clip(0) * usable[self._rows]
+            free = self._room * usable[self._rows]
             sums = map(Totals, *map(self._sums, (self._capacity, self._used, free)))
             totals = dict(by_class(dict(zip(self._spans, sums, strict=True))))
             for name in self._strays.keys() & totals.keys():

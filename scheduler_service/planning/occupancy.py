@@ -1,16 +1,16 @@
 """How well a fleet is used. Only the hosts that are enabled and up count."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from scheduler_service.model.fleet import Fleet
 from scheduler_service.model.values import Bools, Floats, Ints, Resources, by_class, exact_sum
 
 
-class ZoneRoom(NamedTuple):
+class ZoneRoom(Struct, frozen=True):
     """What the usable hosts of one zone have of one resource class."""
 
     zone: str
@@ -62,17 +62,20 @@ class Occupancy:
             for code in np.flatnonzero(hosts).tolist()
         }
 
-    def room_by_zone(self) -> Iterator[ZoneRoom]:
-        """Yield the room of each class in each zone that has it, with the usual classes first."""
+    def room_by_zone(self) -> list[ZoneRoom]:
+        """Return the room of each class in each zone that has it, with the usual classes first."""
         zones, ledger = self._fleet["zone"], self._fleet.ledger()
-        for name, _ in by_class(dict.fromkeys(self._fleet.resource_classes(), 0)):
-            rows, capacity, room = ledger.lines(name)
-            codes, usable = zones.codes[rows], self._usable[rows]
-            largest = np.zeros(len(zones.values), np.int64)
-            np.maximum.at(largest, codes, room * usable)
-            figures = (*(np.bincount(codes, each * usable) for each in (capacity, room)), largest)
-            for code in np.flatnonzero(np.bincount(codes)).tolist():
-                yield ZoneRoom(zones.values[code], name, *(int(each[code]) for each in figures))
+        names = list(ledger.totals(self._usable))
+        classes, rows, capacity, room = ledger.lines(names)
+        usable, labels, width = self._usable[rows], zones.values, len(zones.values)
+        pairs, pair_of = np.unique(classes * width + zones.codes[rows], return_inverse=True)
+        largest = np.zeros(len(pairs), np.int64)
+        np.maximum.at(largest, pair_of, room * usable)
+        sums = (np.bincount(pair_of, each * usable).tolist() for each in (capacity, room))
+        return [
+            ZoneRoom(labels[pair % width], names[pair // width], int(total), int(free), most)
+            for pair, total, free, most in zip(pairs.tolist(), *sums, largest.tolist(), strict=True)
+        ]
 
     def stranded(self, sizes: Iterable[Resources]) -> dict[str, int]:
         """Return the free resources of the hosts that have room for none of these sizes."""
@@ -94,9 +97,9 @@ class Occupancy:
     def zone_loads(self) -> dict[str, float]:
         """Return for each zone with a usable host the share of its fullest resource not free."""
         loads: dict[str, float] = {}
-        for zone, _, capacity, free, _ in self.room_by_zone():
-            if capacity:
-                loads[zone] = max(loads.get(zone, 0), 1 - free / capacity)
+        for room in self.room_by_zone():
+            if room.capacity:
+                loads[room.zone] = max(loads.get(room.zone, 0), 1 - room.free / room.capacity)
         return loads
 
     def rack_loads(self) -> dict[str, float]:

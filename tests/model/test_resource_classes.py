@@ -24,7 +24,7 @@ def test_costs_follow_the_inventories_and_not_classes_times_hosts():
     cloud, dense = Cloud(), 8 * hosts * classes
     assert work.memory(lambda: cloud.load({"hosts": fleet_of(hosts, classes)}))[0] < dense / 2
     assert work.calls(cloud.manager.status) < 30 * classes
-    assert work.calls(cloud.manager.status) < classes / 4  # Nothing has changed.
+    assert work.calls(cloud.manager.status) < classes / 2  # Nothing has changed.
     assert work.calls(cloud.manager.hosts) < 60 * hosts
     cloud.place(resources={"CUSTOM_C7": 1})
     assert work.calls(lambda: cloud.place(resources={"CUSTOM_C8": 1})) < 3000

@@ -146,7 +146,7 @@ def test_instances_that_are_tied_through_groups_and_hints_move_as_one():
     ]
     small = [host(name, 12) for name in "bcd"]
     cloud = Cloud([host("a", instances=tied), *small])
-    assert "a" in losses.failing(cloud.manager.sandbox(), "host")
+    assert [loss.name for loss in losses.failing(cloud.manager.sandbox(), "host")] == ["a"]
     assert not any(isinstance(outcome, str) for outcome in evacuated(cloud, "a").values())
     cloud.load({"hosts": [host("e", 16)]})
     assert evacuated(cloud, "a") == dict.fromkeys("uvwx", "e")
