@@ -30,8 +30,8 @@ CASES = [
 
 
 def measure(*command):
-    output, *costs = measured(*command)
-    return json.loads(output), *costs
+    run = measured(*command)
+    return json.loads(run.output), run.seconds, run.megabytes
 
 
 def main():
