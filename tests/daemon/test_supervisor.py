@@ -162,6 +162,13 @@ def test_the_supervisor_and_workers_import_no_http_library():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_no_library_starts_a_thread_before_the_supervisor_forks(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    code = "import scheduler_service.cmd.daemon, scheduler_service.daemon.worker, psutil\n"
+    code += "assert psutil.Process().num_threads() == 1"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_a_dead_or_frozen_monitoring_server_is_replaced_and_keeps_the_counts(
     deployment, daemon, port
 ):
