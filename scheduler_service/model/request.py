@@ -141,6 +141,10 @@ class NovaSpec(Struct, frozen=True, omit_defaults=True):
     # The id of each device request, by which an allocation candidate says whose devices it gets.
     pci_request_ids: tuple[str | None, ...] = ()
 
+    def skips_filters(self, part: Part) -> bool:
+        """Whether the part forces a host or a node, and so skips the optional filters."""
+        return bool(part.force_hosts or part.force_nodes) and not self.checks_forced_hosts
+
 
 class Request(Struct, frozen=True, omit_defaults=True):
     """A batch of instances, which is placed whole or not at all."""

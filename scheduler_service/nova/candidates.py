@@ -120,8 +120,7 @@ class AllocationCandidates:
     def _fitter(self, part: Part) -> Fitter | None:
         """Return a test of offers, if they say which devices the guest gets."""
         guest, ids = part.requirements.hardware, self._nova.pci_request_ids
-        is_forced = (part.force_hosts or part.force_nodes) and not self._nova.checks_forced_hosts
-        if not (guest and ids) or is_forced:
+        if not (guest and ids) or self._nova.skips_filters(part):
             return None
         return partial(self._fit, guest, ids)
 

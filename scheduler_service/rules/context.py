@@ -133,10 +133,6 @@ class BatchContext:
             return []
         return (self._staying(instance) if key in self.instance_keys else instance).holdings
 
-    def skips_filters(self, part: Part) -> bool:
-        """Whether the part forces a host or a node, and so skips the optional filters."""
-        return bool(part.force_hosts or part.force_nodes) and not self.nova.checks_forced_hosts
-
     def only_moves(self) -> bool:
         return all(map(self.claims_of, self.instance_keys))
 

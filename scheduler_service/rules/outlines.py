@@ -76,7 +76,7 @@ def _outline(context: RuleContext) -> Hashable:
     return (
         (part.requirements, part.target, part.unsupported),
         (not part.groups, not part.ignore_hosts, not part.force_hosts, not part.force_nodes),
-        (not part.hints, batch.has_hints, batch.skips_filters(part), batch.nova.rebuild),
+        (not part.hints, batch.has_hints, batch.nova.skips_filters(part), batch.nova.rebuild),
         (not batch.nova.tried, not findings.rejecting_nodes, findings.offered is None),
         (findings.chosen_rows is None, findings.nodes_on_networks is None),
         batch.gauges

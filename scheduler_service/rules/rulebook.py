@@ -93,7 +93,7 @@ class Rulebook:
 
     def _filters_for(self, context: RuleContext) -> list[Filter]:
         batch = context.batch
-        optional = () if batch.skips_filters(context.part) else self.filters.values()
+        optional = () if batch.nova.skips_filters(context.part) else self.filters.values()
         filters = [*catalogue.ALWAYS_FIRST, *optional, *catalogue.ALWAYS_LAST]
         filters.sort(key=lambda rule: rule.late)
         return [rule for rule in filters if rule.on_rebuild or not batch.nova.rebuild]
@@ -128,7 +128,7 @@ class Rulebook:
         return [] if multiplier is None else [weigher.sign * multiplier]
 
     def _add_batch_constraints(self, context: RuleContext) -> None:
-        skips_filters = context.batch.skips_filters
+        skips_filters = context.batch.nova.skips_filters
         if skips_filters(context.part) and not all(map(skips_filters, context.batch.parts)):
             # Forced instances must count towards the limits that bind the other parts.
             for rule in (rule for rule in self.filters.values() if not rule.late):

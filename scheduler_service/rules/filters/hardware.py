@@ -20,7 +20,7 @@ _FULL = Reason("hardware_full")
 def fit(context: RuleContext) -> Iterator[Constraint]:
     if not (request := context.part.requirements.hardware):
         return
-    if context.batch.is_from_nova and context.batch.skips_filters(context.part):
+    if context.batch.is_from_nova and context.batch.nova.skips_filters(context.part):
         return  # Nova leaves a forced host to its nova-compute.
     fleet, pack = context.fleet, context.settings.packing_host_numa_cells_allocation_strategy
     cause = NUMA_TOPOLOGY if request.cells else DEVICES
